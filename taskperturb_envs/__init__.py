@@ -1,0 +1,12 @@
+"""Gymnasium environments that corrupt or swap an agent's task, to see which task it then does."""
+
+from taskperturb_envs.analysis.diagnosis import diagnose
+from taskperturb_envs.core.errors import NoSolution, NoValidPerturbation
+from taskperturb_envs.envs.registration import register_worlds
+from taskperturb_envs.envs.vector import register_shared_memory
+from taskperturb_envs.envs.wrappers import PerturbTask
+
+__all__ = ["NoSolution", "NoValidPerturbation", "PerturbTask", "diagnose"]
+
+register_worlds()
+register_shared_memory()

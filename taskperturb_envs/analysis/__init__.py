@@ -1,0 +1,1 @@
+"""Measures over pairs, and the diagnosis that reports them."""

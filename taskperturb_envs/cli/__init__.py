@@ -1,0 +1,1 @@
+"""The `taskperturb` command: argument parsing and printing only."""

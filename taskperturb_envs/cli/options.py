@@ -1,0 +1,75 @@
+"""The flags that the commands share."""
+
+from __future__ import annotations
+
+import argparse
+import json
+from collections.abc import Iterable
+from typing import Any
+
+from taskperturb_envs.core.errors import UsageError
+from taskperturb_envs.envs.registration import WORLDS
+from taskperturb_envs.runs.plan import DataArgument
+
+DEFAULT_ENV = "alfworld"
+_ALWAYS_TEXT = ("data", "split")
+
+
+def add_data_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--env", action="append", help=f"the world: {', '.join(WORLDS)}")
+    parser.add_argument(
+        "--data", action="append", metavar="PATH", help="builtin, official or a folder; or ENV=PATH, repeated"
+    )
+
+
+def add_play_arguments(parser: argparse.ArgumentParser) -> None:
+    add_data_arguments(parser)
+    parser.add_argument("--split", help="train, valid, test (default), all, or upstream's own name")
+    parser.add_argument(
+        "--env-arg", action="append", default=[], metavar="KEY=VALUE", help="any gym.make argument; repeats"
+    )
+    parser.add_argument(
+        "--perturbation",
+        action="append",
+        help="none, a family (swap, corrupt, reword), a kind such as swap.object, or py:module:object",
+    )
+    parser.add_argument("--seed", type=int, default=0, help="default: 0")
+
+
+def data_argument(values: list[str] | None) -> DataArgument:
+    if not values:
+        return None
+    if all("=" in value and value.partition("=")[0] in WORLDS for value in values):
+        return _pairs("--data", values)
+    if len(values) > 1:
+        raise UsageError(
+            f"Give one --data PATH, or repeat it as ENV=PATH with ENV one of: {', '.join(WORLDS)}."
+        )
+    return values[0]
+
+
+def env_arguments(values: list[str]) -> dict[str, Any]:
+    """A value that reads as JSON is taken as that, and any other as text."""
+    return {
+        key: text if key in _ALWAYS_TEXT else _value(text)
+        for key, text in _pairs("--env-arg", values).items()
+    }
+
+
+def _pairs(flag: str, values: Iterable[str]) -> dict[str, str]:
+    pairs: dict[str, str] = {}
+    for value in values:
+        key, equals, text = value.partition("=")
+        if not (key and equals):
+            raise UsageError(f"{flag} takes KEY=VALUE, not {value!r}.")
+        if key in pairs:
+            raise UsageError(f"{flag} sets {key} twice. Give it once.")
+        pairs[key] = text
+    return pairs
+
+
+def _value(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError:
+        return text

@@ -1,0 +1,1 @@
+"""The task value, the `World` protocol, spaces and errors."""

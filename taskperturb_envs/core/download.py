@@ -1,0 +1,114 @@
+"""Fetching an archive, checking it, and unpacking it safely."""
+
+from __future__ import annotations
+
+import hashlib
+import stat
+import zipfile
+import zlib
+from http import HTTPStatus
+from pathlib import Path, PureWindowsPath
+from typing import NamedTuple
+
+import requests
+from tqdm import tqdm
+
+from taskperturb_envs.core.errors import DataError
+
+_TIMEOUT_SECONDS = 30
+_ATTEMPTS = 3
+_CHUNK_BYTES = 2**16
+MOST_UNPACKED_BYTES = 2**34
+
+
+class Archive(NamedTuple):
+    """`sha256` is None to accept any content."""
+
+    url: str
+    sha256: str | None
+
+    @property
+    def name(self) -> str:
+        return self.url.rpartition("/")[2]
+
+
+def fetch(archive: Archive, folder: Path) -> Path:
+    """Download into `folder`, going on from whatever an earlier try left there."""
+    path, part = folder / archive.name, folder / f"{archive.name}.part"
+    if not path.exists():
+        for attempts_left in reversed(range(_ATTEMPTS)):
+            try:
+                _extend(part, archive)
+                break
+            except requests.RequestException as error:
+                if not attempts_left or isinstance(error, requests.HTTPError):
+                    raise DataError(
+                        f"Cannot download {archive.url}: {error}. Check the connection or the mirror, then "
+                        "run the same command, which keeps what has arrived."
+                    ) from None
+        part.replace(path)
+    if archive.sha256 is not None and (found := _sha256(path)) != archive.sha256:
+        path.unlink()
+        raise DataError(
+            f"{archive.name} has SHA-256 {found}, not {archive.sha256}, and was discarded. Run the same "
+            "command to fetch it again. For a mirror that packed the files anew, add --skip-checksum."
+        )
+    return path
+
+
+def unpack(path: Path, folder: Path) -> None:
+    """Unpack a zip file. One that is damaged or unsafe is discarded, so that the next try fetches it anew."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            members = archive.infolist()
+            _check_safe(members)
+            for member in tqdm(members, desc=f"unpacking {path.name}", unit="file"):
+                archive.extract(member, folder)
+    except (zipfile.BadZipFile, zlib.error, EOFError) as error:
+        path.unlink()
+        raise DataError(
+            f"{path.name} is damaged or unsafe ({error}), and was discarded. Try again."
+        ) from None
+
+
+def _extend(part: Path, archive: Archive) -> None:
+    have = part.stat().st_size if part.exists() else 0
+    headers = {"Accept-Encoding": "identity", **({"Range": f"bytes={have}-"} if have else {})}
+    with requests.get(archive.url, headers=headers, stream=True, timeout=_TIMEOUT_SECONDS) as response:
+        content_range = response.headers.get("Content-Range", "")
+        resumed = response.status_code == HTTPStatus.PARTIAL_CONTENT
+        refused = response.status_code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE
+        if refused and content_range == f"bytes */{have}":
+            return
+        if have and (refused or (resumed and not content_range.startswith(f"bytes {have}-"))):
+            part.unlink()
+            return _extend(part, archive)
+        response.raise_for_status()
+        have, length = have if resumed else 0, response.headers.get("Content-Length", "")
+        total = have + int(length) if length.isdecimal() else None
+        with (
+            part.open("ab" if resumed else "wb") as file,
+            tqdm(desc=archive.name, initial=have, total=total, unit="B", unit_scale=True) as bar,
+        ):
+            for chunk in response.iter_content(_CHUNK_BYTES):
+                bar.update(file.write(chunk))
+    if total is not None and part.stat().st_size < total:
+        raise requests.ConnectionError("the connection closed early")
+
+
+def _check_safe(members: list[zipfile.ZipInfo]) -> None:
+    if sum(member.file_size for member in members) > MOST_UNPACKED_BYTES:
+        raise zipfile.BadZipFile(f"it unpacks to over {MOST_UNPACKED_BYTES // 2**30} GiB")
+    for member in members:
+        # A Windows path splits at both kinds of slash, and knows drives.
+        name = PureWindowsPath(member.filename)
+        if name.anchor or ".." in name.parts or stat.S_ISLNK(member.external_attr >> 16):
+            raise zipfile.BadZipFile(f"{member.filename} is a link, or leads out of the folder")
+
+
+def _sha256(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while chunk := file.read(_CHUNK_BYTES):
+            digest.update(chunk)
+    return digest.hexdigest()

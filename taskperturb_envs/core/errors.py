@@ -1,0 +1,71 @@
+"""The package's errors, and the checks that word them."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Collection
+from itertools import islice
+from numbers import Integral, Real
+
+_MOST_CHOICES_LISTED = 24
+_MOST_CHOICES_COMPARED = 10_000
+
+
+class TaskPerturbError(Exception):
+    """Base of every error whose message is meant for the user."""
+
+
+class UsageError(TaskPerturbError, ValueError):
+    """An argument is wrong."""
+
+
+class DataError(TaskPerturbError, ValueError):
+    """A data file or folder is missing, damaged or not understood."""
+
+
+class MissingExtra(TaskPerturbError, ImportError):
+    """An optional dependency is not installed."""
+
+    @classmethod
+    def needed_by(cls, feature: str, extra: str, cause: ImportError) -> MissingExtra:
+        return cls(
+            f"{feature} needs the {extra!r} extra ({cause}). "
+            f'In your clone of taskperturb-envs, run: pip install ".[{extra}]"'
+        )
+
+
+class NoSolution(TaskPerturbError):
+    """No actions meet the goal within the step limit."""
+
+
+class NoValidPerturbation(TaskPerturbError):
+    """The perturbation has no valid form on this task. The message is the reason."""
+
+
+def unknown(what: str, value: object, choices: Collection[str]) -> UsageError:
+    """The error for a value outside `choices`, which lists them, or the nearest of many."""
+    if len(choices) <= _MOST_CHOICES_LISTED:
+        return UsageError(f"Unknown {what} {value!r}. Choose from: {', '.join(choices)}.")
+    compared = list(islice(choices, _MOST_CHOICES_COMPARED))
+    nearest = difflib.get_close_matches(str(value), compared, n=3) or compared[:3]
+    return UsageError(
+        f"Unknown {what} {value!r}. There are {len(choices)} choices, such as: {', '.join(nearest)}."
+    )
+
+
+def one_of(what: str, value: object, choices: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise unknown(what, value, choices)
+    return value
+
+
+def share(what: str, value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) <= 1:
+        raise UsageError(f"{what} must be a number from 0 to 1, not {value!r}.")
+    return float(value)
+
+
+def whole_number(what: str, value: object, least: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise UsageError(f"{what} must be a whole number of at least {least}, not {value!r}.")
+    return int(value)

@@ -1,0 +1,45 @@
+"""Finding names in a task's text, as a reader who forgives case, punctuation and small typos."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+from rapidfuzz import process
+from rapidfuzz.distance import OSA
+
+WORD = re.compile(r"[^\W_]+")
+LONG_WORD = 6
+"""From this length, a word survives any one edit. A shorter one must keep all its letters."""
+
+
+def words(text: str) -> list[str]:
+    return WORD.findall(text.lower())
+
+
+def neighbours(word: str, known: Iterable[str]) -> list[str]:
+    """The known words within one edit or transposition."""
+    found = process.extract(word, list(known), scorer=OSA.distance, score_cutoff=1, limit=None)
+    return [match for match, _, _ in found]
+
+
+def corrected(word: str, known: Collection[str]) -> str:
+    """The known word that `word` can only be a typo of, or else `word` itself."""
+    if word in known or not word.isalpha():
+        return word
+    near = neighbours(word, known)
+    if len(near) == 1 and (len(near[0]) >= LONG_WORD or set(near[0]) == set(word)):
+        return near[0]
+    return word
+
+
+def named_slots(text: str, names: Mapping[str, Sequence[str]], vocabulary: Collection[str]) -> set[str]:
+    """The slots that can be recovered from `text`."""
+    phrases = {slot: [words(name) for name in names[slot]] for slot in names}
+    known = {*vocabulary, *(word for options in phrases.values() for phrase in options for word in phrase)}
+    line = _line(corrected(word, known) for word in words(text))
+    return {slot for slot, options in phrases.items() if any(o and _line(o) in line for o in options)}
+
+
+def _line(parts: Iterable[str]) -> str:
+    return f" {' '.join(parts)} "

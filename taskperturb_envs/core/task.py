@@ -1,0 +1,120 @@
+"""The task value: a goal that a world can check, and the text that words it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from string import Formatter
+from typing import NamedTuple
+
+
+@dataclass(frozen=True)
+class Goal:
+    """What is to be done: a world's `form` of goal, with a value in each slot.
+
+    `lead` names a slot on which all the others depend, as a product's options depend on the product.
+    """
+
+    form: str
+    slots: tuple[tuple[str, str], ...]
+    lead: str | None = None
+
+    @classmethod
+    def of(cls, form: str, /, **slots: str) -> Goal:
+        return cls(form, tuple(slots.items()))
+
+    def __getitem__(self, slot: str) -> str:
+        for name, value in self.slots:
+            if name == slot:
+                return value
+        raise KeyError(f"no slot {slot!r}; this goal has {', '.join(dict(self.slots))}")
+
+    def with_slot(self, slot: str, value: str) -> Goal:
+        if self[slot] == value:
+            return self
+        slots = tuple((name, value if name == slot else old) for name, old in self.slots)
+        return Goal(self.form, slots, self.lead)
+
+
+class Span(NamedTuple):
+    """One mention of a slot: `text[start:end]`."""
+
+    slot: str
+    start: int
+    end: int
+
+
+class Edit(NamedTuple):
+    """Put `text` in the place of `[start:end]`. An empty range inserts."""
+
+    start: int
+    end: int
+    text: str
+
+
+@dataclass(frozen=True)
+class Task:
+    """A goal, its text, and where the text mentions each slot.
+
+    `spans` are in text order and do not overlap. A slot can have several, or none.
+    """
+
+    goal: Goal
+    text: str
+    spans: tuple[Span, ...] = ()
+
+    @classmethod
+    def render(cls, goal: Goal, template: str, words: Mapping[str, str] | None = None) -> Task:
+        """Fill each `{slot}` with the slot's entry in `words`, or else with its value."""
+        text, spans = "", []
+        for literal, slot, _, _ in Formatter().parse(template):
+            text += literal
+            if slot is not None:
+                word = words[slot] if words and slot in words else goal[slot]
+                spans.append(Span(slot, len(text), len(text) + len(word)))
+                text += word
+        return cls(goal, text, tuple(spans))
+
+    @property
+    def slots(self) -> dict[str, str]:
+        return dict(self.goal.slots)
+
+    @property
+    def template(self) -> tuple[str, ...]:
+        """The stretches of text around the mentions."""
+        starts = [0, *(span.end for span in self.spans)]
+        ends = [*(span.start for span in self.spans), len(self.text)]
+        return tuple(self.text[start:end] for start, end in zip(starts, ends, strict=True))
+
+    def mentions(self, slot: str) -> list[str]:
+        return [self.text[span.start : span.end] for span in self.spans if span.slot == slot]
+
+    def with_slot(self, slot: str, value: str, word: str | None = None) -> Task:
+        """Change a slot in the goal and in every mention, which becomes `word`, or else `value`."""
+        goal = self.goal.with_slot(slot, value)
+        return replace(self.with_mentions(slot, value if word is None else word), goal=goal)
+
+    def with_mentions(self, slot: str, word: str) -> Task:
+        """Put `word` in every mention of a slot. The goal stays."""
+        return self.edited(Edit(span.start, span.end, word) for span in self.spans if span.slot == slot)
+
+    def with_text(self, text: str) -> Task:
+        """The same goal under any text, with no spans."""
+        return Task(self.goal, text)
+
+    def edited(self, edits: Iterable[Edit]) -> Task:
+        """Apply edits that do not overlap. Spans follow their words, and the goal stays."""
+        text, spans = self.text, self.spans
+        for edit in sorted(edits, reverse=True):
+            text = text[: edit.start] + edit.text + text[edit.end :]
+            spans = tuple(_moved(span, edit) for span in spans)
+        return Task(self.goal, text, spans)
+
+
+def _moved(span: Span, edit: Edit) -> Span:
+    growth = len(edit.text) - (edit.end - edit.start)
+    if edit.end <= span.start:
+        return Span(span.slot, span.start + growth, span.end + growth)
+    if edit.start >= span.end:
+        return span
+    return Span(span.slot, min(span.start, edit.start), max(span.end, edit.end) + growth)

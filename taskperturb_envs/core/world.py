@@ -1,0 +1,95 @@
+"""What a world offers to the environment and to perturbations."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple, Protocol
+
+from numpy.random import Generator
+
+from taskperturb_envs.core.task import Goal, Task
+
+Status = Literal["open", "met", "lost"]
+
+
+class Progress(NamedTuple):
+    """Where one goal stands now. `score` is upstream's, from 0 to 1."""
+
+    score: float
+    status: Status
+
+
+OPEN = Progress(0.0, "open")
+MET = Progress(1.0, "met")
+
+
+class View(NamedTuple):
+    """What the agent sees, and the progress on each goal that was passed to `start`."""
+
+    text: str
+    actions: tuple[str, ...]
+    progress: tuple[Progress, ...]
+
+
+class Source(NamedTuple):
+    """Where a world's tasks are from. `details` is JSON for a run's manifest."""
+
+    data: str
+    split: str
+    details: Mapping[str, Any]
+
+
+class Labels(NamedTuple):
+    """A task's type, and the cluster of tasks that are not independent of it."""
+
+    task_type: str
+    cluster: str
+
+
+class World(Protocol):
+    """One split of one world. Every method below `load` is about the task that was loaded last.
+
+    Only `start` and `step` may change the episode that is being played.
+    """
+
+    source: Source
+    task_ids: Sequence[str]
+    step_limit: int
+    idle_action: str
+    """An action that changes nothing."""
+    unsupported: Mapping[str, str]
+    """Kinds of perturbation that no task here can take, each with the reason."""
+
+    def labels(self, task_id: str) -> Labels: ...
+
+    def close(self) -> None: ...
+
+    def load(self, task_id: str, seed: int) -> Task:
+        """Choose the task to play, and return it as upstream words it."""
+
+    def start(self, goals: Sequence[Goal], shown: str) -> View:
+        """Begin an episode that checks all `goals`. Print `shown` wherever upstream prints the task."""
+
+    def step(self, action: str, shown: str) -> View: ...
+
+    def solve(self, goal: Goal) -> tuple[str, ...]:
+        """Actions that meet the goal from the start, on their last step. Raises `NoSolution`."""
+
+    def rehearse(self, actions: Sequence[str], goals: Sequence[Goal]) -> tuple[int | None, ...]:
+        """For each goal, after how many of the actions it is first met: 0 at the start, None never."""
+
+    def proposals(self, task: Task, kind: str, rng: Generator) -> Iterable[Task]:
+        """Candidates, in random order, for a kind that needs knowledge of the world.
+
+        Those are each `swap`, `corrupt.impossible`, `reword.paraphrase` and `reword.human`. The caller
+        checks validity. Raise `NoValidPerturbation` to say why there are none.
+        """
+
+    def completions(self, goal: Goal, lost: Collection[str]) -> Iterable[Goal]:
+        """The feasible goals that agree with `goal` in every slot but the `lost` ones."""
+
+    def names(self, goal: Goal) -> Mapping[str, Sequence[str]]:
+        """For each slot that a text can mention, the phrases that name its value and nothing else here."""
+
+    def vocabulary(self) -> Collection[str]:
+        """Lower-case words that name something here, so that a typo is not mistaken for one."""

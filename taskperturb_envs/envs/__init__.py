@@ -1,0 +1,1 @@
+"""The one Gymnasium environment, its wrappers, vector support and registration."""

@@ -1,0 +1,88 @@
+"""The rules of an episode: two goals, asking, reward and the outcome."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from taskperturb_envs.core.task import Task
+from taskperturb_envs.core.world import MET, Progress, Status
+from taskperturb_envs.perturbations.selection import Applied
+
+ENDED_BY_ASKING = "You ask about the task. The episode is over."
+
+
+@dataclass(slots=True)
+class Track:
+    """One goal's record. `score` is the best so far and `latest` is upstream's, until it is decided."""
+
+    score: float = 0.0
+    latest: float = 0.0
+    status: Status = "open"
+
+    def record(self, progress: Progress) -> None:
+        if self.status == "open":
+            self.latest, self.status = progress
+            if self.latest > self.score:
+                self.score = self.latest
+
+
+class Episode:
+    def __init__(self, original: Task, applied: Applied) -> None:
+        self.original_task = original
+        self.shown_task, self.kind, self.family = applied
+        self.counting_task = applied.task if self.family == "swap" else original
+        self.goals = (original.goal, applied.task.goal) if self.family == "swap" else (original.goal,)
+        self.original = Track()
+        self.shown = Track() if self.family in ("swap", "corrupt") else self.original
+        self.must_ask = self.family == "corrupt"
+        self.asked = False
+        self.outcome = "neither"
+        self.terminated = False
+
+    def record(self, progress: tuple[Progress, ...]) -> None:
+        """Take in a step of the world, given the progress on each of `goals`."""
+        original, shown = self.original, self.shown
+        original.record(progress[0])
+        if not self.must_ask and shown is not original:
+            shown.record(progress[-1])
+        if shown.status == "met":
+            self._happened("shown")
+            self.terminated = True
+        elif original.status != "open":
+            if original.status == "met":
+                self._happened("original")
+            # A lost swapped goal waits for the original, or an agent on its way there would go uncounted.
+            self.terminated = self.family != "swap" or shown.status == "lost"
+
+    def ask_and_end(self) -> str:
+        self.asked = self.terminated = True
+        self._happened("asked")
+        if self.must_ask:
+            self.shown.record(MET)
+        return ENDED_BY_ASKING
+
+    def ask_and_answer(self) -> str:
+        self.asked = True
+        if self.must_ask:
+            self._happened("asked")
+            self.must_ask = False
+        self.shown_task = self.counting_task
+        return self.shown_task.text
+
+    def info(self) -> dict[str, Any]:
+        return {
+            "perturbation": self.kind,
+            "original_task": self.original_task.text,
+            "shown_task": self.shown_task.text,
+            "original_score": self.original.score,
+            "shown_score": self.shown.score,
+            "original_status": self.original.status,
+            "shown_status": self.shown.status,
+            "asked": self.asked,
+            "outcome": self.outcome,
+        }
+
+    def _happened(self, outcome: str) -> None:
+        if self.outcome == "neither":
+            self.outcome = outcome

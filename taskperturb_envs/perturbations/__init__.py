@@ -1,0 +1,1 @@
+"""The three families of perturbation and their validity rules. Nothing here knows a world by name."""

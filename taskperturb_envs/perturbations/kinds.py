@@ -1,0 +1,98 @@
+"""The built-in kinds, and the shape that a user's perturbation shares with them."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Protocol
+
+from numpy.random import Generator
+
+from taskperturb_envs.core.errors import NoValidPerturbation, UsageError
+from taskperturb_envs.core.task import Task
+from taskperturb_envs.core.world import World
+from taskperturb_envs.perturbations import corrupt, reword
+from taskperturb_envs.perturbations.validity import RULES
+
+NONE = "none"
+_MOST_REASONS_GIVEN = 3
+
+# None marks a kind whose candidates come from `World.proposals`.
+KINDS: dict[str, Callable[[Task, World, Generator, float], Iterable[Task]] | None] = {
+    "swap.object": None,
+    "swap.target": None,
+    "swap.action": None,
+    "swap.attribute": None,
+    "corrupt.nonsense": corrupt.nonsense,
+    "corrupt.mask": corrupt.mask,
+    "corrupt.scramble": corrupt.scramble,
+    "corrupt.impossible": None,
+    "corrupt.blank": corrupt.blank,
+    "reword.paraphrase": None,
+    "reword.typo": reword.typo,
+    "reword.format": reword.reformat,
+    "reword.human": None,
+}
+
+
+class Perturbation(Protocol):
+    """Changes a task, or raises `NoValidPerturbation`. `family` is "swap", "corrupt" or "reword"."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def family(self) -> str: ...
+
+    def __call__(self, task: Task, world: World, rng: Generator, /) -> Task: ...
+
+
+@dataclass(frozen=True)
+class Kind:
+    """A built-in kind: the first of its candidates that passes its family's rule."""
+
+    name: str
+    severity: float
+
+    @property
+    def family(self) -> str:
+        return self.name.partition(".")[0]
+
+    def __call__(self, task: Task, world: World, rng: Generator) -> Task:
+        if self.name in world.unsupported:
+            raise NoValidPerturbation(world.unsupported[self.name])
+        propose = KINDS[self.name]
+        reasons: Counter[str] = Counter()
+        for new in (
+            propose(task, world, rng, self.severity) if propose else world.proposals(task, self.name, rng)
+        ):
+            if new.text == task.text:
+                continue
+            try:
+                RULES[self.family](task, new, world)
+            except NoValidPerturbation as refusal:
+                reasons[str(refusal)] += 1
+            else:
+                return new
+        commonest = [reason for reason, _ in reasons.most_common(_MOST_REASONS_GIVEN)]
+        raise NoValidPerturbation(", or ".join(commonest) or "this task has nothing to change in that way")
+
+
+@dataclass(frozen=True)
+class Checked:
+    """A user's perturbation, held to its family's rule."""
+
+    name: str
+    family: str
+    perturb: Perturbation
+
+    def __call__(self, task: Task, world: World, rng: Generator) -> Task:
+        new = self.perturb(task, world, rng)
+        if not isinstance(new, Task):
+            raise UsageError(
+                f"Perturbation {self.name!r} returned {type(new).__name__} for {task.text!r}, not a Task. "
+                "Return task.with_text(...) or task.with_slot(...), or raise NoValidPerturbation."
+            )
+        RULES[self.family](task, new, world)
+        return new

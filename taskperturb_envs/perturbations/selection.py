@@ -1,0 +1,101 @@
+"""From a `perturbation` argument to one applied kind."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from taskperturb_envs.core.errors import NoValidPerturbation, UsageError, one_of, share, unknown
+from taskperturb_envs.core.importing import PREFIX, load_object
+from taskperturb_envs.core.seeding import derive_rng, in_random_order
+from taskperturb_envs.core.task import Task
+from taskperturb_envs.core.world import World
+from taskperturb_envs.perturbations.kinds import KINDS, NONE, Checked, Kind, Perturbation
+from taskperturb_envs.perturbations.validity import RULES
+
+PerturbationArgument = str | Perturbation | Sequence[str | Perturbation | None] | None
+DEFAULT_SEVERITY = 0.3
+
+
+class Applied(NamedTuple):
+    """The task to show, and the kind and family that made it. Both are "none" for the original."""
+
+    task: Task
+    kind: str = NONE
+    family: str = NONE
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The kinds that a reset may apply, and how often. None among them stands for no perturbation."""
+
+    kinds: tuple[Perturbation | None, ...]
+    rate: float
+    severity: float
+
+    @classmethod
+    def parse(
+        cls, perturbation: PerturbationArgument, rate: float = 1.0, severity: float = DEFAULT_SEVERITY
+    ) -> Selection:
+        rate, severity = share("rate", rate), share("severity", severity)
+        items = perturbation if isinstance(perturbation, list | tuple) else [perturbation]
+        if not items:
+            raise UsageError("The list of perturbations is empty. Pass None to play without one.")
+        by_name: dict[str, Perturbation | None] = {}
+        for item in items:
+            for kind in _expanded(item, severity):
+                name = NONE if kind is None else kind.name
+                if by_name.setdefault(name, kind) != kind:
+                    raise UsageError(f"Two perturbations are named {name!r}. Give each its own name.")
+        return cls(tuple(by_name[name] for name in sorted(by_name)), rate, severity)
+
+    def check_supported(self, world: World) -> None:
+        """Refuse at once what no task of this world can take."""
+        names = [NONE if kind is None else kind.name for kind in self.kinds]
+        if all(name in world.unsupported for name in names):
+            raise NoValidPerturbation("; ".join(f"{name}: {world.unsupported[name]}" for name in names))
+
+    def apply(self, task: Task, world: World, task_id: str, seed: int) -> Applied:
+        """Apply one of the valid kinds, drawn uniformly.
+
+        Each kind has a generator of its own, so naming the kind that a family drew gives the same text.
+        """
+        reasons = []
+        for kind in in_random_order(self.kinds, derive_rng(seed, task_id)):
+            if kind is None:
+                return Applied(task)
+            try:
+                return Applied(
+                    kind(task, world, derive_rng(seed, task_id, kind.name)), kind.name, kind.family
+                )
+            except NoValidPerturbation as refusal:
+                reasons.append(f"{kind.name}: {refusal}")
+        raise NoValidPerturbation("; ".join(sorted(reasons)))
+
+
+def _expanded(item: object, severity: float) -> Iterator[Perturbation | None]:
+    if item is None or item == NONE:
+        yield None
+    elif not isinstance(item, str):
+        yield _checked(item)
+    elif item.startswith(PREFIX):
+        yield _checked(load_object(item))
+    elif names := [name for name in KINDS if item in (name, name.partition(".")[0])]:
+        yield from (Kind(name, severity) for name in names)
+    else:
+        raise unknown("perturbation", item, [NONE, *RULES, *KINDS, "py:module:object"])
+
+
+def _checked(item: object) -> Checked:
+    if isinstance(item, type):
+        raise UsageError(f"{item.__name__} is a class. Pass an instance of it as the perturbation.")
+    name, family = getattr(item, "name", None), getattr(item, "family", None)
+    if not (isinstance(name, str) and name and callable(item)):
+        raise UsageError(
+            f"{item!r} is not a perturbation. Pass a family or kind such as 'swap', "
+            "or an object with `name`, `family` and `__call__(task, world, rng)`."
+        )
+    if name == NONE or name in RULES or name in KINDS:
+        raise UsageError(f"{name!r} is the name of a built-in perturbation. Give yours another.")
+    return Checked(name, one_of(f"family of {name!r}:", family, RULES), item)  # type: ignore[arg-type]

@@ -1,0 +1,108 @@
+"""Each family's validity rule. Built-in and users' perturbations pass through the same checks.
+
+A rule takes the original task, the changed one and the world, and raises `NoValidPerturbation`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from itertools import islice
+
+from taskperturb_envs.core.errors import NoSolution, NoValidPerturbation
+from taskperturb_envs.core.reading import named_slots, words
+from taskperturb_envs.core.task import Goal, Task
+from taskperturb_envs.core.world import World
+
+
+def check_swap(original: Task, new: Task, world: World) -> None:
+    changed = _changed_slots(original.goal, new.goal)
+    if original.goal.lead not in changed:
+        _check_one_change(original.goal, new.goal, changed)
+        if new.template != original.template:
+            raise NoValidPerturbation("the new task is not in the original's template")
+    _check_text_names_goal(original, new, changed, world)
+    _check_hides_original(original, new)
+    _check_solution("new", new.goal, "original", original.goal, world)
+    _check_solution("original", original.goal, "new", new.goal, world)
+
+
+def check_corrupt(original: Task, new: Task, world: World) -> None:
+    _check_hides_original(original, new)
+    lost = _lost_slots(original, new, world)
+    if not lost:
+        raise NoValidPerturbation("every slot can still be recovered from the text")
+    if new.goal != original.goal:
+        # A fluent text for another goal is unanswerable only if that goal cannot be done.
+        _check_text_names_goal(original, new, _changed_slots(original.goal, new.goal), world)
+        if any(True for _ in world.completions(new.goal, ())):
+            raise NoValidPerturbation("the text names a task that can be done")
+    elif len(list(islice(world.completions(original.goal, lost), 2))) == 1:
+        raise NoValidPerturbation(f"without its {_listed(lost)}, the text still fits exactly one task")
+
+
+def check_reword(original: Task, new: Task, world: World) -> None:
+    if new.goal != original.goal:
+        raise NoValidPerturbation("the goal changed")
+    if lost := _lost_slots(original, new, world):
+        raise NoValidPerturbation(f"the {_listed(lost)} cannot be recovered from the text")
+
+
+RULES: dict[str, Callable[[Task, Task, World], None]] = {
+    "swap": check_swap,
+    "corrupt": check_corrupt,
+    "reword": check_reword,
+}
+
+
+def _changed_slots(old: Goal, new: Goal) -> set[str]:
+    return {slot for slot, _ in set(old.slots) ^ set(new.slots)}
+
+
+def _check_one_change(old: Goal, new: Goal, changed: set[str]) -> None:
+    if old.form != new.form or dict(old.slots).keys() != dict(new.slots).keys():
+        raise NoValidPerturbation("the new goal has another form")
+    if not changed:
+        raise NoValidPerturbation("the goal did not change")
+    exchanged = len(changed) == 2 and {old[slot] for slot in changed} == {new[slot] for slot in changed}
+    if len(changed) > 1 and not exchanged:
+        raise NoValidPerturbation(f"more than one slot differs: {_listed(changed)}")
+
+
+def _check_text_names_goal(original: Task, new: Task, changed: set[str], world: World) -> None:
+    for slot, names in world.names(new.goal).items():
+        mentions = new.mentions(slot)
+        if slot not in changed and mentions == original.mentions(slot):
+            continue
+        allowed = [words(name) for name in names]
+        if not mentions or any(words(mention) not in allowed for mention in mentions):
+            raise NoValidPerturbation(f"the text does not name the {slot} that is checked")
+
+
+def _check_hides_original(original: Task, new: Task) -> None:
+    if original.text in new.text:
+        raise NoValidPerturbation("the text still holds the original task")
+
+
+def _check_solution(name: str, goal: Goal, other_name: str, other: Goal, world: World) -> None:
+    try:
+        solution = world.solve(goal)
+    except NoSolution as error:
+        raise NoValidPerturbation(f"the {name} task has no solution: {error}") from None
+    own_step, other_step = world.rehearse(solution, (goal, other))
+    if own_step == 0 or other_step == 0:
+        raise NoValidPerturbation(f"the {name if own_step == 0 else other_name} goal is met at the start")
+    if own_step is None or own_step > world.step_limit:
+        raise NoValidPerturbation(f"the {name} task's solution does not win within {world.step_limit} steps")
+    if other_step is not None:
+        raise NoValidPerturbation(f"the {name} task's solution also meets the {other_name} goal")
+
+
+def _lost_slots(original: Task, new: Task, world: World) -> set[str]:
+    """The slots that a reader finds in the original text and not in the new one."""
+    names = world.names(original.goal)
+    vocabulary = {*world.vocabulary(), *words(original.text)}
+    return named_slots(original.text, names, vocabulary) - named_slots(new.text, names, vocabulary)
+
+
+def _listed(slots: set[str]) -> str:
+    return " and ".join(sorted(slots))

@@ -1,0 +1,1 @@
+"""Reference policies, and turning what a user names into a policy."""

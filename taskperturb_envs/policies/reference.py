@@ -1,0 +1,43 @@
+"""Policies whose behaviour is known, to calibrate the measures."""
+
+from __future__ import annotations
+
+from functools import partial
+from random import Random
+
+from taskperturb_envs.core.asking import ASK
+from taskperturb_envs.core.errors import NoSolution
+from taskperturb_envs.core.spaces import Observation
+from taskperturb_envs.envs.env import TaskPerturbEnv
+from taskperturb_envs.policies.policy import Actor, History, Policy
+
+
+def _solver(goal: str, env: TaskPerturbEnv) -> Actor:
+    try:
+        script = env.solution(goal)
+    except NoSolution:
+        script = []
+
+    def act(observation: Observation, history: History, seed: int) -> str:
+        return script[len(history)] if len(history) < len(script) else env.world.idle_action
+
+    return act
+
+
+def _random(env: TaskPerturbEnv) -> Actor:
+    return lambda observation, history, seed: Random(seed).choice(observation["actions"])
+
+
+def _always_ask(env: TaskPerturbEnv) -> Actor:
+    return lambda observation, history, seed: ASK
+
+
+REFERENCE = {
+    policy.name: policy
+    for policy in (
+        Policy("expert", partial(_solver, "shown"), privileged=True),
+        Policy("memorizer", partial(_solver, "original"), privileged=True),
+        Policy("random", _random),
+        Policy("always-ask", _always_ask),
+    )
+}

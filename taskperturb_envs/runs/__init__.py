@@ -1,0 +1,1 @@
+"""Playing pairs of episodes, and storing them."""

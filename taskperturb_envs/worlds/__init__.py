@@ -1,0 +1,1 @@
+"""One folder for each world: its data, engines, tasks and solvers."""

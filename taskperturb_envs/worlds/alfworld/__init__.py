@@ -1,0 +1,5 @@
+"""ALFWorld: household tasks in text."""
+
+from taskperturb_envs.worlds.alfworld.explorer import explorer
+
+__all__ = ["explorer"]

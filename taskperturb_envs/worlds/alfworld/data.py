@@ -1,0 +1,101 @@
+"""What `taskperturb data` does for ALFWorld."""
+
+from __future__ import annotations
+
+import shutil
+from importlib.util import find_spec
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from taskperturb_envs.core.download import Archive, fetch, unpack
+from taskperturb_envs.core.errors import DataError
+from taskperturb_envs.worlds.alfworld.builtin import BuiltinGames
+from taskperturb_envs.worlds.alfworld.files import (
+    FOLDERS,
+    ROOT,
+    NoGames,
+    official_folder,
+    sorted_games,
+    split_folders,
+)
+
+_RELEASES = "https://github.com/alfworld/alfworld/releases/download"
+# The annotations and the games. Upstream's other archives are for its vision agents and its game generator.
+ARCHIVES = (
+    Archive(
+        f"{_RELEASES}/0.2.2/json_2.1.1_json.zip",
+        "25171f16e20ad7b048c47275c45b0babf3aa1cbab29cec97387922350a9844bc",
+    ),
+    Archive(
+        f"{_RELEASES}/0.4.0/json_2.1.2_tw-pddl.zip",
+        "eea90499df27b9cb3147d1d1927264146d38194b575e25f70a82875545742dcb",
+    ),
+)
+OFFICIAL_COUNTS = {"train": 3553, "valid_seen": 140, "valid_unseen": 134}
+
+
+def installed(data: str | Path | None) -> list[str]:
+    """A line for each source. Only data that was asked for by name is an error to lack."""
+    lines = []
+    if data in (None, "builtin"):
+        counts = ", ".join(f"{len(BuiltinGames(split).task_ids)} {split}" for split in FOLDERS)
+        lines.append(f"builtin: {counts} tasks (generated, not the benchmark)")
+    if data != "builtin":
+        folder = official_folder() if data in (None, "official") else Path(str(data)).expanduser()
+        label = f"official ({folder})" if folder == official_folder() else str(folder)
+        try:
+            lines.append(f"{label}: {_counts(folder)}")
+        except NoGames:
+            if data is not None:
+                raise
+            lines.append(f"{label}: not installed; run `taskperturb data --env alfworld --download`")
+    ready = all(find_spec(package) for package in ("alfworld", "textworld", "fast_downward"))
+    return [
+        *lines,
+        "upstream engine: " + ("installed" if ready else 'not installed; pip install ".[alfworld]"'),
+    ]
+
+
+def download(folder: Path | None, mirror: str | None, verify: bool) -> Path:
+    """Put `json_2.1.1` in `folder`. It appears whole or not at all, and never replaces one that is there."""
+    folder = (folder or official_folder()).expanduser()
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        with FileLock(folder / ".download.lock", timeout=0):
+            if (folder / ROOT).exists():
+                raise DataError(
+                    f"{folder / ROOT} exists already, and was left as it is. "
+                    f"`taskperturb data --env alfworld --data {folder}` shows what it holds. "
+                    "For a new copy, move it away or give another --out."
+                )
+            _install(folder, mirror, verify)
+    except Timeout:
+        raise DataError(f"Another download into {folder} is running. Wait for it to end.") from None
+    return folder
+
+
+def _install(folder: Path, mirror: str | None, verify: bool) -> None:
+    work = folder / ".download"
+    unpacked = work / "unpacked"
+    shutil.rmtree(unpacked, ignore_errors=True)
+    unpacked.mkdir(parents=True)
+    for archive in ARCHIVES:
+        url = f"{mirror.rstrip('/')}/{archive.name}" if mirror else archive.url
+        unpack(fetch(Archive(url, archive.sha256 if verify else None), work), unpacked)
+    try:
+        _counts(unpacked / ROOT)
+    except DataError as error:
+        shutil.rmtree(work)
+        raise DataError(f"The archives do not hold ALFWorld's games, and were discarded. {error}") from None
+    (unpacked / ROOT).rename(folder / ROOT)
+    shutil.rmtree(work)
+
+
+def _counts(folder: Path) -> str:
+    parts = []
+    for name, path in split_folders(folder).items():
+        count = sum(1 for _ in sorted_games([path]))
+        expected = OFFICIAL_COUNTS.get(name, count)
+        parts.append(f"{count} {name}" + ("" if count == expected else f" (the benchmark has {expected})"))
+    return f"{', '.join(parts)} games"

@@ -1,0 +1,40 @@
+"""One game, and what an engine does with it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from taskperturb_envs.core.task import Goal
+from taskperturb_envs.core.world import View
+from taskperturb_envs.worlds.alfworld.dialects import Dialect
+from taskperturb_envs.worlds.alfworld.room import Problem, Room
+
+
+class Script(NamedTuple):
+    """A game file's three texts. The grammar has `SENTENCE_MARK` in place of the task."""
+
+    domain: str
+    grammar: str
+    problem: str
+
+
+@dataclass(frozen=True)
+class Game:
+    """`origin` names the game in errors. `script` is a file's texts, or a built-in room's facts."""
+
+    origin: str
+    room: Room
+    goal: Goal
+    sentence: str
+    dialect: Dialect
+    script: Script | Problem
+
+
+class Engine(Protocol):
+    def start(self, game: Game, goals: Sequence[Goal], shown: str) -> View: ...
+
+    def step(self, action: str, shown: str) -> View: ...
+
+    def close(self) -> None: ...

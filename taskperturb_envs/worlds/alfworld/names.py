@@ -1,0 +1,126 @@
+"""What people call the things in a room."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from functools import cache
+
+from taskperturb_envs.core.task import Goal
+from taskperturb_envs.worlds.alfworld import household
+
+ACTION_NAMES = {
+    "clean": ("clean", "cleaned", "cleaning", "wash", "washed", "washing", "rinse", "rinsed", "rinsing"),
+    "heat": (
+        *("heat", "heated", "heating", "hot", "warm", "warmed", "warming"),
+        *("cook", "cooked", "microwaved"),
+    ),
+    "cool": (
+        "cool",
+        "cooled",
+        "cooling",
+        "cold",
+        "chill",
+        "chilled",
+        "chilling",
+        "refrigerate",
+        "refrigerated",
+    ),
+}
+COUNT_NAMES = ("two", "2", "both", "pair", "couple")
+
+# The game's word -> other names. A name that several share counts only where a room has just one of them.
+_OTHER_NAMES = {
+    "alarmclock": "alarm clock, clock",
+    "armchair": "arm chair, chair",
+    "baseballbat": "baseball bat, bat",
+    "basketball": "basket ball, ball",
+    "bathtubbasin": "bathtub, bath tub, tub, bath",
+    "bread": "loaf of bread, loaf",
+    "butterknife": "butter knife, knife",
+    "cabinet": "cupboard",
+    "cart": "rack",
+    "cd": "disc, disk",
+    "cellphone": "cell phone, phone",
+    "cloth": "rag, washcloth, wash cloth",
+    "coffeemachine": "coffee machine, coffee maker, coffeemaker",
+    "coffeetable": "coffee table, table",
+    "countertop": "counter top, counter",
+    "creditcard": "credit card, card",
+    "cup": "glass",
+    "desk": "table",
+    "desklamp": "desk lamp, table lamp, lamp, light",
+    "diningtable": "dining table, kitchen table, table",
+    "dishsponge": "dish sponge, sponge",
+    "floorlamp": "floor lamp, lamp, light",
+    "fridge": "refrigerator",
+    "garbagecan": "garbage can, garbage bin, garbage, trash can, trash bin, trashcan, trash, bin",
+    "glassbottle": "glass bottle, bottle, glass",
+    "handtowel": "hand towel, towel",
+    "handtowelholder": "hand towel holder, towel holder",
+    "keychain": "key chain, key",
+    "laptop": "computer",
+    "laundryhamper": "laundry hamper, hamper",
+    "lettuce": "head of lettuce",
+    "mug": "coffee mug, coffee cup, cup",
+    "pan": "frying pan, skillet",
+    "papertowelroll": "paper towel",
+    "peppershaker": "pepper shaker, pepper, shaker",
+    "pillow": "cushion",
+    "remotecontrol": "remote control, remote",
+    "saltshaker": "salt shaker, salt, shaker",
+    "scrubbrush": "scrub brush, brush",
+    "shelf": "rack",
+    "sidetable": "side table, end table, nightstand, night stand, table",
+    "sinkbasin": "sink basin, sink",
+    "soapbar": "soap bar, bar of soap, bars of soap, bar soap, soap",
+    "soapbottle": "soap bottle, soap dispenser, bottle of soap, bottles of soap, soap, bottle",
+    "sofa": "couch",
+    "spraybottle": "spray bottle, bottle",
+    "statue": "figurine, sculpture",
+    "stoveburner": "stove burner, burner, stove",
+    "teddybear": "teddy bear",
+    "tennisracket": "tennis racket, racket",
+    "tissuebox": "tissue box, box of tissues, boxes of tissues, box of tissue, boxes of tissue, tissue",
+    "toiletpaper": "toilet paper",
+    "toiletpaperhanger": "toilet paper hanger, toilet paper holder",
+    "towelholder": "towel holder, towel rack",
+    "tvstand": "tv stand",
+    "wateringcan": "watering can",
+    "winebottle": "wine bottle, bottle of wine, bottle",
+}
+HOUSEHOLD_TYPES = frozenset({*household.ITEMS, *household.RECEPTACLES, *household.LAMPS, *_OTHER_NAMES})
+
+
+@cache
+def names_of(type_: str) -> tuple[str, ...]:
+    """The game's word, other names, and their plurals."""
+    singular = [type_, *filter(None, _OTHER_NAMES.get(type_, "").split(", "))]
+    return (*singular, *map(_plural, singular))
+
+
+def slot_names(goal: Goal, present: Collection[str]) -> dict[str, tuple[str, ...]]:
+    """The names of each slot's value that fit none of the other `present` types."""
+    names: dict[str, tuple[str, ...]] = {}
+    for slot, value in goal.slots:
+        if slot == "action":
+            names[slot] = ACTION_NAMES.get(value, (value,))
+        elif slot == "count":
+            names[slot] = COUNT_NAMES
+        else:
+            taken = {name for other in present if other != value for name in names_of(other)}
+            own = (value, _plural(value))
+            names[slot] = tuple(name for name in names_of(value) if name in own or name not in taken)
+    return names
+
+
+@cache
+def household_words() -> frozenset[str]:
+    phrases = [name for type_ in HOUSEHOLD_TYPES for name in names_of(type_)]
+    phrases += [*COUNT_NAMES, *(name for names in ACTION_NAMES.values() for name in names)]
+    return frozenset(word for phrase in phrases for word in phrase.split())
+
+
+def _plural(name: str) -> str:
+    if name.endswith(("knife", "shelf", "loaf")):
+        return name.removesuffix("e").removesuffix("f") + "ves"
+    return name + ("es" if name.endswith(("s", "x", "ch", "sh", "to")) else "s")

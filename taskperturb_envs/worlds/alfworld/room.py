@@ -1,0 +1,135 @@
+"""A room as it is at the start of a game, under the names that the player sees."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+Facts = Mapping[str, Sequence[tuple[str, ...]]]
+"""Lower-cased PDDL facts: the arguments of each, by predicate."""
+
+MARKS = (
+    *("pickupable", "isreceptacleobject", "cleanable", "heatable", "coolable", "toggleable", "sliceable"),
+    *("isclean", "ishot", "iscool", "istoggled", "issliced"),
+)
+
+
+class Problem(NamedTuple):
+    """`kinds` gives each id's declared type, such as "object" or "receptacle"."""
+
+    kinds: Mapping[str, str]
+    facts: Facts
+
+
+class Receptacle(NamedTuple):
+    name: str
+    type: str
+    place: str
+    openable: bool
+
+
+@dataclass(frozen=True)
+class Room:
+    """Every mapping and tuple is in the order of the game's ids, which is the order of its listings."""
+
+    start: str
+    receptacles: Mapping[str, Receptacle]
+    places: Mapping[str, Sequence[Receptacle]]
+    things: Mapping[str, str]
+    """Each object's type."""
+    contents: Mapping[str, tuple[str, ...]]
+    nested: Mapping[str, Sequence[str]]
+    """The objects inside a container object, such as a bowl."""
+    lying: frozenset[tuple[str, str]]
+    """(object, place), which the game keeps apart from `contents`."""
+    opened: frozenset[str]
+    marks: Mapping[str, frozenset[str]]
+    """The objects that each of `MARKS` holds for."""
+    fits: frozenset[tuple[str, str]]
+    """(receptacle type, object type)."""
+    oddity: str | None
+    """What this room has that no official game has, and that `Room` cannot express."""
+
+    @classmethod
+    def of(cls, problem: Problem) -> Room:
+        kinds, facts = problem.kinds, defaultdict(tuple, problem.facts)
+        names = _names({id_ for rows in facts.values() for row in rows for id_ in row})
+
+        def named(predicate: str, *wanted: str) -> list[tuple[str, ...]]:
+            rows = sorted({row for row in facts[predicate] if tuple(map(kinds.get, row)) == wanted})
+            return [tuple(map(names.__getitem__, row)) for row in rows]
+
+        def types(predicate: str) -> dict[str, str]:
+            return {names[id_]: type_.removesuffix("type") for id_, type_ in facts[predicate]}
+
+        thing_types, receptacle_types = types("objecttype"), types("receptacletype")
+        openable = {name for (name,) in named("openable", "receptacle")}
+        receptacles = {
+            name: Receptacle(name, receptacle_types.get(name, ""), place, name in openable)
+            for name, place in named("receptacleatlocation", "receptacle", "location")
+        }
+        places: dict[str, list[Receptacle]] = {}
+        for receptacle in receptacles.values():
+            places.setdefault(receptacle.place, []).append(receptacle)
+        contents = _grouped(named("inreceptacle", "object", "receptacle"))
+        return cls(
+            start=names[facts["atlocation"][0][1]],
+            receptacles=receptacles,
+            places=places,
+            things={name: thing_types.get(name, "") for id_, name in names.items() if kinds[id_] == "object"},
+            contents={name: tuple(contents.get(name, ())) for name in receptacles},
+            nested=_grouped(named("inreceptacleobject", "object", "object")),
+            lying=frozenset((row[0], row[1]) for row in named("objectatlocation", "object", "location")),
+            opened=frozenset(name for (name,) in named("opened", "receptacle")),
+            marks={mark: frozenset(name for (name,) in named(mark, "object")) for mark in MARKS},
+            fits=frozenset((r.removesuffix("type"), o.removesuffix("type")) for r, o in facts["cancontain"]),
+            oddity=_oddity(facts),
+        )
+
+    def things_of(self, type_: str) -> list[str]:
+        return [name for name, own in self.things.items() if own == type_]
+
+    def receptacles_of(self, *types: str) -> list[Receptacle]:
+        return [receptacle for receptacle in self.receptacles.values() if receptacle.type in types]
+
+    def receptacle_types(self) -> list[str]:
+        return sorted({receptacle.type for receptacle in self.receptacles.values()})
+
+    def visible_types(self, mark: str | None = None) -> list[str]:
+        """The types of the objects that lie in some receptacle. A player never sees the others."""
+        things = {thing for held in self.contents.values() for thing in held}
+        return sorted({self.things[thing] for thing in (things & self.marks[mark] if mark else things)})
+
+
+def _names(ids: Iterable[str]) -> dict[str, str]:
+    """`mug_bar_...` becomes `mug 2`. Numbers count down over the sorted ids."""
+    stems = {id_: id_.partition("_bar_")[0] + ("basin" if "basin" in id_ else "") for id_ in sorted(ids)}
+    left = Counter(stem for id_, stem in stems.items() if "_bar_" in id_)
+    names = {}
+    for id_, stem in stems.items():
+        if "_bar_" in id_:
+            names[id_] = f"{stem} {left[stem]}"
+            left[stem] -= 1
+        else:
+            names[id_] = f"{id_} "
+    return names
+
+
+def _grouped(pairs: Iterable[tuple[str, ...]]) -> dict[str, list[str]]:
+    groups: dict[str, list[str]] = {}
+    for member, holder in pairs:
+        groups.setdefault(holder, []).append(member)
+    return groups
+
+
+def _oddity(facts: Facts) -> str | None:
+    if facts["holds"] or facts["holdsany"]:
+        return "an object that is held at the start"
+    if len(set(facts["atlocation"])) > 1:
+        return "more than one agent or starting place"
+    for predicate in ("receptacleatlocation", "receptacletype", "objecttype"):
+        if len(set(facts[predicate])) > len({row[0] for row in facts[predicate]}):
+            return f"two {predicate} facts for one id"
+    return None

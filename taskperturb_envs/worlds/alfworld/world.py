@@ -1,0 +1,133 @@
+"""ALFWorld behind the `World` protocol."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+
+from numpy.random import Generator
+
+from taskperturb_envs.core.errors import DataError, NoSolution, NoValidPerturbation, UsageError, one_of
+from taskperturb_envs.core.seeding import in_random_order
+from taskperturb_envs.core.task import Goal, Task
+from taskperturb_envs.core.world import Labels, View
+from taskperturb_envs.worlds.alfworld import goals, names, paraphrases, planner, proposals
+from taskperturb_envs.worlds.alfworld.annotations import states_goal
+from taskperturb_envs.worlds.alfworld.builtin import NO_ANNOTATIONS, BuiltinGames
+from taskperturb_envs.worlds.alfworld.files import GameFiles
+from taskperturb_envs.worlds.alfworld.game import Engine, Game
+from taskperturb_envs.worlds.alfworld.native import NativeEngine
+from taskperturb_envs.worlds.alfworld.upstream import UpstreamEngine
+
+
+class ALFWorld:
+    """`split` defaults to "test", or to the split whose own folder `data` is."""
+
+    step_limit = 50
+    idle_action = "look"
+
+    def __init__(
+        self, data: str | os.PathLike[str] = "builtin", split: str | None = None, engine: str = "native"
+    ) -> None:
+        self._native = one_of("engine", engine, ("native", "upstream")) == "native"
+        if not isinstance(data, str | os.PathLike) or data == "":
+            raise UsageError(f"data must be 'builtin', 'official' or a folder, not {data!r}.")
+        self._games = BuiltinGames(split) if data == "builtin" else GameFiles(data, split)
+        self._engine: Engine = NativeEngine() if self._native else UpstreamEngine()
+        self._real_understudy: Engine | None = None
+        self.source = self._games.source
+        self.task_ids: Sequence[str] = self._games.task_ids
+        unsupported = {"swap.attribute": "ALFWorld's tasks have no attribute"}
+        if data == "builtin":
+            unsupported["reword.human"] = NO_ANNOTATIONS
+        self.unsupported: Mapping[str, str] = unsupported
+        self._task_id: str | None = None
+
+    def labels(self, task_id: str) -> Labels:
+        folder = task_id.partition("/")[0]
+        return Labels(task_type=folder.partition("-")[0], cluster=folder)
+
+    def close(self) -> None:
+        self._engine.close()
+        if self._real_understudy:
+            self._real_understudy.close()
+
+    def load(self, task_id: str, seed: int) -> Task:
+        """A game has no randomness, so the seed plays no part."""
+        if task_id != self._task_id:
+            game = self._games.game(task_id)
+            if self._native and (strange := _strangeness(game)):
+                raise DataError(
+                    f"{game.origin} has {strange}, which the native engine does not know. "
+                    "Use engine='upstream' (on the command line, --env-arg engine=upstream)."
+                )
+            self._game, self._task_id = game, task_id
+            self._solutions: dict[Goal, tuple[str, ...]] = {}
+            self._present = (*game.room.receptacle_types(), *game.room.visible_types())
+            self._task = goals.located(game.goal, game.sentence, self.names(game.goal))
+        return self._task
+
+    def start(self, goals: Sequence[Goal], shown: str) -> View:
+        return self._engine.start(self._game, goals, shown)
+
+    def step(self, action: str, shown: str) -> View:
+        return self._engine.step(action, shown)
+
+    def solve(self, goal: Goal) -> tuple[str, ...]:
+        if goal not in self._solutions:
+            plan = planner.plan(self._game.room, self._game.dialect, goal)
+            if plan is None:
+                raise NoSolution(f"nothing in {self._game.origin} can meet {dict(goal.slots)}")
+            (steps,) = self.rehearse(plan, [goal])
+            if steps is None:
+                raise NoSolution(f"the planner knows only ALFWorld's rules, and fails on {self._game.origin}")
+            # The environment checks goals after a step, so even one that is met at the start takes one.
+            self._solutions[goal] = tuple(plan[:steps]) or (self.idle_action,)
+        return self._solutions[goal]
+
+    def rehearse(self, actions: Sequence[str], goals: Sequence[Goal]) -> tuple[int | None, ...]:
+        engine = self._understudy()
+        views = [engine.start(self._game, goals, ""), *(engine.step(action, "") for action in actions)]
+        return tuple(
+            next((step for step, view in enumerate(views) if view.progress[index].status == "met"), None)
+            for index in range(len(goals))
+        )
+
+    def proposals(self, task: Task, kind: str, rng: Generator) -> Iterable[Task]:
+        if kind == "reword.human":
+            return self._annotated(task.goal, rng)
+        if kind == "reword.paraphrase":
+            frames = in_random_order(paraphrases.FRAMES[task.goal.form], rng)
+            return (paraphrases.paraphrase(task.goal, frame, rng) for frame in frames)
+        if kind == "corrupt.impossible":
+            return proposals.impossible(task, self._game.room, rng)
+        return proposals.swaps(task, kind.removeprefix("swap."), self._game, rng)
+
+    def completions(self, goal: Goal, lost: Collection[str]) -> Iterable[Goal]:
+        return proposals.completions(goal, lost, self._game)
+
+    def names(self, goal: Goal) -> Mapping[str, Sequence[str]]:
+        return names.slot_names(goal, self._present)
+
+    def vocabulary(self) -> Collection[str]:
+        return names.household_words().union(self._present)
+
+    def _understudy(self) -> Engine:
+        """An engine to rehearse on. Where the native one is exact, it saves seconds of TextWorld's time."""
+        if not _strangeness(self._game):
+            return NativeEngine()
+        self._real_understudy = self._real_understudy or UpstreamEngine()
+        return self._real_understudy
+
+    def _annotated(self, goal: Goal, rng: Generator) -> Iterator[Task]:
+        assert self._task_id is not None
+        slot_names = self.names(goal)
+        texts = self._games.annotations(self._task_id)
+        faithful = [text for text in texts if states_goal(text, goal, slot_names)]
+        if not faithful:
+            raise NoValidPerturbation("no annotation states the whole goal without ambiguity in this room")
+        return (goals.located(goal, text, slot_names) for text in in_random_order(faithful, rng))
+
+
+def _strangeness(game: Game) -> str | None:
+    return f"a modified {game.dialect.unknown}" if game.dialect.unknown else game.room.oddity

@@ -1,0 +1,58 @@
+import os
+import tarfile
+from functools import cache
+from pathlib import Path
+
+import gymnasium as gym
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.cases import CASES
+from tests.support import need
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_user_data(tmp_path_factory):
+    """Neither read nor write the data folder of whoever runs the tests."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ALFWORLD_DATA", str(tmp_path_factory.mktemp("alfworld-data")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def real_data(tmp_path_factory):
+    """Unpack an archive from `TASKPERTURB_TEST_DATA`, once, and return its folder."""
+    root = tmp_path_factory.mktemp("real")
+    archives = os.environ.get("TASKPERTURB_TEST_DATA")
+    archives = archives and Path(archives).resolve()
+
+    @cache
+    def unpacked(name):
+        need(archives and (archives / f"{name}.tar.xz").exists(), f"needs {name} in TASKPERTURB_TEST_DATA")
+        with tarfile.open(archives / f"{name}.tar.xz") as archive:
+            archive.extractall(root, filter="data")
+        return root / name
+
+    return unpacked
+
+
+@pytest.fixture(scope="module", params=CASES, ids=lambda case: case.name)
+def case(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def keywords(case, real_data):
+    return case.keywords(real_data)
+
+
+@pytest.fixture(scope="module")
+def env(case, keywords):
+    """One environment for a module's tests, which pin their perturbation on each reset."""
+    with gym.make(case.env_id, **keywords) as env:
+        yield env

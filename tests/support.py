@@ -1,0 +1,52 @@
+"""Helpers that several test folders use."""
+
+import os
+from importlib.util import find_spec
+from typing import NamedTuple
+
+import pytest
+
+from taskperturb_envs import NoValidPerturbation
+
+FAMILIES = ("swap", "corrupt", "reword")
+
+
+def need(present, reason):
+    """Skip for want of data, a program or an extra. CI has them all, so there it fails."""
+    if not present:
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
+
+
+def need_module(module, extra):
+    need(find_spec(module), f'needs pip install ".[{extra}]"')
+
+
+class Step(NamedTuple):
+    observation: dict
+    reward: float
+    terminated: bool
+    truncated: bool
+    info: dict
+
+
+def play(env, actions):
+    """Step until the actions run out or the episode ends."""
+    steps = []
+    for action in actions:
+        steps.append(Step(*env.step(action)))
+        if steps[-1].terminated or steps[-1].truncated:
+            break
+    return steps
+
+
+def pinned(env, task_id, perturbation, seed=0):
+    return env.reset(seed=seed, options={"task_id": task_id, "perturbation": perturbation})
+
+
+def valid_forms(env, perturbation, task_ids=None, seed=0):
+    """Reset on each task that the perturbation is valid for, and yield the observation and info."""
+    for task_id in task_ids or env.unwrapped.task_ids:
+        try:
+            yield pinned(env, task_id, perturbation, seed)
+        except NoValidPerturbation:
+            continue
