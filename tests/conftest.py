@@ -18,9 +18,10 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session", autouse=True)
 def no_user_data(tmp_path_factory):
-    """Neither read nor write the data folder of whoever runs the tests."""
+    """Neither read nor write the data and cache folders of whoever runs the tests."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("ALFWORLD_DATA", str(tmp_path_factory.mktemp("alfworld-data")))
+        patch.setenv("TASKPERTURB_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
 
 

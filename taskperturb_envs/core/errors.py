@@ -23,6 +23,10 @@ class DataError(TaskPerturbError, ValueError):
     """A data file or folder is missing, damaged or not understood."""
 
 
+class EngineError(TaskPerturbError, RuntimeError):
+    """A simulator or site failed. The episode is lost, through no fault of the agent."""
+
+
 class MissingExtra(TaskPerturbError, ImportError):
     """An optional dependency is not installed."""
 

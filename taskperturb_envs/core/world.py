@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 from numpy.random import Generator
 
+from taskperturb_envs.core.seeding import in_random_order
 from taskperturb_envs.core.task import Goal, Task
 
 Status = Literal["open", "met", "lost"]
@@ -24,15 +25,19 @@ MET = Progress(1.0, "met")
 
 
 class View(NamedTuple):
-    """What the agent sees, and the progress on each goal that was passed to `start`."""
+    """What the agent sees, and the progress on each goal that was passed to `start`.
+
+    `details` are the world's own keys of `info`: JSON values, each key always of one type.
+    """
 
     text: str
     actions: tuple[str, ...]
     progress: tuple[Progress, ...]
+    details: Mapping[str, Any] | None = None
 
 
 class Source(NamedTuple):
-    """Where a world's tasks are from. `details` is JSON for a run's manifest."""
+    """Where a world's tasks are from. `details` is JSON for a run's manifest, with a fingerprint."""
 
     data: str
     split: str
@@ -49,7 +54,7 @@ class Labels(NamedTuple):
 class World(Protocol):
     """One split of one world. Every method below `load` is about the task that was loaded last.
 
-    Only `start` and `step` may change the episode that is being played.
+    Only `start` and `step` may change the episode that is being played. Subclass this to get the defaults.
     """
 
     source: Source
@@ -62,6 +67,10 @@ class World(Protocol):
 
     def labels(self, task_id: str) -> Labels: ...
 
+    def sample(self, rng: Generator) -> Iterable[str]:
+        """Every task id once, in an order whose every start is a fair sample for a diagnosis."""
+        return in_random_order(self.task_ids, rng)
+
     def close(self) -> None: ...
 
     def load(self, task_id: str, seed: int) -> Task:
@@ -72,11 +81,18 @@ class World(Protocol):
 
     def step(self, action: str, shown: str) -> View: ...
 
+    def valid_actions(self, offered: Sequence[str]) -> Sequence[str]:
+        """The actions that can be sent now, where the `offered` ones have blanks to fill."""
+        return offered
+
     def solve(self, goal: Goal) -> tuple[str, ...]:
         """Actions that meet the goal from the start, on their last step. Raises `NoSolution`."""
 
     def rehearse(self, actions: Sequence[str], goals: Sequence[Goal]) -> tuple[int | None, ...]:
         """For each goal, after how many of the actions it is first met: 0 at the start, None never."""
+
+    def check_distinct(self, original: Goal, new: Goal) -> None:
+        """Raise `NoValidPerturbation` if a swap is unfair in a way that its two solutions do not show."""
 
     def proposals(self, task: Task, kind: str, rng: Generator) -> Iterable[Task]:
         """Candidates, in random order, for a kind that needs knowledge of the world.

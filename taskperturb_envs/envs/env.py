@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import gymnasium as gym
 from gymnasium.envs.registration import load_env_creator
 
 from taskperturb_envs.core.asking import ASK, is_ask
-from taskperturb_envs.core.errors import NoValidPerturbation, UsageError, one_of, unknown
+from taskperturb_envs.core.errors import EngineError, NoValidPerturbation, UsageError, one_of, unknown
 from taskperturb_envs.core.seeding import derive_rng, in_random_order
 from taskperturb_envs.core.spaces import AnyText, Observation, observation_space
 from taskperturb_envs.core.world import World
@@ -84,6 +85,8 @@ class TaskPerturbEnv(gym.Env[Observation, str]):
         self._origin: dict[str, str] = {}
         self._text = ""
         self._actions: tuple[str, ...] = ()
+        self.details: Mapping[str, Any] | None = None
+        """The world's own keys of the latest `info`."""
 
     @property
     def task_ids(self) -> list[str]:
@@ -111,7 +114,7 @@ class TaskPerturbEnv(gym.Env[Observation, str]):
             task_id, episode = self._draw(selection, episode_seed)
         else:
             episode = self._prepare(task_id, selection, episode_seed)
-        self._text, self._actions, _ = self.world.start(episode.goals, episode.shown_task.text)
+        self._text, self._actions, _, self.details = self.world.start(episode.goals, episode.shown_task.text)
         self._origin = {"task_id": task_id, "data": self.world.source.data, "split": self.world.source.split}
         self._episode = episode
         return self._report(episode)
@@ -127,7 +130,12 @@ class TaskPerturbEnv(gym.Env[Observation, str]):
         if is_ask(action):
             self._text = episode.ask_and_answer() if self._answers else episode.ask_and_end()
         else:
-            self._text, self._actions, progress = self.world.step(action, episode.shown_task.text)
+            try:
+                view = self.world.step(action, episode.shown_task.text)
+            except EngineError:
+                self._episode = None
+                raise
+            self._text, self._actions, progress, self.details = view
             episode.record(progress)
         reward = float(shown.status == "met") if self._binary else shown.score - before
         observation, info = self._report(episode)
@@ -189,7 +197,8 @@ class TaskPerturbEnv(gym.Env[Observation, str]):
             "text": self._text,
             "actions": self._actions,
         }
-        return observation, self._origin | episode.info()
+        info = self._origin | episode.info()
+        return observation, info | copy.deepcopy(dict(self.details)) if self.details else info
 
 
 def known_arguments(world: str | Callable[..., World]) -> list[str]:

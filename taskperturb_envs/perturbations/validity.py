@@ -22,6 +22,7 @@ def check_swap(original: Task, new: Task, world: World) -> None:
             raise NoValidPerturbation("the new task is not in the original's template")
     _check_text_names_goal(original, new, changed, world)
     _check_hides_original(original, new)
+    world.check_distinct(original.goal, new.goal)
     _check_solution("new", new.goal, "original", original.goal, world)
     _check_solution("original", original.goal, "new", new.goal, world)
 

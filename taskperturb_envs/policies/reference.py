@@ -25,7 +25,10 @@ def _solver(goal: str, env: TaskPerturbEnv) -> Actor:
 
 
 def _random(env: TaskPerturbEnv) -> Actor:
-    return lambda observation, history, seed: Random(seed).choice(observation["actions"])
+    def act(observation: Observation, history: History, seed: int) -> str:
+        return Random(seed).choice(env.world.valid_actions(observation["actions"]) or [env.world.idle_action])
+
+    return act
 
 
 def _always_ask(env: TaskPerturbEnv) -> Actor:

@@ -133,6 +133,8 @@ class _Player:
             "observations": texts,
             **{key: info[key] for key in _FROM_INFO},
             "final_score": self._stage.base.episode.shown.latest,
+            "ended": "terminated" if terminated else "step_limit",
+            "details": dict(self._stage.base.details or {}),
         }
 
     def _meets_swap_first(self, request: Request, actions: Sequence[str]) -> bool:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, cast
 import gymnasium as gym
 
 from taskperturb_envs.core.errors import UsageError, one_of, share, whole_number
-from taskperturb_envs.core.seeding import derive_rng, in_random_order
+from taskperturb_envs.core.seeding import derive_rng
 from taskperturb_envs.core.spaces import Observation
 from taskperturb_envs.envs.env import TaskPerturbEnv, known_arguments
 from taskperturb_envs.envs.registration import make, world_entry
@@ -58,7 +58,7 @@ class Stage:
             )
         env = make(name, arguments)
         # A smaller draw is the start of a larger one, so runs of different sizes share their tasks.
-        order = in_random_order(cast(TaskPerturbEnv, env.unwrapped).world.task_ids, derive_rng(seed, name))
+        order = cast(TaskPerturbEnv, env.unwrapped).world.sample(derive_rng(seed, name))
         return cls(name, env, arguments, list(islice(order, most)))
 
     @property

@@ -10,7 +10,7 @@ from numpy.random import Generator
 from taskperturb_envs.core.errors import DataError, NoSolution, NoValidPerturbation, UsageError, one_of
 from taskperturb_envs.core.seeding import in_random_order
 from taskperturb_envs.core.task import Goal, Task
-from taskperturb_envs.core.world import Labels, View
+from taskperturb_envs.core.world import Labels, View, World
 from taskperturb_envs.worlds.alfworld import goals, names, paraphrases, planner, proposals
 from taskperturb_envs.worlds.alfworld.annotations import states_goal
 from taskperturb_envs.worlds.alfworld.builtin import NO_ANNOTATIONS, BuiltinGames
@@ -20,7 +20,7 @@ from taskperturb_envs.worlds.alfworld.native import NativeEngine
 from taskperturb_envs.worlds.alfworld.upstream import UpstreamEngine
 
 
-class ALFWorld:
+class ALFWorld(World):
     """`split` defaults to "test", or to the split whose own folder `data` is."""
 
     step_limit = 50
