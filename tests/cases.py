@@ -1,9 +1,12 @@
 """Every world, data source and engine that the conformance and property suites run on."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from taskperturb_envs.envs.registration import WORLDS
 from tests.support import need_module
+from tests.worlds.alfworld.games import small_games
 
 
 @dataclass(frozen=True)
@@ -14,6 +17,8 @@ class Case:
     world: str
     arguments: dict = field(default_factory=dict)
     archive: str | None = None
+    derive: Callable[[Path], Path] | None = None
+    """Makes the data folder from the unpacked archive."""
     needs: tuple[str, str] | None = None
     copyable: bool = True
     examples: int = 40
@@ -26,7 +31,10 @@ class Case:
     def keywords(self, real_data):
         if self.needs:
             need_module(*self.needs)
-        return {**self.arguments, **({"data": str(real_data(self.archive))} if self.archive else {})}
+        if not self.archive:
+            return dict(self.arguments)
+        folder = real_data(self.archive)
+        return {**self.arguments, "data": str(self.derive(folder) if self.derive else folder)}
 
 
 CASES = [
@@ -36,6 +44,8 @@ CASES = [
         "alfworld-upstream",
         "alfworld",
         {"engine": "upstream"},
+        archive="alfworld-move",
+        derive=small_games,
         needs=("alfworld", "alfworld"),
         copyable=False,
         examples=1,

@@ -1,6 +1,9 @@
 """Helpers that several test folders use."""
 
 import os
+import threading
+from contextlib import contextmanager
+from http.server import ThreadingHTTPServer
 from importlib.util import find_spec
 from typing import NamedTuple
 
@@ -19,6 +22,20 @@ def need(present, reason):
 
 def need_module(module, extra):
     need(find_spec(module), f'needs pip install ".[{extra}]"')
+
+
+@contextmanager
+def serving(handler):
+    """Serve on a free loopback port, and yield the address."""
+    handler.log_message = lambda *arguments: None
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        thread = threading.Thread(target=server.serve_forever, args=(0.01,))
+        thread.start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
+            thread.join()
 
 
 class Step(NamedTuple):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -15,26 +15,49 @@ from taskperturb_envs.worlds.alfworld import pddl
 from taskperturb_envs.worlds.alfworld.dialects import SENTENCE_MARK, split_grammar
 from taskperturb_envs.worlds.alfworld.game import Game, Script
 
-# Each TextWorld environment loads its own copy of the planner's library, and unloading one crashes the next.
-_SPARE: list[Any] = []
+
+class _Interpreter:
+    """One TextWorld environment, which keeps its game loaded: loading is half the cost of a start."""
+
+    def __init__(self) -> None:
+        try:
+            import fast_downward  # noqa: F401
+            from alfworld.agents.environment.alfred_tw_env import AlfredDemangler
+            from textworld import EnvInfos
+            from textworld.envs import PddlEnv
+        except ImportError as error:
+            raise MissingExtra.needed_by("engine='upstream'", "alfworld", error) from error
+        self.env = AlfredDemangler(PddlEnv(EnvInfos(won=True, admissible_commands=True)))
+        self._loaded: Script | None = None
+
+    def start(self, script: Script) -> Any:
+        with _argv_kept():
+            if script != self._loaded:
+                self._loaded = None
+                domain, grammar, problem = script
+                self.env.load({"pddl_domain": domain, "grammar": grammar, "pddl_problem": problem})
+                self._loaded = script
+            return self.env.reset()
+
+
+# Each interpreter loads its own copy of the planner's library, and unloading one crashes the next.
+_SPARE: list[_Interpreter] = []
 
 
 class UpstreamEngine:
     """TextWorld checks one goal, so each goal gets a game of its own, and they step together."""
 
     def __init__(self) -> None:
-        self._playing: list[Any] = [_textworld()]
+        self._interpreters = [_interpreter()]
+        self._playing: list[_Interpreter] = []
 
     def start(self, game: Game, goals: Sequence[Goal], shown: str) -> View:
-        self.close()
-        self._playing = [_textworld() for _ in goals]
+        self._interpreters += [_interpreter() for _ in goals[len(self._interpreters) :]]
+        self._playing = self._interpreters[: len(goals)]
         states = []
-        for env, goal in zip(self._playing, goals, strict=True):
-            domain, grammar, problem = _script(game, goal)
+        for interpreter, goal in zip(self._playing, goals, strict=True):
             try:
-                with _argv_kept():
-                    env.load({"pddl_domain": domain, "grammar": grammar, "pddl_problem": problem})
-                    states.append(env.reset())
+                states.append(interpreter.start(_script(game, goal)))
             # The translator exits on bad PDDL, and raises KeyError('val1') on a goal that cannot be met.
             except (Exception, SystemExit) as error:
                 raise DataError(
@@ -44,27 +67,18 @@ class UpstreamEngine:
         return _view(states, shown)
 
     def step(self, action: str, shown: str) -> View:
-        return _view([env.step(action)[0] for env in self._playing], shown)
+        return _view([interpreter.env.step(action)[0] for interpreter in self._playing], shown)
 
     def close(self) -> None:
-        _SPARE.extend(self._playing)
-        self._playing = []
+        _SPARE.extend(reversed(self._interpreters))
+        self._interpreters, self._playing = [], []
 
     def __reduce__(self) -> NoReturn:
         raise UsageError("TextWorld's state is in a C++ library and cannot be copied. Use engine='native'.")
 
 
-def _textworld() -> Any:
-    with suppress(IndexError):
-        return _SPARE.pop()
-    try:
-        import fast_downward  # noqa: F401
-        from alfworld.agents.environment.alfred_tw_env import AlfredDemangler
-        from textworld import EnvInfos
-        from textworld.envs import PddlEnv
-    except ImportError as error:
-        raise MissingExtra.needed_by("engine='upstream'", "alfworld", error) from error
-    return AlfredDemangler(PddlEnv(EnvInfos(won=True, admissible_commands=True)))
+def _interpreter() -> _Interpreter:
+    return _SPARE.pop() if _SPARE else _Interpreter()
 
 
 def _script(game: Game, goal: Goal) -> Script:
