@@ -27,10 +27,8 @@ def corrected(word: str, known: Collection[str]) -> str:
     """The known word that `word` can only be a typo of, or else `word` itself."""
     if word in known or not word.isalpha():
         return word
-    near = neighbours(word, known)
-    if len(near) == 1 and (len(near[0]) >= LONG_WORD or set(near[0]) == set(word)):
-        return near[0]
-    return word
+    near = [other for other in neighbours(word, known) if len(other) >= LONG_WORD or set(other) == set(word)]
+    return near[0] if len(near) == 1 else word
 
 
 def named_slots(text: str, names: Mapping[str, Sequence[str]], vocabulary: Collection[str]) -> set[str]:

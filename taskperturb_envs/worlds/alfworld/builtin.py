@@ -21,6 +21,7 @@ from taskperturb_envs.worlds.alfworld.dialects import CURRENT
 from taskperturb_envs.worlds.alfworld.game import Game
 from taskperturb_envs.worlds.alfworld.household import BATHROOM, BEDROOM, KITCHEN, LOUNGE
 from taskperturb_envs.worlds.alfworld.planner import is_feasible
+from taskperturb_envs.worlds.alfworld.proposals import RARE_TARGETS, has_alternative
 from taskperturb_envs.worlds.alfworld.room import Problem, Room
 
 NO_ANNOTATIONS = "built-in rooms have no human annotations; ALFRED's come with the official data"
@@ -62,13 +63,15 @@ class BuiltinGames:
             problem = _furnished(_layouts()[int(number)], rng)
             room = Room.of(problem)
             places = room.visible_types("toggleable") if "look" in task_type else room.receptacle_types()
-            pairs = list(product(room.visible_types("pickupable"), places))
+            pairs = list(product(room.visible_types("pickupable"), sorted({*places} - {*RARE_TARGETS})))
             rng.shuffle(pairs)
             for thing, place in pairs:
                 goal = goals.make_goal(task_type, thing, place)
                 if is_feasible(room, CURRENT, goal):
                     sentence = goals.worded(goal, rng.choice(goals.TEMPLATES[goal.form])).text
-                    return Game(f"built-in task {task_id}", room, goal, sentence, CURRENT, problem)
+                    game = Game(f"built-in task {task_id}", room, goal, sentence, CURRENT, problem)
+                    if has_alternative(goal, game):
+                        return game
 
     def annotations(self, task_id: str) -> list[str]:
         raise NoValidPerturbation(NO_ANNOTATIONS)

@@ -15,6 +15,9 @@ from taskperturb_envs.worlds.alfworld.game import Game
 from taskperturb_envs.worlds.alfworld.planner import is_feasible
 from taskperturb_envs.worlds.alfworld.room import Room
 
+RARE_TARGETS = ("sinkbasin", "bathtubbasin")
+"""No validation game has these as its target, so a swap to one would give itself away. They come last."""
+
 # Furniture too large to miss, each with whatever an agent might fairly take to be meant by it.
 _STAND_INS = {
     "bathtubbasin": {"bathtub", "sinkbasin", "sink"},
@@ -38,7 +41,7 @@ def swaps(task: Task, slot: str, game: Game, rng: Generator) -> Iterator[Task]:
     if template is None and slot == "action":
         raise NoValidPerturbation("the game's sentence is not one of the templates, so its verb is unknown")
     found = False
-    for value in in_random_order(_values(slot, game.room), rng):
+    for value in sorted(in_random_order(_values(slot, game.room), rng), key=RARE_TARGETS.__contains__):
         goal = task.goal.with_slot(slot, value)
         if goal != task.goal and is_feasible(game.room, game.dialect, goal):
             found = True
@@ -61,6 +64,11 @@ def completions(goal: Goal, lost: Collection[str], game: Game) -> Iterator[Goal]
         other = Goal(goal.form, tuple(zip(dict(goal.slots), values, strict=True)))
         if is_feasible(game.room, game.dialect, other):
             yield other
+
+
+def has_alternative(goal: Goal, game: Game) -> bool:
+    """Whether another value of some slot gives a task that can be done."""
+    return any(other != goal for slot, _ in goal.slots for other in completions(goal, [slot], game))
 
 
 def _values(slot: str, room: Room) -> list[str]:
