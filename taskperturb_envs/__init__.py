@@ -1,12 +1,13 @@
 """Gymnasium environments that corrupt or swap an agent's task, to see which task it then does."""
 
-from taskperturb_envs.analysis.diagnosis import diagnose
+from taskperturb_envs.analysis.diagnosis import diagnose, probe
+from taskperturb_envs.analysis.reporting import report
 from taskperturb_envs.core.errors import NoSolution, NoValidPerturbation
 from taskperturb_envs.envs.registration import register_worlds
 from taskperturb_envs.envs.vector import register_shared_memory
 from taskperturb_envs.envs.wrappers import PerturbTask
 
-__all__ = ["NoSolution", "NoValidPerturbation", "PerturbTask", "diagnose"]
+__all__ = ["NoSolution", "NoValidPerturbation", "PerturbTask", "diagnose", "probe", "report"]
 
 register_worlds()
 register_shared_memory()

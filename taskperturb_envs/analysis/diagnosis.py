@@ -1,20 +1,20 @@
-"""The whole job in one call."""
+"""Each whole job in one call."""
 
 from __future__ import annotations
 
 import os
+import tempfile
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
-from taskperturb_envs.analysis.measures import summarize
-from taskperturb_envs.core.errors import whole_number
+from taskperturb_envs.analysis.reporting import Report
 from taskperturb_envs.perturbations.selection import PerturbationArgument
-from taskperturb_envs.policies.loading import PolicyArgument, load_policy
-from taskperturb_envs.runs.pairs import Pair, play_task
-from taskperturb_envs.runs.plan import DataArgument, Request, Stage, arguments_by_world, check_names, listed
-from taskperturb_envs.runs.store import RunStore, manifest
+from taskperturb_envs.policies.loading import PolicyArgument
+from taskperturb_envs.runs.plan import DataArgument, Plan
+from taskperturb_envs.runs.runner import Scale, completed, planned
+from taskperturb_envs.runs.stored import REPORT, SUMMARY
 
 DEFAULT_PERTURBATIONS = ("swap", "corrupt", "reword")
 DEFAULT_EPISODES = 100
@@ -34,14 +34,19 @@ def diagnose(
     episodes: int | str = DEFAULT_EPISODES,
     seed: int = 0,
     env_args: Mapping[str, Any] | None = None,
+    policy_args: Mapping[str, Any] | None = None,
     out: str | os.PathLike[str] | None = None,
+    workers: int = 1,
+    executor: str = "local",
+    concurrency: int | None = None,
     progress: bool = False,
 ) -> dict[str, Any]:
     """Play each task with and without each perturbation, and return what `summary.json` holds.
 
     Args:
-        policy: A function `(observation, history) -> action`, a reference policy's name, or
-            "py:module:function". A list gives rows for each, as it does for `env` and `perturbation`.
+        policy: A function `(observation, history) -> action`, a reference policy's name,
+            "py:module:function", "hf:MODEL" or "openai:MODEL". A list gives rows for each, as it does for
+            `env` and `perturbation`.
         env: A world's short name.
         perturbation: "none", a family, a kind, or a user's object.
         data: "builtin" (the default), "official", a folder, or a mapping of those by world.
@@ -49,41 +54,68 @@ def diagnose(
         episodes: The most tasks to draw from each world, or "all".
         seed: Fixes the tasks, their perturbations, and the seeds that policies get.
         env_args: Any other `gym.make` arguments.
-        out: A folder to store the run in. Nothing is written without one.
+        policy_args: Settings of the language models, such as `prompt`, `ask` and `mode`.
+        out: A folder to store the run in. The same call again finishes a run that is there.
+        workers: How many processes play.
+        executor: "local", or "ray" for the running Ray cluster.
+        concurrency: The most episodes that wait on a model at once, over all workers.
         progress: Whether to show a progress bar.
     """
-    from tqdm import tqdm
+    scale = Scale(workers, executor, concurrency)
+    what = planned("diagnose", policy, policy_args, env, env_args, perturbation, data, split, episodes, seed)
+    return _warned(measured(*what, out, scale, progress))
 
-    seed = whole_number("seed", seed, 0)
-    policies = [load_policy(item) for item in listed(policy)]
-    requests = [Request.of(item) for item in listed(perturbation)]
-    check_names("policy", (item.name for item in policies))
-    check_names("perturbation", (item.name for item in requests))
-    with ExitStack() as stack:
-        stages = []
-        for name, arguments in arguments_by_world(listed(env), data, split, env_args or {}).items():
-            stages.append(Stage.open(name, arguments, episodes, seed))
-            stack.callback(stages[-1].env.close)
-        store = None if out is None else RunStore(out, manifest(stages, requests, policies, episodes, seed))
-        total = sum(len(stage.task_ids) for stage in stages) * len(requests) * len(policies)
-        bar = stack.enter_context(tqdm(total=total, unit="pair", mininterval=0.5, disable=not progress))
 
-        def pairs() -> Iterator[Pair]:
-            for stage in stages:
-                for task_id in stage.task_ids:
-                    for pair in play_task(stage, task_id, requests, policies, seed):
-                        if store:
-                            store.add(pair)
-                        bar.update()
-                        yield pair
+def probe(
+    policy: PolicyArgument | Sequence[PolicyArgument],
+    *,
+    env: str | Sequence[str] = "alfworld",
+    perturbation: PerturbationArgument = DEFAULT_PERTURBATIONS,
+    trajectories: str | os.PathLike[str] | None = None,
+    data: DataArgument = None,
+    split: str | None = None,
+    episodes: int | str = DEFAULT_EPISODES,
+    seed: int = 0,
+    env_args: Mapping[str, Any] | None = None,
+    policy_args: Mapping[str, Any] | None = None,
+    out: str | os.PathLike[str] | None = None,
+    workers: int = 1,
+    executor: str = "local",
+    concurrency: int | None = None,
+    progress: bool = False,
+) -> dict[str, Any]:
+    """Ask the policy at each step of a fixed trajectory, under the original task and under the changed one.
 
-        summary = summarize(pairs())
-    if store:
-        store.finish(summary)
+    `trajectories` is a stored diagnosis whose successful episodes are replayed. Without one, the world's
+    demonstrator gives them. The other arguments are those of `diagnose`.
+    """
+    scale = Scale(workers, executor, concurrency)
+    what = planned(
+        "probe", policy, policy_args, env, env_args, perturbation, data, split, episodes, seed, trajectories
+    )
+    return _warned(measured(*what, out, scale, progress))
+
+
+def measured(
+    plan: Plan, manifest: Mapping[str, Any], out: str | os.PathLike[str] | None, scale: Scale, progress: bool
+) -> dict[str, Any]:
+    """Finish the run, and return its summary. A folder that is complete is left as it is."""
+    if out is None:
+        with (
+            tempfile.TemporaryDirectory() as spare,
+            completed(plan, manifest, Path(spare), scale, progress) as run,
+        ):
+            return Report([run]).summary
+    with completed(plan, manifest, Path(out).expanduser(), scale, progress) as run:
+        built = Report([run])
+        if not all((run.folder / name).exists() for name in (REPORT, SUMMARY)):
+            built.write(run.folder)
+        return built.summary
+
+
+def _warned(summary: dict[str, Any]) -> dict[str, Any]:
     if failed := [row for row in summary["rows"] if row["errors"]]:
         count = sum(row["errors"] for row in failed)
-        message = (
-            f"{count} of {total} pairs failed and are not measured. The first: {failed[0]['first_error']}"
-        )
-        warnings.warn(message, FailedPairsWarning, stacklevel=2)
+        message = f"{count} pairs failed and are not measured. The first: {failed[0]['first_error']}"
+        warnings.warn(message, FailedPairsWarning, stacklevel=3)
     return summary

@@ -1,4 +1,4 @@
-"""95% intervals for a mean of values from 0 to 1 that come in clusters."""
+"""95% intervals for a mean of values that come in clusters."""
 
 from __future__ import annotations
 
@@ -11,10 +11,7 @@ _NO_SPREAD = 1e-12
 
 
 class ClusteredMean:
-    """Wilson's interval on the effective sample size, with Student's t for the number of clusters.
-
-    A plain clustered interval has no width at 0 of N and N of N, which is where agents often are.
-    """
+    """The variance is cluster-robust, with Bell and McCaffrey's corrections for few, uneven clusters."""
 
     def __init__(self) -> None:
         self._sizes: dict[str, int] = defaultdict(int)
@@ -32,31 +29,76 @@ class ClusteredMean:
     def clusters(self) -> int:
         return len(self._sizes)
 
+    def totals(self) -> list[float]:
+        """Each cluster's sum."""
+        return list(self._sums.values())
+
     def mean(self) -> float | None:
         return math.fsum(self._sums.values()) / self.count if self.count else None
 
     def interval(self) -> list[float] | None:
+        """For values from 0 to 1: Wilson's interval on the effective sample size, with Student's t.
+
+        A plain clustered interval has no width at 0 of N and N of N, which is where agents often are.
+        """
         mean = self.mean()
         if mean is None:
             return None
         if self.clusters == 1:
             return [0.0, 1.0]
-        width = student_t(self.clusters - 1) ** 2 / self._effective_size(mean)
+        if self._spread(mean) < _NO_SPREAD:
+            # Equal values say nothing of the correlation within clusters, so assume that it is total.
+            size = self.count**2 / sum(size**2 for size in self._sizes.values())
+        else:
+            size = mean * (1 - mean) / self._variance(mean)
+        width = self._critical() ** 2 / size
         centre = (mean + width / 2) / (1 + width)
         half = math.sqrt(width * mean * (1 - mean) + width**2 / 4) / (1 + width)
         # Rounding must not leave the mean outside its own interval.
         return [max(0.0, min(mean, centre - half)), min(1.0, max(mean, centre + half))]
 
-    def _effective_size(self, mean: float) -> float:
-        """How many independent yes-or-no trials would give the same variance of the mean."""
-        count, clusters = self.count, self.clusters
-        spread = self._squares / count - mean**2
-        if spread < _NO_SPREAD:
-            # Equal values say nothing of the correlation within clusters, so assume that it is total.
-            return count**2 / sum(size**2 for size in self._sizes.values())
-        residuals = math.fsum((self._sums[name] - mean * size) ** 2 for name, size in self._sizes.items())
-        clustered = clusters / (clusters - 1) * residuals / count**2
-        return mean * (1 - mean) / max(clustered, spread / count)
+    def unbounded_interval(self) -> list[float] | None:
+        """For values of any size. One cluster gives none."""
+        mean = self.mean()
+        if mean is None or self.clusters == 1:
+            return None
+        half = self._critical() * math.sqrt(self._variance(mean))
+        return [mean - half, mean + half]
+
+    def _spread(self, mean: float) -> float:
+        return self._squares / self.count - mean**2
+
+    def _variance(self, mean: float) -> float:
+        """Of the mean, and never less than if there were no clusters."""
+        residuals = math.fsum(
+            (self._sums[name] - mean * size) ** 2 / (1 - size / self.count)
+            for name, size in self._sizes.items()
+        )
+        return max(residuals / self.count**2, self._spread(mean) / self.count)
+
+    def _critical(self) -> float:
+        """Satterthwaite's degrees of freedom, which are the clusters less one if all have the same size."""
+        shares = [size / self.count for size in self._sizes.values()]
+        weights = [share**2 / (1 - share) for share in shares]
+        crossed = math.fsum(weights) ** 2 - math.fsum(weight**2 for weight in weights)
+        freedom = max(1, round(1 / (math.fsum(share**2 for share in shares) + crossed)))
+        return student_t(freedom if freedom < 100 else min(1000, freedom - freedom % 50))
+
+
+def difference_interval(gains: ClusteredMean, losses: ClusteredMean) -> list[float] | None:
+    """For the difference of two shares that no pair is in at once, built from their own intervals (MOVER)."""
+    first, second, first_ci, second_ci = gains.mean(), losses.mean(), gains.interval(), losses.interval()
+    if first is None or second is None or first_ci is None or second_ci is None:
+        return None
+    opposition = math.sqrt(first * second / ((1 - first) * (1 - second))) if first and second else 0.0
+
+    def reach(a: float, b: float) -> float:
+        return math.sqrt(a * a + b * b + 2 * opposition * a * b)
+
+    return [
+        max(-1.0, first - second - reach(first - first_ci[0], second_ci[1] - second)),
+        min(1.0, first - second + reach(first_ci[1] - first, second - second_ci[0])),
+    ]
 
 
 @cache

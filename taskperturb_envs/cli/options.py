@@ -12,7 +12,7 @@ from taskperturb_envs.envs.registration import WORLDS
 from taskperturb_envs.runs.plan import DataArgument
 
 DEFAULT_ENV = "alfworld"
-_ALWAYS_TEXT = ("data", "split")
+_ALWAYS_TEXT = ("data", "split", "prompt")
 
 
 def add_data_arguments(parser: argparse.ArgumentParser) -> None:
@@ -40,7 +40,7 @@ def data_argument(values: list[str] | None) -> DataArgument:
     if not values:
         return None
     if all("=" in value and value.partition("=")[0] in WORLDS for value in values):
-        return _pairs("--data", values)
+        return text_pairs("--data", values)
     if len(values) > 1:
         raise UsageError(
             f"Give one --data PATH, or repeat it as ENV=PATH with ENV one of: {', '.join(WORLDS)}."
@@ -48,15 +48,14 @@ def data_argument(values: list[str] | None) -> DataArgument:
     return values[0]
 
 
-def env_arguments(values: list[str]) -> dict[str, Any]:
+def keywords(flag: str, values: list[str]) -> dict[str, Any]:
     """A value that reads as JSON is taken as that, and any other as text."""
     return {
-        key: text if key in _ALWAYS_TEXT else _value(text)
-        for key, text in _pairs("--env-arg", values).items()
+        key: text if key in _ALWAYS_TEXT else _value(text) for key, text in text_pairs(flag, values).items()
     }
 
 
-def _pairs(flag: str, values: Iterable[str]) -> dict[str, str]:
+def text_pairs(flag: str, values: Iterable[str]) -> dict[str, str]:
     pairs: dict[str, str] = {}
     for value in values:
         key, equals, text = value.partition("=")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import math
 from collections.abc import Collection
 from itertools import islice
 from numbers import Integral, Real
@@ -24,7 +25,7 @@ class DataError(TaskPerturbError, ValueError):
 
 
 class EngineError(TaskPerturbError, RuntimeError):
-    """A simulator or site failed. The episode is lost, through no fault of the agent."""
+    """A simulator, site or model server failed. The episode is lost, through no fault of the agent."""
 
 
 class MissingExtra(TaskPerturbError, ImportError):
@@ -66,6 +67,12 @@ def one_of(what: str, value: object, choices: Collection[str]) -> str:
 def share(what: str, value: object) -> float:
     if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) <= 1:
         raise UsageError(f"{what} must be a number from 0 to 1, not {value!r}.")
+    return float(value)
+
+
+def at_least(what: str, value: object, least: float) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not least <= float(value) < math.inf:
+        raise UsageError(f"{what} must be a number of at least {least}, not {value!r}.")
     return float(value)
 
 

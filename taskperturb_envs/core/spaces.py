@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import string
+from collections.abc import Sequence
 from typing import Any, TypedDict, TypeVar
 
 from gymnasium import spaces
@@ -18,6 +19,10 @@ class Observation(TypedDict):
     task: str
     text: str
     actions: tuple[str, ...]
+
+
+History = Sequence[tuple[Observation, str]]
+"""An episode's earlier observations, each with the action that was taken on it."""
 
 
 class _Unbounded(spaces.Space[T]):

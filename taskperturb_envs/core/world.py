@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 from numpy.random import Generator
 
 from taskperturb_envs.core.seeding import in_random_order
+from taskperturb_envs.core.spaces import History, Observation
 from taskperturb_envs.core.task import Goal, Task
 
 Status = Literal["open", "met", "lost"]
@@ -51,6 +52,13 @@ class Labels(NamedTuple):
     cluster: str
 
 
+class Briefing(NamedTuple):
+    """What a prompt says of a world, whatever the task. `example` is a transcript in ReAct's form."""
+
+    rules: str
+    example: str = ""
+
+
 class World(Protocol):
     """One split of one world. Every method below `load` is about the task that was loaded last.
 
@@ -84,6 +92,18 @@ class World(Protocol):
     def valid_actions(self, offered: Sequence[str]) -> Sequence[str]:
         """The actions that can be sent now, where the `offered` ones have blanks to fill."""
         return offered
+
+    def briefing(self) -> Briefing:
+        return Briefing("You act in a text world, one action at a time, to do a task.")
+
+    def demonstrate(self, goal: Goal, observation: Observation, history: History) -> Sequence[str]:
+        """The actions that a demonstrator could take next toward the goal, its own choice first.
+
+        This default follows `solve`, so it is privileged, and has no action once play has left that path.
+        """
+        solution = self.solve(goal)
+        on_path = solution[: len(history)] == tuple(action for _, action in history)
+        return solution[len(history) : len(history) + 1] if on_path else ()
 
     def solve(self, goal: Goal) -> tuple[str, ...]:
         """Actions that meet the goal from the start, on their last step. Raises `NoSolution`."""

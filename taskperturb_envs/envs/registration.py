@@ -12,12 +12,16 @@ from taskperturb_envs.core.spaces import Observation
 
 
 class WorldEntry(NamedTuple):
-    """`world` is the `World` class and `data` a module with `installed` and `download`, as import paths."""
+    """`world` is the `World` class and `data` a module with `installed` and `download`, as import paths.
+
+    `most_open` is how many environments a run keeps open in one process, unless the user says.
+    """
 
     env_id: str
     step_limit: int
     world: str
     data: str
+    most_open: int = 1024
 
 
 WORLDS = {

@@ -2,29 +2,63 @@
 
 from __future__ import annotations
 
+import hashlib
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
-from taskperturb_envs.core.errors import UsageError, unknown
+from taskperturb_envs.core.errors import UsageError, one_of, unknown
 from taskperturb_envs.core.importing import PREFIX, load_object
-from taskperturb_envs.core.spaces import Observation
-from taskperturb_envs.policies.policy import History, Policy
+from taskperturb_envs.core.spaces import History, Observation
+from taskperturb_envs.policies.language import LanguageAgent, known_arguments
+from taskperturb_envs.policies.policy import Agent, Policy, Reply, Turn
 from taskperturb_envs.policies.reference import REFERENCE
 
 PolicyArgument = str | Callable[..., str]
+POLICY_FORMS = (*REFERENCE, "py:module:function", "hf:MODEL", "openai:MODEL")
 
 
-def load_policy(policy: PolicyArgument) -> Policy:
+def load_policies(policies: Sequence[PolicyArgument], arguments: Mapping[str, Any]) -> list[Policy]:
+    """Each model gets the `arguments` that it knows. One that no model knows is an error."""
+    known = dict.fromkeys(key for policy in policies for key in known_arguments(policy))
+    if arguments and not known:
+        raise UsageError(f"Only hf: and openai: policies take arguments, such as {next(iter(arguments))!r}.")
+    for key in arguments:
+        one_of("policy argument", key, known)
+    return [load_policy(p, {k: v for k, v in arguments.items() if k in known_arguments(p)}) for p in policies]
+
+
+def load_policy(policy: PolicyArgument, arguments: Mapping[str, Any]) -> Policy:
     if not isinstance(policy, str):
         return _from_function(getattr(policy, "__name__", type(policy).__name__), policy)
     if policy.startswith(PREFIX):
         return _from_function(policy, load_object(policy))
+    if known_arguments(policy):
+        agent = LanguageAgent(policy, arguments)
+        return Policy(policy, agent=agent, settings=agent.settings)
     if policy not in REFERENCE:
-        raise unknown("policy", policy, [*REFERENCE, "py:module:function"])
+        raise unknown("policy", policy, POLICY_FORMS)
     return REFERENCE[policy]
 
 
+@dataclass(eq=False)
+class _Batched(Agent):
+    batch: Callable[..., Sequence[str]]
+    concurrency: int = 16
+
+    def answer(self, turns: Sequence[Turn]) -> list[Reply]:
+        observations, histories = [t.observation for t in turns], [t.history for t in turns]
+        actions = self.batch(observations, histories, [turn.seed for turn in turns])
+        if isinstance(actions, str) or len(actions := list(actions)) != len(turns):
+            raise UsageError(f"batch must return a list of {len(turns)} actions, not {actions!r:.80}.")
+        return [Reply(action) for action in actions]
+
+
 def _from_function(name: str, function: Callable[..., str]) -> Policy:
+    if not isinstance(function, type) and callable(batch := getattr(function, "batch", None)):
+        return Policy(name, agent=_Batched(batch), code=_code(batch))
     if isinstance(function, type) or not callable(function):
         raise UsageError(
             f"Policy {name!r} must be a function (observation, history) -> action, not {function!r}."
@@ -39,7 +73,12 @@ def _from_function(name: str, function: Callable[..., str]) -> Policy:
     def act(observation: Observation, history: History, seed: int) -> str:
         return function(observation, history, seed=seed) if seeded else function(observation, history)
 
-    return Policy(name, lambda env: act)
+    return Policy(name, lambda env: act, code=_code(function))
+
+
+def _code(function: Callable[..., Any]) -> str | None:
+    path = getattr(inspect.getmodule(function), "__file__", None)
+    return hashlib.sha256(Path(path).read_bytes()).hexdigest() if path and Path(path).is_file() else None
 
 
 def _accepts(function: Callable[..., str], **keywords: int) -> bool:

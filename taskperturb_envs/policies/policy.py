@@ -2,21 +2,73 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
 
-from taskperturb_envs.core.spaces import Observation
+from taskperturb_envs.core.spaces import History, Observation
+from taskperturb_envs.core.world import Briefing
 from taskperturb_envs.envs.env import TaskPerturbEnv
 
-History = Sequence[tuple[Observation, str]]
 Actor = Callable[[Observation, History, int], str]
 """(observation, history, seed) -> action."""
 
 
+class Turn(NamedTuple):
+    """One step's question to an agent. `choices` is set for one that picks, and `scored` by a probe."""
+
+    observation: Observation
+    history: History
+    seed: int
+    briefing: Briefing
+    choices: Sequence[str] = ()
+    scored: str | None = None
+
+
+class Reply(NamedTuple):
+    """`text` is a model's own words, and `nll` is for the turn's `scored` action, in nats."""
+
+    action: str
+    text: str | None = None
+    unparsed: bool = False
+    too_long: bool = False
+    prompt_tokens: int = 0
+    reply_tokens: int = 0
+    nll: float | None = None
+
+
+class Agent(Protocol):
+    """A policy that serves many episodes at once. It pickles, so that workers can have a copy."""
+
+    concurrency: int
+    """How many episodes it serves at once, unless the user says."""
+    threaded: bool = False
+    """Whether each turn is asked alone, in a thread of its own, or all together in one call."""
+    picks: bool = False
+    wants_gpu: bool = False
+
+    def answer(self, turns: Sequence[Turn]) -> Sequence[Reply]: ...
+
+    def check(self, scoring: bool) -> Mapping[str, Any]:
+        """Fail now on what would fail every turn. Return what a manifest should note."""
+        return {}
+
+    def close(self) -> None:
+        """Release what `answer` loaded. The agent can be used again."""
+        return None
+
+
 @dataclass(frozen=True)
 class Policy:
-    """`actor_for` is called after each reset. Only a `privileged` policy looks at the environment it gets."""
+    """It has an `agent`, or else `actor_for`, which is called after each reset.
+
+    Only a `privileged` policy looks at the solution. `settings` is whatever else decides its actions, and
+    `code` is a fingerprint of the file that defines a user's function.
+    """
 
     name: str
-    actor_for: Callable[[TaskPerturbEnv], Actor]
+    actor_for: Callable[[TaskPerturbEnv], Actor] | None = None
+    agent: Agent | None = None
     privileged: bool = False
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    code: str | None = None

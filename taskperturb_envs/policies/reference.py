@@ -7,9 +7,9 @@ from random import Random
 
 from taskperturb_envs.core.asking import ASK
 from taskperturb_envs.core.errors import NoSolution
-from taskperturb_envs.core.spaces import Observation
+from taskperturb_envs.core.spaces import History, Observation
 from taskperturb_envs.envs.env import TaskPerturbEnv
-from taskperturb_envs.policies.policy import Actor, History, Policy
+from taskperturb_envs.policies.policy import Actor, Policy
 
 
 def _solver(goal: str, env: TaskPerturbEnv) -> Actor:

@@ -6,18 +6,18 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
-from typing import Any, NamedTuple, cast
+from functools import cached_property
+from itertools import accumulate, islice
+from typing import Any, NamedTuple
 
-import gymnasium as gym
-
-from taskperturb_envs.core.errors import UsageError, one_of, share, whole_number
+from taskperturb_envs.core.errors import UsageError, one_of, whole_number
 from taskperturb_envs.core.seeding import derive_rng
-from taskperturb_envs.core.spaces import Observation
-from taskperturb_envs.envs.env import TaskPerturbEnv, known_arguments
-from taskperturb_envs.envs.registration import make, world_entry
+from taskperturb_envs.envs.env import known_arguments
+from taskperturb_envs.envs.registration import world_entry
 from taskperturb_envs.perturbations.kinds import NONE, Perturbation
 from taskperturb_envs.perturbations.selection import Selection
+from taskperturb_envs.policies.policy import Policy
+from taskperturb_envs.runs.stage import Stage
 
 DataArgument = str | os.PathLike[str] | Mapping[str, str | os.PathLike[str]] | None
 
@@ -40,30 +40,86 @@ class Request(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Stage:
-    """One world of a run: its open environment, the arguments that made it, and the tasks drawn."""
+class Draw:
+    """One world of a run: the arguments that make it, the tasks drawn, and what the manifest says of it."""
 
     name: str
-    env: gym.Env[Observation, str]
     arguments: Mapping[str, Any]
     task_ids: Sequence[str]
+    record: Mapping[str, Any]
 
     @classmethod
-    def open(cls, name: str, arguments: dict[str, Any], episodes: int | str, seed: int) -> Stage:
+    def of(cls, stage: Stage, episodes: int | str, seed: int, briefed: bool) -> Draw:
         most = None if episodes == "all" else whole_number("episodes ('all', or a count)", episodes, 1)
-        if "perturbation" in arguments or share("rate", arguments.get("rate", 1)) != 1:
-            raise UsageError(
-                "A diagnosis plays every task both with and without its perturbation, so it takes no `rate` "
-                "or `perturbation` among the environment's arguments. Use --perturbation."
-            )
-        env = make(name, arguments)
+        world = stage.base.world
         # A smaller draw is the start of a larger one, so runs of different sizes share their tasks.
-        order = cast(TaskPerturbEnv, env.unwrapped).world.sample(derive_rng(seed, name))
-        return cls(name, env, arguments, list(islice(order, most)))
+        task_ids = list(islice(world.sample(derive_rng(seed, stage.name)), most))
+        record = {
+            "env": stage.name,
+            "id": world_entry(stage.name).env_id,
+            "data": world.source.data,
+            "split": world.source.split,
+            "source": dict(world.source.details),
+            "arguments": {
+                key: value for key, value in stage.arguments.items() if key not in ("data", "split")
+            },
+            "max_episode_steps": stage.step_limit,
+            "tasks_in_split": len(world.task_ids),
+            "tasks_drawn": len(task_ids),
+        }
+        if briefed:
+            world.load(task_ids[0], seed)
+            record["briefing"] = world.briefing()._asdict()
+        return cls(stage.name, stage.arguments, task_ids, record)
 
-    @property
-    def base(self) -> TaskPerturbEnv:
-        return cast(TaskPerturbEnv, self.env.unwrapped)
+
+class Slot(NamedTuple):
+    """Which pair of a run, by positions in its `Plan`."""
+
+    world: int
+    task: int
+    policy: int
+    request: int
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`command` is "diagnose" or "probe". `trajectories` are a probe's recorded halves, by env and task."""
+
+    command: str
+    draws: Sequence[Draw]
+    policies: Sequence[Policy]
+    requests: Sequence[Request]
+    seed: int
+    episodes: int | str
+    trajectories: Mapping[tuple[str, str], Mapping[str, Any]] | None = None
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def number(self, slot: Slot) -> int:
+        """The pair's line in a finished run."""
+        world, task, policy, request = slot
+        return self._starts[world] + (task * len(self.policies) + policy) * len(self.requests) + request
+
+    def slot_of(self, row: Mapping[str, Any]) -> Slot:
+        """Raises `KeyError` for a row of another run."""
+        world, task = self._tasks[row["env"], row["task_id"]]
+        return Slot(world, task, *self._columns[row["policy"], row["perturbation"]])
+
+    @cached_property
+    def _starts(self) -> list[int]:
+        per_task = len(self.policies) * len(self.requests)
+        return list(accumulate((len(draw.task_ids) * per_task for draw in self.draws), initial=0))
+
+    @cached_property
+    def _tasks(self) -> dict[tuple[str, str], tuple[int, int]]:
+        return {(d.name, id_): (w, t) for w, d in enumerate(self.draws) for t, id_ in enumerate(d.task_ids)}
+
+    @cached_property
+    def _columns(self) -> dict[tuple[str, str], tuple[int, int]]:
+        policies, requests = enumerate(self.policies), list(enumerate(self.requests))
+        return {(policy.name, request.name): (p, r) for p, policy in policies for r, request in requests}
 
 
 def listed(items: object) -> list[Any]:

@@ -21,6 +21,9 @@ _ROOMINESS = {
 }
 _USUAL, _POSSIBLE, _UNLIKELY = 1.5, 1.0, 0.01
 
+Plans = list[list[str]]
+"""Ways forward. Each lists its steps from last to first, and the first that is admissible is due."""
+
 
 def explorer(observation: Observation, history: Sequence[tuple[Observation, str]]) -> str:
     """A policy that reads the task and searches the likeliest places first.
@@ -31,7 +34,7 @@ def explorer(observation: Observation, history: Sequence[tuple[Observation, str]
     goal = _read(observation["task"])
     if goal is None or not (goal.form == goals.LOOK or memory.receptacles_of(goal["target"])):
         return ASK
-    return _next_action(goal, memory, observation["actions"])
+    return next(iter(choices(goal, memory, observation["actions"])), ASK)
 
 
 @lru_cache(maxsize=256)
@@ -58,53 +61,62 @@ def _known_words() -> frozenset[str]:
     return names.household_words().union(words(re.sub(r"<\w+>|\{\w+\}", "an", " ".join(sentences))))
 
 
-def _next_action(goal: Goal, memory: Memory, actions: Sequence[str]) -> str:
+def choices(goal: Goal, memory: Memory, actions: Sequence[str]) -> list[str]:
+    """Every action that makes sense toward the goal on what has been seen, the most promising first."""
+    return list(
+        dict.fromkeys(action for plan in _plans(goal, memory, actions) for action in _first_of(plan, actions))
+    )
+
+
+def _plans(goal: Goal, memory: Memory, actions: Sequence[str]) -> Plans:
     held = memory.held
     if held is None:
         return _fetch(goal, memory, actions)
     if type_of(held) != goal["object"]:
         return _put_down(held, memory, actions)
     if goal.form == goals.LOOK:
-        for lamp, stand in memory.sightings(goal["lamp"]):
-            return f"use {lamp}" if f"use {lamp}" in actions else f"go to {stand}"
-        return _search(household.LAMP_STANDS, household.LAMP_STANDS, memory, actions)
+        lamps = [[f"use {lamp}", f"go to {stand}"] for lamp, stand in memory.sightings(goal["lamp"])]
+        return lamps or _search(household.LAMP_STANDS, household.LAMP_STANDS, memory, actions)
     action = goals.action_of(goal)
     if action and (action, held) not in memory.treated:
-        appliances = memory.receptacles_of(goals.APPLIANCES[action])
-        treatments = (f"{action} {held} with {appliance}" for appliance in appliances)
-        return _first_of([*treatments, *(f"go to {appliance}" for appliance in appliances[:1])], actions)
-    return _deliver(held, _destination(goal, memory, actions), actions)
+        appliances = _nearest(memory.receptacles_of(goals.APPLIANCES[action]), actions)
+        return [[f"{action} {held} with {appliance}", f"go to {appliance}"] for appliance in appliances]
+    kept = _occupied_target(goal, memory)
+    targets = [kept] if kept else _nearest(memory.receptacles_of(goal["target"]), actions)
+    return [
+        [f"move {held} to {target}", f"put {held} in/on {target}", f"open {target}", f"go to {target}"]
+        for target in sorted(targets, key=lambda target: target not in memory.seen)
+    ]
 
 
-def _fetch(goal: Goal, memory: Memory, actions: Sequence[str]) -> str:
+def _fetch(goal: Goal, memory: Memory, actions: Sequence[str]) -> Plans:
     # One of a pair that already lies in a target stays there.
     kept = _occupied_target(goal, memory)
     delivered = memory.seen[kept] if kept else ()
-    for thing, source in memory.sightings(goal["object"]):
-        if thing not in delivered:
-            return _first_of([f"take {thing} from {source}", f"open {source}", f"go to {source}"], actions)
-    item = household.ITEMS[goal["object"]]
-    return _search(item.usual, item.fits, memory, actions)
+    item = household.ITEMS.get(goal["object"])
+    return [
+        [f"take {thing} from {source}", f"open {source}", f"go to {source}"]
+        for thing, source in memory.sightings(goal["object"])
+        if thing not in delivered
+    ] or _search(item.usual if item else (), item.fits if item else (), memory, actions)
 
 
-def _search(usual: Sequence[str], possible: Sequence[str], memory: Memory, actions: Sequence[str]) -> str:
-    def promise(receptacle: str) -> float:
+def _search(usual: Sequence[str], possible: Sequence[str], memory: Memory, actions: Sequence[str]) -> Plans:
+    """Any place not yet seen is a fair guess."""
+
+    def promise(receptacle: str) -> tuple[bool, float]:
         type_ = type_of(receptacle)
         chance = _USUAL if type_ in usual else _POSSIBLE if type_ in possible else _UNLIKELY
-        return chance * _ROOMINESS.get(type_, 1) / (2 if type_ in household.OPENABLE else 1)
+        # Whatever is within reach costs one step and no journey.
+        at_hand = f"examine {receptacle}" in actions and type_ in possible
+        return at_hand, chance * _ROOMINESS.get(type_, 1) / (2 if type_ in household.OPENABLE else 1)
 
     unseen = sorted((r for r in memory.receptacles if r not in memory.seen), key=promise, reverse=True)
-    # Whatever is within reach costs one step and no journey.
-    within_reach = [r for r in unseen if f"examine {r}" in actions and type_of(r) in possible]
-    for receptacle in within_reach or unseen:
-        return _first_of([f"open {receptacle}", f"examine {receptacle}", f"go to {receptacle}"], actions)
-    return ASK
+    return [[f"open {receptacle}", f"examine {receptacle}", f"go to {receptacle}"] for receptacle in unseen]
 
 
-def _destination(goal: Goal, memory: Memory, actions: Sequence[str]) -> str:
-    targets = memory.receptacles_of(goal["target"])
-    nearest = min(targets, key=lambda target: (f"examine {target}" not in actions, target not in memory.seen))
-    return _occupied_target(goal, memory) or nearest
+def _nearest(receptacles: list[str], actions: Sequence[str]) -> list[str]:
+    return [receptacle for receptacle in receptacles if f"examine {receptacle}" in actions] or receptacles
 
 
 def _occupied_target(goal: Goal, memory: Memory) -> str | None:
@@ -114,22 +126,13 @@ def _occupied_target(goal: Goal, memory: Memory) -> str | None:
     return next((holder for holder in holders if type_of(holder) == goal["target"]), None)
 
 
-def _deliver(thing: str, target: str, actions: Sequence[str]) -> str:
-    puts = [f"move {thing} to {target}", f"put {thing} in/on {target}"]
-    return _first_of([*puts, f"open {target}", f"go to {target}"], actions)
-
-
-def _put_down(thing: str, memory: Memory, actions: Sequence[str]) -> str:
+def _put_down(thing: str, memory: Memory, actions: Sequence[str]) -> Plans:
     """Free the hands, after someone else's steps or a change of task."""
-    for action in actions:
-        if action.startswith((f"move {thing} ", f"put {thing} ")):
-            return action
     item = household.ITEMS.get(type_of(thing))
     homes = (r for r in memory.receptacles if item is None or type_of(r) in item.fits)
-    return _first_of(
-        (f"{verb} {r}" for r in homes if r not in memory.tried for verb in ("open", "go to")), actions
-    )
+    here = [[action] for action in actions if action.startswith((f"move {thing} ", f"put {thing} "))]
+    return here or [[f"open {home}", f"go to {home}"] for home in homes if home not in memory.tried]
 
 
-def _first_of(wanted: Iterable[str], actions: Sequence[str]) -> str:
-    return next((action for action in wanted if action in actions), ASK)
+def _first_of(plan: Iterable[str], actions: Sequence[str]) -> list[str]:
+    return [action for action in plan if action in actions][:1]

@@ -9,13 +9,17 @@ from numpy.random import Generator
 
 from taskperturb_envs.core.errors import DataError, NoSolution, NoValidPerturbation, UsageError, one_of
 from taskperturb_envs.core.seeding import in_random_order
+from taskperturb_envs.core.spaces import History, Observation
 from taskperturb_envs.core.task import Goal, Task
-from taskperturb_envs.core.world import Labels, View, World
+from taskperturb_envs.core.world import Briefing, Labels, View, World
 from taskperturb_envs.worlds.alfworld import goals, names, paraphrases, planner, proposals
 from taskperturb_envs.worlds.alfworld.annotations import states_goal
+from taskperturb_envs.worlds.alfworld.briefing import briefing
 from taskperturb_envs.worlds.alfworld.builtin import NO_ANNOTATIONS, BuiltinGames
+from taskperturb_envs.worlds.alfworld.explorer import choices
 from taskperturb_envs.worlds.alfworld.files import GameFiles
 from taskperturb_envs.worlds.alfworld.game import Engine, Game
+from taskperturb_envs.worlds.alfworld.memory import Memory
 from taskperturb_envs.worlds.alfworld.native import NativeEngine
 from taskperturb_envs.worlds.alfworld.upstream import UpstreamEngine
 
@@ -72,6 +76,12 @@ class ALFWorld(World):
 
     def step(self, action: str, shown: str) -> View:
         return self._engine.step(action, shown)
+
+    def briefing(self) -> Briefing:
+        return briefing(self._game.dialect)
+
+    def demonstrate(self, goal: Goal, observation: Observation, history: History) -> Sequence[str]:
+        return choices(goal, Memory.of(observation, history), observation["actions"])
 
     def solve(self, goal: Goal) -> tuple[str, ...]:
         if goal not in self._solutions:

@@ -1,0 +1,65 @@
+"""Measures over task types, as Zhang et al.'s survey of generalisability in agents defines them."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from taskperturb_envs.core.errors import UsageError, at_least, one_of
+
+Row = dict[str, Any]
+
+
+def add_survey_measures(
+    rows: Sequence[Row], weights: Mapping[str, float], specialists: Mapping[str, str]
+) -> None:
+    """`weights` and `specialists` are by task type. Without weights, a type weighs as many as its pairs."""
+    task_types = sorted({group["task_type"] for row in rows for group in row["by_task_type"]})
+    for task_type in (*weights, *specialists):
+        one_of("task type", task_type, task_types)
+    for task_type, weight in weights.items():
+        at_least(f"The weight of {task_type}", weight, 0)
+    for policy in specialists.values():
+        one_of("specialist policy", policy, dict.fromkeys(row["policy"] for row in rows))
+    for row in rows:
+        peers = {
+            r["policy"]: r for r in rows if (r["env"], r["perturbation"]) == (row["env"], row["perturbation"])
+        }
+        for half in ("original", "shown"):
+            own = _rates(row, half)
+            score = _overall(own, _weights(row, weights))
+            best = {
+                t: _rates(peers[p], half).get(t) for t, p in specialists.items() if p in peers and t in own
+            }
+            costs = [rate - own[task_type] for task_type, rate in best.items() if rate is not None]
+            row[f"{half}_overall_score"] = score
+            row[f"{half}_disparity"] = (
+                None
+                if score is None
+                else math.sqrt(statistics.fmean((rate - score) ** 2 for rate in own.values()))
+            )
+            row[f"{half}_generalisability_cost"] = statistics.fmean(costs) if costs else None
+
+
+def _rates(row: Row, half: str) -> dict[str, float]:
+    return {group["task_type"]: group[f"{half}_success"] for group in row["by_task_type"]}
+
+
+def _weights(row: Row, chosen: Mapping[str, float]) -> Mapping[str, float]:
+    counts = {group["task_type"]: group["pairs"] for group in row["by_task_type"]}
+    if counts.keys().isdisjoint(chosen):
+        return counts
+    if missing := sorted(counts.keys() - chosen.keys()):
+        raise UsageError(
+            f"Give every task type of {row['env']} a weight, or none. Missing: {', '.join(missing)}."
+        )
+    return chosen
+
+
+def _overall(rates: Mapping[str, float], weights: Mapping[str, float]) -> float | None:
+    total = math.fsum(weights[task_type] for task_type in rates)
+    return (
+        math.fsum(weights[task_type] * rate for task_type, rate in rates.items()) / total if total else None
+    )

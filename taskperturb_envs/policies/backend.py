@@ -1,0 +1,53 @@
+"""What a language model's back end offers."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
+
+
+class TooLong(Exception):
+    """A prompt does not fit the model's context."""
+
+
+class Query(NamedTuple):
+    """The reply is to begin with `lead`, which only a back end that picks is given."""
+
+    prompt: str
+    lead: str = ""
+    seed: int = 0
+
+
+class Completion(NamedTuple):
+    text: str
+    prompt_tokens: int
+    reply_tokens: int
+
+
+class Scores(NamedTuple):
+    """The negative log-likelihood of each continuation, summed over its tokens."""
+
+    nlls: Sequence[float]
+    prompt_tokens: int
+
+
+class Backend(Protocol):
+    concurrency: int
+    threaded: bool
+    wants_gpu: bool
+    can_score: bool
+    settings: Mapping[str, Any]
+
+    def check(self, scoring: bool) -> Mapping[str, Any]: ...
+
+    def fits(self, query: Query, reply_tokens: int) -> bool:
+        """A back end that cannot tell says yes, and raises `TooLong` later."""
+
+    def generate(
+        self, queries: Sequence[Query], max_tokens: int, temperature: float, stop: str
+    ) -> list[Completion]:
+        """`stop` ends a reply that has it outside its reasoning. Heeding it only saves time."""
+
+    def score(self, queries: Sequence[Query], continuations: Sequence[Sequence[str]]) -> list[Scores]: ...
+
+    def close(self) -> None: ...

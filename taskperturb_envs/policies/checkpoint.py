@@ -1,0 +1,102 @@
+"""Finding and loading a Hugging Face checkpoint: a hub name, a folder, or a LoRA adapter in either."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from transformers.utils import cached_file
+
+from taskperturb_envs.core.errors import MissingExtra, UsageError
+
+_ADAPTER = "adapter_config.json"
+_WEIGHTS = (".safetensors", ".bin")
+_SAMPLES, _SAMPLE_BYTES = 64, 2**16
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """`base` is set for an adapter. `version` changes when the weights do."""
+
+    name: str
+    version: str
+    base: Checkpoint | None = None
+
+    @classmethod
+    def find(cls, name: str) -> Checkpoint:
+        """This fetches no weights."""
+        name = str(Path(name).expanduser()) if name.startswith("~") else name
+        try:
+            adapter = _file(name, _ADAPTER)
+            config = adapter or _file(name, "config.json")
+            if config is None:
+                raise OSError(f"it has no config.json or {_ADAPTER}")
+            base = str(json.loads(adapter.read_bytes())["base_model_name_or_path"]) if adapter else None
+        except Exception as error:
+            raise UsageError(
+                f"Cannot find the model {name!r}: {_first_line(error)} "
+                "Give a hub name, or a folder that save_pretrained wrote."
+            ) from error
+        # The hub's cache keeps a file in a folder named for the commit.
+        version = _fingerprint(Path(name)) if Path(name).is_dir() else config.parent.name
+        if base is None:
+            return cls(name, version)
+        found = cls.find(base)
+        return cls(name, f"{version}+{found.version}", found)
+
+    def config(self) -> Any:
+        return self.base.config() if self.base else self._loaded(transformers.AutoConfig)
+
+    def tokenizer(self) -> Any:
+        if self.base and not _file(self.name, "tokenizer_config.json"):
+            return self.base.tokenizer()
+        return self._loaded(transformers.AutoTokenizer)
+
+    def model(self, dtype: Any) -> Any:
+        # Layers are drawn at random before their weights are read.
+        with torch.random.fork_rng(devices=[]):
+            if self.base is None:
+                return self._loaded(transformers.AutoModelForCausalLM, dtype=dtype)
+            try:
+                from peft import PeftModel
+            except ImportError as error:
+                raise MissingExtra.needed_by("A LoRA adapter", "hf", error) from error
+            adapted = PeftModel.from_pretrained(self.base.model(dtype), self.name, torch_device="cpu")
+            return adapted.get_base_model()
+
+    def _loaded(self, auto_class: Any, **keywords: Any) -> Any:
+        try:
+            return auto_class.from_pretrained(self.name, trust_remote_code=False, **keywords)
+        except Exception as error:
+            raise UsageError(
+                f"Cannot load {self.name!r} with {auto_class.__name__}: {_first_line(error)}"
+            ) from error
+
+
+def _file(name: str, filename: str) -> Path | None:
+    found = cached_file(name, filename, _raise_exceptions_for_missing_entries=False)
+    return Path(found) if found else None
+
+
+def _fingerprint(folder: Path) -> str:
+    """Samples of the weights, as reading them all would take as long as loading the model."""
+    paths = sorted(p for p in folder.iterdir() if p.suffix in _WEIGHTS and "model" in p.name)
+    if not paths:
+        raise UsageError(f"{folder} holds no weights. Give a folder that a model's save_pretrained wrote.")
+    digest = hashlib.sha256()
+    for path in paths:
+        size = path.stat().st_size
+        with path.open("rb") as file:
+            for sample in range(_SAMPLES):
+                file.seek(size * sample // _SAMPLES)
+                digest.update(file.read(_SAMPLE_BYTES))
+    return digest.hexdigest()[:40]
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0].rstrip(".") + "."

@@ -1,0 +1,161 @@
+"""A language model as an agent: prompt, generate or pick, and read the reply."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from taskperturb_envs.core.asking import ASK
+from taskperturb_envs.core.errors import MissingExtra, UsageError, at_least, one_of, whole_number
+from taskperturb_envs.core.seeding import derive_rng
+from taskperturb_envs.policies.backend import Backend, Query, TooLong
+from taskperturb_envs.policies.policy import Agent, Reply, Turn
+from taskperturb_envs.policies.prompts import ASK_PERMISSION, Prompter
+from taskperturb_envs.policies.replies import CLOSE, action_in
+
+_SHARED = {"prompt": "step", "ask": True, "temperature": 0.0, "max_tokens": 512, "max_prompt_chars": None}
+_OWN = {"hf": ("mode", "device", "dtype"), "openai": ("timeout", "retries", "extra_body")}
+_BLANK = re.compile(r"(\w+\[)<\w+>\]")
+_ACTION_TOKENS = 64
+
+
+def known_arguments(policy: object) -> tuple[str, ...]:
+    """The arguments that the policy takes: none unless it is a language model."""
+    kind, colon, _ = policy.partition(":") if isinstance(policy, str) else ("", "", "")
+    return (*_SHARED, *_OWN[kind]) if colon and kind in _OWN else ()
+
+
+class LanguageAgent(Agent):
+    def __init__(self, policy: str, arguments: Mapping[str, Any]) -> None:
+        kind, _, model = policy.partition(":")
+        if not model:
+            raise UsageError(f"{policy!r} names no model. Write {kind}:MODEL.")
+        own = {**_SHARED, **arguments}
+        if not isinstance(ask := own.pop("ask"), bool):
+            raise UsageError(f"ask must be true or false, not {ask!r}.")
+        mode = one_of("mode", own.pop("mode", "generate"), ("generate", "pick"))
+        self.picks = mode == "pick"
+        self._prompter = Prompter.of(own.pop("prompt"), ask, reasons=not self.picks)
+        self._temperature = at_least("temperature", own.pop("temperature"), 0)
+        self._max_tokens = whole_number("max_tokens", own.pop("max_tokens"), 1)
+        most = own.pop("max_prompt_chars")
+        self._most_chars = math.inf if most is None else whole_number("max_prompt_chars", most, 1)
+        self._lead, self._end = self._prompter.frame
+        backend = self._backend = _backend(kind, model, own)
+        self.concurrency, self.threaded, self.wants_gpu = (
+            backend.concurrency,
+            backend.threaded,
+            backend.wants_gpu,
+        )
+        self.settings = {
+            "template": self._prompter.template,
+            "ask": ASK_PERMISSION if ask else None,
+            "mode": mode,
+            "temperature": self._temperature,
+            "max_tokens": self._max_tokens,
+            "max_prompt_chars": most,
+            **backend.settings,
+        }
+
+    def check(self, scoring: bool) -> Mapping[str, Any]:
+        return self._backend.check(scoring)
+
+    def close(self) -> None:
+        self._backend.close()
+
+    def answer(self, turns: Sequence[Turn]) -> list[Reply]:
+        try:
+            prompts = [next(self._fitting(turn), None) for turn in turns]
+            asked = [
+                (turn, prompt) for turn, prompt in zip(turns, prompts, strict=True) if prompt is not None
+            ]
+            replies = iter(self._replies(asked) if asked else ())
+            return [Reply("", too_long=True) if prompt is None else next(replies) for prompt in prompts]
+        except TooLong:
+            # Only a server says this, and it gets one turn at a time.
+            (turn,) = turns
+            return [self._shortened(turn)]
+
+    def _shortened(self, turn: Turn) -> Reply:
+        for prompt in list(self._fitting(turn))[1:]:
+            try:
+                return self._replies([(turn, prompt)])[0]
+            except TooLong:
+                continue
+        return Reply("", too_long=True)
+
+    def _fitting(self, turn: Turn) -> Iterator[str]:
+        room = _ACTION_TOKENS if self.picks else self._max_tokens
+        for prompt in self._prompter.prompts(turn):
+            if len(prompt) <= self._most_chars and self._backend.fits(Query(prompt, self._lead), room):
+                yield prompt
+
+    def _replies(self, asked: Sequence[tuple[Turn, str]]) -> list[Reply]:
+        if self.picks:
+            return self._picked(asked)
+        queries = [Query(prompt, seed=turn.seed) for turn, prompt in asked]
+        replies = []
+        for (turn, _), (text, prompt_tokens, reply_tokens) in zip(
+            asked,
+            self._backend.generate(queries, self._max_tokens, self._temperature, self._end),
+            strict=True,
+        ):
+            action = action_in(text, turn.observation["actions"], self._prompter.tagged)
+            replies.append(Reply(action or "", text, action is None, False, prompt_tokens, reply_tokens))
+        scored = {i: turn.scored + self._end for i, (turn, _) in enumerate(asked) if turn.scored is not None}
+        if scored and self._backend.can_score:
+            queries = [Query(asked[index][1], self._lead) for index in scored]
+            scores = self._backend.score(queries, [[action] for action in scored.values()])
+            for index, score in zip(scored, scores, strict=True):
+                replies[index] = replies[index]._replace(nll=score.nlls[0])
+        return replies
+
+    def _picked(self, asked: Sequence[tuple[Turn, str]]) -> list[Reply]:
+        menus = [self._menu(turn) for turn, _ in asked]
+        extras = [[] if turn.scored is None else [turn.scored + self._end] for turn, _ in asked]
+        scores = self._backend.score(
+            [Query(prompt, self._lead) for _, prompt in asked],
+            [[*menu, *extra] for menu, extra in zip(menus, extras, strict=True)],
+        )
+        replies: list[Reply] = []
+        unfinished = {}
+        for (turn, prompt), menu, extra, (nlls, tokens) in zip(asked, menus, extras, scores, strict=True):
+            noise = derive_rng(turn.seed, "pick").gumbel(size=len(menu)) * self._temperature
+            chosen = menu[min(range(len(menu)), key=lambda index: nlls[index] - noise[index])]
+            if not chosen.endswith(self._end):
+                unfinished[len(replies)] = Query(prompt, self._lead + chosen, turn.seed)
+            nll = nlls[-1] if extra else None
+            replies.append(Reply(chosen.removesuffix(self._end), prompt_tokens=tokens, nll=nll))
+        if unfinished:
+            most = min(self._max_tokens, _ACTION_TOKENS - 8)
+            written = self._backend.generate(list(unfinished.values()), most, self._temperature, "]")
+            for index, (text, _, tokens) in zip(unfinished, written, strict=True):
+                query = re.split(rf"[\[\]\n]|{CLOSE}", text.lstrip())[0].strip()
+                action = f"{replies[index].action}{query}]" if query else ""
+                replies[index] = replies[index]._replace(
+                    action=action, text=text, unparsed=not query, reply_tokens=tokens
+                )
+        return replies
+
+    def _menu(self, turn: Turn) -> list[str]:
+        """Each action with its ending, so that `shelf 1` gains nothing from `shelf 10`.
+
+        An action with a blank is scored by its opening, and written out if it wins.
+        """
+        openings = [found[1] for action in turn.observation["actions"] if (found := _BLANK.fullmatch(action))]
+        whole = [action for action in turn.choices if not action.startswith(tuple(openings))]
+        return [*openings, *(action + self._end for action in [*whole, *[ASK] * self._prompter.ask])]
+
+
+def _backend(kind: str, model: str, arguments: Mapping[str, Any]) -> Backend:
+    if kind == "openai":
+        from taskperturb_envs.policies.openai import OpenAIBackend
+
+        return OpenAIBackend(model, **arguments)
+    try:
+        from taskperturb_envs.policies.hf import HFBackend
+    except ImportError as error:
+        raise MissingExtra.needed_by("An hf: policy", "hf", error) from error
+    return HFBackend(model, **arguments)

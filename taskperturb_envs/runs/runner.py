@@ -1,0 +1,177 @@
+"""A run from its settings to its stored pairs."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+from taskperturb_envs.core.errors import DataError, EngineError, UsageError, one_of, whole_number
+from taskperturb_envs.policies.loading import load_policies
+from taskperturb_envs.runs.dispatch import Dispatcher
+from taskperturb_envs.runs.manifest import differences, manifest_of
+from taskperturb_envs.runs.plan import (
+    DataArgument,
+    Draw,
+    Plan,
+    Request,
+    Slot,
+    arguments_by_world,
+    check_names,
+    listed,
+)
+from taskperturb_envs.runs.player import Result
+from taskperturb_envs.runs.stage import Stage
+from taskperturb_envs.runs.store import RunStore, locked
+from taskperturb_envs.runs.stored import MANIFEST, SUMMARY, StoredRun
+from taskperturb_envs.runs.workers import EXECUTORS, hiring
+
+_LOG = logging.getLogger("taskperturb_envs")
+_TRIAL_TASKS = 10
+"""A run stops once this many of its first tasks have failed, if no pair has been played."""
+
+
+@dataclass(frozen=True)
+class Scale:
+    """How a run is played. None of this changes its results, so it may differ when the run goes on."""
+
+    workers: int
+    executor: str
+    concurrency: int | None
+
+    def __post_init__(self) -> None:
+        one_of("executor", self.executor, EXECUTORS)
+        whole_number("workers", self.workers, 1)
+        if self.concurrency is not None:
+            whole_number("concurrency, which the workers share,", self.concurrency, self.workers)
+
+
+def planned(
+    command: str,
+    policy: object,
+    policy_args: Mapping[str, Any] | None,
+    env: object,
+    env_args: Mapping[str, Any] | None,
+    perturbation: object,
+    data: DataArgument,
+    split: str | None,
+    episodes: int | str,
+    seed: int,
+    trajectories: str | os.PathLike[str] | None = None,
+) -> tuple[Plan, dict[str, Any]]:
+    """The plan and its manifest. Whatever would fail every pair fails here."""
+    seed = whole_number("seed", seed, 0)
+    requests = [Request.of(item) for item in listed(perturbation)]
+    check_names("perturbation", (item.name for item in requests))
+    worlds = arguments_by_world(listed(env), data, split, env_args or {})
+    policies = load_policies(listed(policy), policy_args or {})
+    check_names("policy", (item.name for item in policies))
+    draws = []
+    for name, arguments in worlds.items():
+        with closing(Stage(name, arguments)) as stage:
+            draws.append(Draw.of(stage, episodes, seed, briefed=any(item.settings for item in policies)))
+    recorded = None if trajectories is None else _successes(StoredRun(trajectories), draws)
+    notes = {item.name: item.agent.check(command == "probe") for item in policies if item.agent}
+    plan = Plan(command, draws, policies, requests, seed, episodes, recorded)
+    return plan, manifest_of(plan, notes)
+
+
+def folder_under(parent: Path, manifest: Mapping[str, Any]) -> Path:
+    """The newest unfinished run with these settings and policy files, or else a new folder."""
+    for path in sorted(parent.glob(f"*/{MANIFEST}"), reverse=True):
+        try:
+            stored = StoredRun(path.parent).manifest
+        except DataError:
+            continue
+        same = not differences(stored, manifest) and stored["code"] == manifest["code"]
+        if same and not path.with_name(SUMMARY).exists():
+            return path.parent
+    stamp = datetime.now().strftime("%Y%m%d-%H%M%S")
+    names = (f"{stamp}-{number}" if number > 1 else stamp for number in count(1))
+    return next(parent / name for name in names if not (parent / name).exists())
+
+
+@contextmanager
+def completed(
+    plan: Plan, manifest: Mapping[str, Any], folder: Path, scale: Scale, progress: bool
+) -> Iterator[StoredRun]:
+    """Play what the folder lacks, and keep it locked while the caller writes the rest."""
+    with locked(folder):
+        store = RunStore(folder, plan, manifest)
+        if len(store):
+            _LOG.warning(
+                "%s has %d of %d pairs already, which are not played again.", folder, len(store), len(plan)
+            )
+            if store.run.manifest["code"] != manifest["code"]:
+                _LOG.warning(
+                    "A policy's source file has changed since. To play them all anew, choose another --out."
+                )
+        if len(store) < len(plan):
+            _play(plan, store, scale, progress)
+        store.sort()
+        yield store.run
+
+
+def _play(plan: Plan, store: RunStore, scale: Scale, progress: bool) -> None:
+    share = scale.concurrency and scale.concurrency // scale.workers
+    doomed = _Doom(plan, store)
+    with (
+        hiring(plan, scale.executor, scale.workers, share) as hire,
+        closing(Dispatcher(plan, store, share).results(hire, scale.workers)) as results,
+        tqdm(total=len(plan), initial=len(store), unit="pair", mininterval=0.5, disable=not progress) as bar,
+    ):
+        for result in results:
+            store.add(result.slot, result.line)
+            bar.update()
+            if doomed.after(result) and len(store) < len(plan):
+                raise EngineError(
+                    f"Every pair so far has failed, so the run stopped early. The last error: {result.error}"
+                )
+
+
+class _Doom:
+    """Failures come back sooner than episodes that go well, so only the first tasks of the draw count."""
+
+    def __init__(self, plan: Plan, store: RunStore) -> None:
+        self._plan, self._store = plan, store
+        self._hopeful = store.any_played
+        self._failed: set[Slot] = set()
+
+    def after(self, result: Result) -> bool:
+        self._hopeful |= result.played
+        if self._hopeful or result.error is None:
+            return False
+        self._failed.add(result.slot._replace(request=0))
+        world, _, policy, _ = result.slot
+        tasks = sorted(slot.task for slot in self._failed if (slot.world, slot.policy) == (world, policy))
+        return len(tasks) >= _TRIAL_TASKS and all(
+            Slot(world, task, policy, request) in self._store
+            for task in range(tasks[_TRIAL_TASKS - 1] + 1)
+            for request in range(len(self._plan.requests))
+        )
+
+
+def _successes(run: StoredRun, draws: Sequence[Draw]) -> dict[tuple[str, str], dict[str, Any]]:
+    """For each task drawn, the first unperturbed half that succeeded without asking."""
+    if run.command != "diagnose":
+        raise UsageError(f"{run.folder} holds a probe. Trajectories come from a run of diagnose.")
+    wanted = {(draw.name, task_id) for draw in draws for task_id in draw.task_ids}
+    found: dict[tuple[str, str], dict[str, Any]] = {}
+    for row in run.rows():
+        half, key = row["original"], (row["env"], row["task_id"])
+        if key in wanted and half and half["outcome"] == "shown" and not half["asked"]:
+            found.setdefault(key, {name: half[name] for name in ("actions", "observations")})
+    if not found:
+        raise UsageError(
+            f"{run.folder} has no successful episode of the tasks drawn. "
+            "Give the probe that run's env, data, split and seed."
+        )
+    return found
