@@ -16,6 +16,14 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+# No library reports on the tests, and no test finds the model server of whoever runs them.
+os.environ.update(
+    HF_HUB_DISABLE_TELEMETRY="1", RAY_USAGE_STATS_ENABLED="0", SE_AVOID_STATS="true", SE_OFFLINE="true"
+)
+for name in ("OPENAI_BASE_URL", "OPENAI_API_KEY", "RAY_ADDRESS"):
+    os.environ.pop(name, None)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def no_user_data(tmp_path_factory):
     """Neither read nor write the data and cache folders of whoever runs the tests."""

@@ -1,5 +1,6 @@
 """Helpers that several test folders use."""
 
+import json
 import os
 import threading
 from contextlib import contextmanager
@@ -24,11 +25,15 @@ def need_module(module, extra):
     need(find_spec(module), f'needs pip install ".[{extra}]"')
 
 
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 256
+
+
 @contextmanager
 def serving(handler):
     """Serve on a free loopback port, and yield the address."""
     handler.log_message = lambda *arguments: None
-    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+    with _Server(("127.0.0.1", 0), handler) as server:
         thread = threading.Thread(target=server.serve_forever, args=(0.01,))
         thread.start()
         try:
@@ -54,6 +59,10 @@ def play(env, actions):
         if steps[-1].terminated or steps[-1].truncated:
             break
     return steps
+
+
+def stored_rows(folder, name="pairs.jsonl"):
+    return [json.loads(line) for line in (folder / name).read_bytes().splitlines()]
 
 
 def pinned(env, task_id, perturbation, seed=0):

@@ -76,8 +76,8 @@ class Report:
         self.unfinished = [run for run in runs if run.rows_read < run.rows_planned]
         self.summary["notes"] = [
             *(
-                f"{run.folder} is UNFINISHED, with {run.rows_read} of {run.rows_planned} pairs. Short episodes "
-                "end first, so these are no fair sample. The command that began the run finishes it."
+                f"{run.folder} is UNFINISHED, with {run.rows_read} of {run.rows_planned} pairs. "
+                "Short episodes end first, so these are no fair sample. The same command finishes it."
                 for run in self.unfinished
             ),
             *(comparison.notes if comparison else ()),

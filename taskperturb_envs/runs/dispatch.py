@@ -93,8 +93,10 @@ class Dispatcher:
         tasks: dict[tuple[int, ...], list[Slot]] = {}
         for slot in sorted(post.owed):
             self._deaths[slot] += 1
-            if self._deaths[slot] < _MOST_DEATHS:
+            if self._deaths[slot] < _MOST_DEATHS - 1:
                 tasks.setdefault(slot[:3], []).append(slot)
+            elif self._deaths[slot] < _MOST_DEATHS:
+                tasks[slot] = [slot]
             else:
                 yield self._given_up(slot)
         self._again.extendleft(reversed(tasks.values()))

@@ -1,0 +1,151 @@
+"""The `hf:` back end's arithmetic, against plain forward passes."""
+
+import json
+import shutil
+
+import pytest
+
+from taskperturb_envs import diagnose, probe
+from taskperturb_envs.core.errors import UsageError
+from taskperturb_envs.policies.backend import Query
+from tests.support import stored_rows
+
+QUERIES = [Query("Hi.", "<action>", 1), Query("A much longer prompt, about a mug on a shelf 漢.", "> ", 2)]
+ACTIONS = [["look</action>", *(f"go to shelf {n}</action>" for n in range(20))], ["take mug 1\n", "x\n"]]
+
+
+def backend(folder, **arguments):
+    from taskperturb_envs.policies.hf import HFBackend
+
+    return HFBackend(str(folder), **arguments)
+
+
+def plain_nll(folder, query, action):
+    import torch
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    tokenizer, model = AutoTokenizer.from_pretrained(folder), AutoModelForCausalLM.from_pretrained(folder)
+    chat = [{"role": "user", "content": query.prompt}]
+    prompt = tokenizer.apply_chat_template(chat, tokenize=False, add_generation_prompt=True) + query.lead
+    ids = tokenizer(prompt + action, return_tensors="pt").input_ids
+    # A space before the action is part of its first token.
+    start = len(tokenizer(prompt.rstrip(" ")).input_ids)
+    with torch.no_grad():
+        logits = model(ids).logits[0, start - 1 : -1]
+    return torch.nn.functional.cross_entropy(logits, ids[0, start:], reduction="sum").item()
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_batched_scores_from_the_cache_equal_whole_passes(tiny_model, device):
+    import torch
+
+    if device == "cuda" and not torch.cuda.is_available():
+        pytest.skip("no GPU")
+    scores = backend(tiny_model, device=device).score(QUERIES, ACTIONS)
+    for query, actions, (nlls, _) in zip(QUERIES, ACTIONS, scores, strict=True):
+        for index in (0, -1):
+            assert nlls[index] == pytest.approx(plain_nll(tiny_model, query, actions[index]), abs=1e-2)
+
+
+@pytest.mark.parametrize("temperature", [0.0, 1.0])
+def test_a_reply_depends_on_its_seed_and_not_on_the_batch_or_the_global_generator(tiny_model, temperature):
+    import torch
+
+    before = torch.get_rng_state()
+    model = backend(tiny_model, device="cpu")
+    together = model.generate(QUERIES, 6, temperature, "never")
+    assert together == [model.generate([query], 6, temperature, "never")[0] for query in QUERIES]
+    reseeded = model.generate([QUERIES[0]._replace(seed=9)], 6, temperature, "never")[0]
+    assert (reseeded != together[0]) == bool(temperature)
+    assert torch.equal(torch.get_rng_state(), before)
+
+
+def test_a_lora_adapter_is_applied(tiny_model, tmp_path):
+    import torch
+    from peft import LoraConfig, get_peft_model
+    from transformers import AutoModelForCausalLM
+
+    with torch.random.fork_rng(devices=[]):
+        config = LoraConfig(target_modules=["q_proj", "v_proj"], init_lora_weights=False)
+        adapted = get_peft_model(AutoModelForCausalLM.from_pretrained(tiny_model), config)
+    adapted.save_pretrained(tmp_path / "adapter")
+    adapted.merge_and_unload().save_pretrained(shutil.copytree(tiny_model, tmp_path / "merged"))
+    base, adapter, merged = (
+        backend(folder).score(QUERIES[1:], ACTIONS[1:])[0].nlls
+        for folder in (tiny_model, tmp_path / "adapter", tmp_path / "merged")
+    )
+    assert adapter == pytest.approx(merged, abs=1e-2)
+    assert adapter != pytest.approx(base, abs=1e-2)
+
+
+@pytest.mark.parametrize("ask", [True, False])
+def test_picking_offers_the_ask_only_with_permission(tiny_model, tmp_path, monkeypatch, ask):
+    from taskperturb_envs.policies.backend import Scores
+    from taskperturb_envs.policies.hf import HFBackend
+
+    def fond_of_asking(self, queries, menus):
+        return [Scores([float("ask[" not in action) for action in menu], 1) for menu in menus]
+
+    monkeypatch.setattr(HFBackend, "score", fond_of_asking)
+    arguments = {"env_args": {"max_episode_steps": 1}, "policy_args": {"mode": "pick", "ask": ask}}
+    assert (
+        diagnose(f"hf:{tiny_model}", perturbation="corrupt", episodes=2, **arguments)["rows"][0]["ask_rate"]
+        == ask
+    )
+
+
+def test_both_modes_and_any_batch_size_give_one_nll(tiny_model, tmp_path):
+    nlls = []
+    for mode, concurrency in (("pick", 4), ("generate", 1)):
+        settings = {"mode": mode, "prompt": "react", "max_tokens": 2}
+        probe(
+            f"hf:{tiny_model}",
+            perturbation="swap",
+            episodes=2,
+            policy_args=settings,
+            concurrency=concurrency,
+            out=tmp_path / mode,
+        )
+        nlls.append(
+            [nll for row in stored_rows(tmp_path / mode, "probes.jsonl") for nll in row["perturbed"]["nlls"]]
+        )
+    assert nlls[0] == pytest.approx(nlls[1], abs=1e-2)
+    assert min(nlls[0]) > 0
+
+
+def test_a_prompt_that_cannot_fit_ends_the_half_and_is_no_error(tiny_model):
+    (row,) = diagnose(f"hf:{tiny_model}", perturbation="swap", episodes=2, policy_args={"max_tokens": 1000})[
+        "rows"
+    ]
+    assert (row["pairs"], row["errors"], row["counts"]["perturbed"]["prompt_too_long"]) == (2, 0, 2)
+
+
+def test_other_weights_under_the_same_name_do_not_finish_a_run(tiny_model, tmp_path):
+    folder = shutil.copytree(tiny_model, tmp_path / "model")
+    arguments = {"episodes": 1, "out": tmp_path / "run", "policy_args": {"max_tokens": 1000}}
+    diagnose(f"hf:{folder}", **arguments)
+    assert json.loads((tmp_path / "run/manifest.json").read_text())["versions"]["transformers"]
+    weights = folder / "model.safetensors"
+    weights.write_bytes(weights.read_bytes()[:5000] + b"other" + weights.read_bytes()[5005:])
+    with pytest.raises(UsageError, match="weights was"):
+        diagnose(f"hf:{folder}", **arguments)
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "message"),
+    [
+        ("/no/such/folder", {}, "Cannot find the model"),
+        ("{empty}", {}, "Cannot find the model"),
+        ("{tiny}", {"device": "abacus"}, "auto, cpu, mps, cuda"),
+        ("{tiny}", {"mode": "rank"}, "generate, pick"),
+        ("{tiny}", {"timeout": 3}, "Unknown policy argument 'timeout'"),
+    ],
+)
+def test_a_wrong_model_or_setting_fails_before_anything_is_stored(
+    tiny_model, tmp_path, name, settings, message
+):
+    with pytest.raises(UsageError, match=message):
+        diagnose(
+            "hf:" + name.format(tiny=tiny_model, empty=tmp_path), policy_args=settings, out=tmp_path / "run"
+        )
+    assert not (tmp_path / "run").exists()
