@@ -20,6 +20,8 @@ settings.load_profile("seeded")
 os.environ.update(
     HF_HUB_DISABLE_TELEMETRY="1", RAY_USAGE_STATS_ENABLED="0", SE_AVOID_STATS="true", SE_OFFLINE="true"
 )
+# Threads that spin while they wait make torch many times slower on a busy machine.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 for name in ("OPENAI_BASE_URL", "OPENAI_API_KEY", "RAY_ADDRESS"):
     os.environ.pop(name, None)
 

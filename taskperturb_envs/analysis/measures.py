@@ -5,7 +5,6 @@ from __future__ import annotations
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Mapping
-from itertools import zip_longest
 from typing import Any
 
 from taskperturb_envs.analysis.intervals import ClusteredMean, difference_interval
@@ -20,8 +19,8 @@ _HALVES = ("original", "perturbed")
 
 
 def first_difference(pair: Mapping[str, Any]) -> int | None:
-    """The step, from 0, at which the halves first take different actions, or only one goes on."""
-    steps = zip_longest(pair["original"]["actions"], pair["perturbed"]["actions"])
+    """The step, from 0, at which the halves first take different actions. Merely lasting longer is none."""
+    steps = zip(pair["original"]["actions"], pair["perturbed"]["actions"], strict=False)
     return next((step for step, (first, second) in enumerate(steps) if first != second), None)
 
 

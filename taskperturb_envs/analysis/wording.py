@@ -7,6 +7,7 @@ from typing import Any
 
 Row = Mapping[str, Any]
 SIGNIFICANCE = 0.05
+_OFTEN = 0.1
 
 
 def percent(value: float | None) -> str:
@@ -102,7 +103,12 @@ def _diagnosed(row: Row) -> str:
     against = "" if chance is None else f", against a chance level of {chance:.0%}"
     if is_insensitive(row):
         return f"is task-insensitive: {under} it {did}{against}."
-    return f"shows no clear pull toward the original task: {under} it {did}{against}."
+    mixed = chance and row["insensitivity"] and row["chance_insensitivity_ci"][0] > _OFTEN
+    return f"shows no clear pull toward the original task: {under} it {did}{against}." + (
+        " It mixes the two tasks up both ways, as when guessing or missing the changed words."
+        if mixed
+        else ""
+    )
 
 
 def _probed(row: Row) -> str:

@@ -79,13 +79,15 @@ class HFBackend(Backend):
             prompts.append(alone[: shared - 1])
             tails += [(row, whole[shared - 1 :]) for whole in wholes]
         ids, mask = self._padded(prompts, left=True)
-        cache = self._model(
+        output = self._model(
             input_ids=ids,
             attention_mask=mask,
             position_ids=_positions(mask),
             use_cache=True,
             logits_to_keep=1,
-        ).past_key_values
+        )
+        # Transformers has renamed this, and a model takes it under the name that it gives it.
+        cache = {name: value for name, value in output.items() if name in ("cache", "past_key_values")}
         nlls: list[list[float]] = [[] for _ in queries]
         for start in range(0, len(tails), _CANDIDATES_AT_ONCE):
             rows, tokens = zip(*tails[start : start + _CANDIDATES_AT_ONCE], strict=True)
@@ -94,19 +96,19 @@ class HFBackend(Backend):
         return [Scores(own, len(prompt) + 1) for own, prompt in zip(nlls, prompts, strict=True)]
 
     def _continued(
-        self, cache: Any, mask: torch.Tensor, rows: Sequence[int], tails: Sequence[list[int]]
+        self, cache: dict[str, Any], mask: torch.Tensor, rows: Sequence[int], tails: Sequence[list[int]]
     ) -> list[float]:
         """The NLL of each tail but its first token, after the cached prompt of its row."""
         index = torch.tensor(rows, device=mask.device)
         own = copy.deepcopy(cache)
-        own.reorder_cache(index)
+        next(iter(own.values())).reorder_cache(index)
         ids, real = self._padded(tails, left=False)
         whole = torch.cat([mask[index], real[:, :-1]], dim=1)
         logits = self._model(
             input_ids=ids[:, :-1],
             attention_mask=whole,
             position_ids=_positions(whole)[:, mask.shape[1] :],
-            past_key_values=own,
+            **own,
         ).logits
         chosen = logits.float().log_softmax(-1).gather(-1, ids[:, 1:, None])[..., 0]
         nlls = -chosen.masked_fill(real[:, 1:] == 0, 0).sum(-1)
