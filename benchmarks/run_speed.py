@@ -71,9 +71,8 @@ def workers(folder: Path) -> bool:
             list(REFERENCE), split="train", episodes=2000, workers=count, out=folder / str(count)
         )["rows"]
         rates.append(sum(row["pairs"] for row in rows) / (perf_counter() - start))
-    print(
-        f"{rates[0]:.0f} pairs a second on one core (target 200), {rates[1] / rates[0]:.2f} times that on two (1.7)"
-    )
+    print(f"{rates[0]:.0f} pairs a second on one core (target 200)")
+    print(f"{rates[1] / rates[0]:.2f} times that on two (1.7)")
     return rates[0] >= 200 and rates[1] >= 1.7 * rates[0]
 
 
@@ -91,9 +90,7 @@ def large(folder: Path) -> bool:
     start = perf_counter()
     report(folder)
     seconds, size = perf_counter() - start, (folder / "report.html").stat().st_size / 1e6
-    print(
-        f"{sum(row['pairs'] for row in rows)} pairs; {early} MB after a tenth, {late} MB at the end (target: flat)"
-    )
+    print(f"{sum(row['pairs'] for row in rows)} pairs; {early} MB after a tenth, {late} MB at the end")
     print(f"the report builds in {seconds:.1f} s (target 30), and has {size:.1f} MB (target 20)")
     return late < 1.1 * early and seconds < 30 and size < 20
 

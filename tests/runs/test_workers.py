@@ -40,7 +40,8 @@ def test_a_ray_cluster_gives_the_same_pairs_though_a_worker_is_killed(tmp_path, 
         cluster = ray.init(address="local", num_cpus=2, include_dashboard=False, object_store_memory=10**8,
                            _node_ip_address="127.0.0.1", _temp_dir=sys.argv[1])
         address = {"RAY_ADDRESS": cluster.address_info["gcs_address"]}
-        sys.exit(subprocess.call([sys.executable, "-m", "taskperturb_envs", *sys.argv[2:]], env=os.environ | address))
+        command = [sys.executable, "-m", "taskperturb_envs", *sys.argv[2:]]
+        sys.exit(subprocess.call(command, env=os.environ | address))
     """
     flags = [
         "diagnose",
