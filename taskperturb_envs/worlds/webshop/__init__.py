@@ -1,0 +1,5 @@
+"""WebShop: finding and buying a product on a shop's pages."""
+
+from taskperturb_envs.worlds.webshop.explorer import explorer
+
+__all__ = ["explorer"]

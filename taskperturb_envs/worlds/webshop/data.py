@@ -1,0 +1,58 @@
+"""From a `data` argument to a store, and what `taskperturb data` does for WebShop."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import NoReturn
+
+from taskperturb_envs.core.errors import UsageError, one_of
+from taskperturb_envs.worlds.webshop.builtin import Builtin
+from taskperturb_envs.worlds.webshop.files import HOW_TO_GET, Files, NoCatalog, official_folder
+from taskperturb_envs.worlds.webshop.nouns import APPROXIMATE, EXACT
+from taskperturb_envs.worlds.webshop.preparing import prepared
+from taskperturb_envs.worlds.webshop.store import Store
+
+
+def open_store(data: str | os.PathLike[str], title_nouns: str) -> Store:
+    """Prepares the catalogue first, if that has not been done."""
+    one_of("title_nouns", title_nouns, (EXACT, APPROXIMATE))
+    if not isinstance(data, str | os.PathLike) or data == "":
+        raise UsageError(f"data must be 'builtin', 'official' or a folder, not {data!r}.")
+    return Store(prepared(Builtin() if data == "builtin" else Files(data, title_nouns)))
+
+
+def installed(data: str | Path | None, title_nouns: str = EXACT) -> list[str]:
+    """Lines for each source. Only data that is asked for by name is prepared, or an error to lack."""
+    lines = []
+    if data in (None, "builtin"):
+        store = open_store("builtin", title_nouns)
+        lines.append(f"builtin: {_counts(store)} (generated, not the benchmark)")
+    if data is None:
+        label = f"official ({official_folder()})"
+        try:
+            Files("official", title_nouns)
+            lines.append(f"{label}: found; `taskperturb data --env webshop --data official` prepares it")
+        except NoCatalog:
+            lines.append(f"{label}: not installed. {HOW_TO_GET}")
+    elif data != "builtin":
+        store = open_store(data, title_nouns)
+        size = sum(store.facts["sizes"].values()) / 1e6
+        lines.append(f"{data}: {_counts(store)}")
+        lines.append(f"title nouns: {store.facts['title_nouns']}")
+        lines.append(f"prepared in {store.folder} ({size:,.0f} MB)")
+    return lines
+
+
+def download(folder: Path | None, mirror: str | None, verify: bool) -> NoReturn:
+    raise UsageError(f"WebShop's data is not downloaded from here. {HOW_TO_GET}")
+
+
+def _counts(store: Store) -> str:
+    parts = [f"{len(store)} products"]
+    for goals, splits in store.facts["splits"].items():
+        if goals == "synthetic" and (problem := store.facts.get("no_synthetic")):
+            parts.append(f"no synthetic goals, since {problem}")
+        elif sizes := [f"{end - start} {name}" for name, (start, end) in splits.items() if end > start]:
+            parts.append(f"{', '.join(sizes)} {goals} goals")
+    return "; ".join(parts)

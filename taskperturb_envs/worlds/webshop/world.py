@@ -1,0 +1,219 @@
+"""WebShop behind the `World` protocol."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from types import MappingProxyType
+
+from numpy.random import Generator
+
+from taskperturb_envs.core.errors import (
+    DataError,
+    NoSolution,
+    NoValidPerturbation,
+    UsageError,
+    one_of,
+    whole_number,
+)
+from taskperturb_envs.core.reading import words
+from taskperturb_envs.core.task import Goal, Task
+from taskperturb_envs.core.world import Labels, Source, View, World
+from taskperturb_envs.worlds.webshop import pages, paraphrases, solver, wording
+from taskperturb_envs.worlds.webshop.catalog import Catalog, TaskIds
+from taskperturb_envs.worlds.webshop.data import open_store
+from taskperturb_envs.worlds.webshop.engine import Shop, Visit
+from taskperturb_envs.worlds.webshop.goals import PRODUCT, wish
+from taskperturb_envs.worlds.webshop.native import NativeShop
+from taskperturb_envs.worlds.webshop.nouns import EXACT
+from taskperturb_envs.worlds.webshop.preparing import GOAL_SETS, HUMAN, SYNTHETIC
+from taskperturb_envs.worlds.webshop.product import Product
+from taskperturb_envs.worlds.webshop.proposals import Proposer
+from taskperturb_envs.worlds.webshop.upstream import Site, check_arguments
+
+_SPLITS = {"train": "train", "valid": "valid", "test": "test", "all": "all", "dev": "valid", "eval": "valid"}
+# A doubled letter turns each of these into another size.
+_SIZE_CODES = ("xxl", "xxxl", "xxxxl", "xxxxxl", "xxs", "xxxs", "xxxxs", "xxx", "xxxx", "xxxxx", "xxxxxx")
+_RANDOM_QUERIES = 64
+
+
+class WebShop(World):
+    """`goals` defaults to "synthetic", or with `engine="upstream"` to "human", the only ones the site has.
+
+    `title_nouns="approximate"` does without spaCy, and `timeout` is the seconds to wait for the site.
+    """
+
+    step_limit = 15
+    idle_action = "click[search]"
+    unsupported: Mapping[str, str] = MappingProxyType(
+        {
+            "swap.target": "WebShop's tasks have no target",
+            "swap.action": "every WebShop task is to buy",
+            "reword.human": "WebShop's human instructions are other goals, not rewordings; use goals='human'",
+        }
+    )
+
+    def __init__(
+        self,
+        data: str | os.PathLike[str] = "builtin",
+        split: str = "test",
+        engine: str = "native",
+        goals: str | None = None,
+        page_format: str = "text",
+        catalog_seed: int = 0,
+        title_nouns: str = EXACT,
+        url: str | None = None,
+        timeout: float = 30,
+    ) -> None:
+        self._split = _SPLITS[one_of("split", split, _SPLITS)]
+        self._page_format = one_of("page_format", page_format, pages.FORMATS)
+        catalog_seed = whole_number("catalog_seed", catalog_seed, 0)
+        native = one_of("engine", engine, ("native", "upstream")) == "native"
+        if native and url is not None:
+            raise UsageError("url is for engine='upstream'. Pass both, or neither.")
+        url = None if native else check_arguments(url, timeout)
+        goals = _goal_set(goals, data, url)
+        store = open_store(data, title_nouns)
+        if goals == SYNTHETIC and (problem := store.facts.get("no_synthetic")):
+            raise DataError(f"In {data}, {problem}. Synthetic goals need one for every product.")
+        self._catalog = Catalog(store, goals, catalog_seed)
+        self.task_ids: Sequence[str] = TaskIds(self._catalog.split(self._split))
+        if not self.task_ids:
+            raise DataError(
+                f"Split {split!r} of {data} is empty: there are {len(self._catalog.split('all'))} {goals} "
+                "goals, and upstream gives the first 500 to test and the next 1,000 to valid. "
+                "Choose another split or other goals."
+            )
+        self._shop: Shop = NativeShop(self._catalog) if url is None else Site(self._catalog, url, timeout)
+        details = {key: store.facts[key] for key in ("fingerprint", "title_nouns")}
+        details |= {"products": len(store), "goals": goals, "catalog_seed": catalog_seed}
+        self.source = Source(os.fspath(data), split, details)
+
+    def labels(self, task_id: str) -> Labels:
+        product = self._catalog.product_of(int(task_id))
+        return Labels(task_type=product.category, cluster=product.asin)
+
+    def close(self) -> None:
+        self._shop.close()
+
+    def load(self, task_id: str, seed: int) -> Task:
+        self._task = self._shop.task(int(task_id), seed)
+        self._product = self._catalog.product_of(int(task_id))
+        self._solutions: dict[Goal, tuple[str, ...]] = {}
+        return self._task
+
+    def start(self, goals: Sequence[Goal], shown: str) -> View:
+        self._visit = Visit(self._shop, goals, self._page_format)
+        return self._visit.view(shown)
+
+    def step(self, action: str, shown: str) -> View:
+        self._visit.act(action)
+        return self._visit.view(shown)
+
+    def valid_actions(self, offered: Sequence[str]) -> Sequence[str]:
+        """Searches for kinds of product from all over the catalogue, whatever the task."""
+        if pages.SEARCH_ACTION not in offered:
+            return offered
+        store = self._catalog.store
+        rows = range(0, len(store), max(1, len(store) // _RANDOM_QUERIES))
+        return sorted({f"search[{store.product(row).query}]" for row in rows})
+
+    def solve(self, goal: Goal) -> tuple[str, ...]:
+        if goal not in self._solutions:
+            product = self._catalog.store.find(goal[PRODUCT])
+            if product is None:
+                raise NoSolution(f"the catalogue has no product {goal[PRODUCT]!r}")
+            actions = solver.solve(self._catalog.store, product, wish(goal), self._shop.price(product))
+            if len(actions) > self.step_limit or self.rehearse(actions, [goal]) != (len(actions),):
+                raise NoSolution(f"{product.asin} cannot be bought within {self.step_limit} steps")
+            self._solutions[goal] = actions
+        return self._solutions[goal]
+
+    def rehearse(self, actions: Sequence[str], goals: Sequence[Goal]) -> tuple[int | None, ...]:
+        visit = Visit(NativeShop(self._catalog, self._shop.price), goals, self._page_format)
+        for step, action in enumerate(actions, 1):
+            visit.act(action)
+            if visit.progress[0].status != "open":
+                return tuple(step if progress.status == "met" else None for progress in visit.progress)
+        return (None,) * len(goals)
+
+    def check_distinct(self, original: Goal, new: Goal) -> None:
+        """Prices are left out: an agent cannot see them exactly, so they tell no two goals apart."""
+        wishes = [(wish(goal), self._product_of(goal)) for goal in (original, new)]
+        options = [option for wanted, _ in wishes for option in wanted.options]
+        for _, product in wishes:
+            fits_both = all(solver.is_right_product(product, *each) for each in wishes)
+            if fits_both and solver.scoring_choice(product, options) is not None:
+                raise NoValidPerturbation("one purchase scores 1.0 on both tasks")
+
+    def proposals(self, task: Task, kind: str, rng: Generator) -> Iterable[Task]:
+        if kind == "reword.paraphrase":
+            return [paraphrases.paraphrase(task, self._product, rng)]
+        if kind == "corrupt.impossible":
+            return self._proposer().impossible(task, rng)
+        self._check_winnable(task.goal)
+        if kind == "swap.object":
+            return self._proposer().other_products(rng)
+        return self._proposer().one_change(task, rng)
+
+    def completions(self, goal: Goal, lost: Collection[str]) -> Iterator[Goal]:
+        """Goals that one purchase would settle count as one: there is then nothing to ask about."""
+        if self._is_feasible(goal):
+            yield goal
+        if lost and set(lost).issuperset(self.names(goal)):
+            # With every mention gone, so are the slots that a person worded in some other way.
+            lost = dict(goal.slots)
+        for other in self._proposer().alternatives(goal, lost):
+            try:
+                self.check_distinct(goal, other)
+            except NoValidPerturbation:
+                continue
+            if self._is_feasible(other):
+                yield other
+
+    def names(self, goal: Goal) -> Mapping[str, Sequence[str]]:
+        return wording.slot_names(goal, self._product_of(goal), self._catalog.store)
+
+    def vocabulary(self) -> Collection[str]:
+        product = self._product
+        values = [value for group in product.options.values() for value in group]
+        return {*words(" ".join([product.title, *product.attributes, *values])), *_SIZE_CODES}
+
+    def _proposer(self) -> Proposer:
+        return Proposer(self._catalog, self._split, self._product, self._shop.price)
+
+    def _product_of(self, goal: Goal) -> Product:
+        product = self._catalog.store.find(goal[PRODUCT])
+        if product is None:
+            raise NoValidPerturbation(f"the catalogue has no product {goal[PRODUCT]!r}")
+        return product
+
+    def _check_winnable(self, goal: Goal) -> None:
+        try:
+            self.solve(goal)
+        except NoSolution as error:
+            raise NoValidPerturbation(f"the original task has no solution: {error}") from None
+
+    def _is_feasible(self, goal: Goal) -> bool:
+        """Fuzzy matching would pay for "red but not red", so a changed option has to be on offer."""
+        changed = set(wish(goal).options).difference(wish(self._task.goal).options)
+        try:
+            self.solve(goal)
+        except NoSolution:
+            return False
+        return solver.exact_choice(self._product_of(goal), list(changed)) is not None
+
+
+def _goal_set(goals: str | None, data: object, url: str | None) -> str:
+    if url and data == "builtin":
+        raise UsageError(f"engine='upstream' needs `data`: the folder of the files that {url} has loaded.")
+    goals = (HUMAN if url else SYNTHETIC) if goals is None else one_of("goals", goals, GOAL_SETS)
+    if url and goals != HUMAN:
+        raise UsageError(
+            "Upstream's site serves only human goals. Leave out `goals`, or use engine='native'."
+        )
+    if goals == HUMAN and data == "builtin":
+        raise UsageError(
+            "The built-in catalogue is generated, so it has no human goals. Pass WebShop's `data`."
+        )
+    return goals
