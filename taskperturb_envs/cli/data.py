@@ -1,8 +1,9 @@
-"""Show what data is installed, or download it."""
+"""Show what data is installed, download it, or prepare it for use."""
 
 from __future__ import annotations
 
 import argparse
+import inspect
 from collections.abc import Mapping
 from importlib import import_module
 from pathlib import Path
@@ -14,6 +15,13 @@ from taskperturb_envs.envs.registration import WORLDS, world_entry
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_data_arguments(parser)
+    parser.add_argument(
+        "--env-arg",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="a gym.make argument that affects preparing, such as title_nouns=approximate",
+    )
     parser.add_argument("--download", action="store_true", help="download the official data of --env")
     parser.add_argument(
         "--out", type=Path, help="where to download to (default: where --data official looks)"
@@ -38,9 +46,17 @@ def run(arguments: argparse.Namespace) -> int:
     folders = data if isinstance(data, Mapping) else dict.fromkeys(names, data)
     for name in folders:
         one_of("env in data:", name, names)
-    for name in names:
-        module, folder = import_module(world_entry(name).data), folders.get(name)
+    modules = {name: import_module(world_entry(name).data) for name in names}
+    # A world's `installed` takes the data, and then whichever of its arguments affect preparing.
+    known = {name: list(inspect.signature(modules[name].installed).parameters)[1:] for name in names}
+    settings = options.env_arguments(arguments.env_arg)
+    if unused := settings.keys() - {key for keys in known.values() for key in keys}:
+        raise UsageError(
+            f"--env-arg {min(unused)} plays no part in preparing {', '.join(names)}. Leave it out."
+        )
+    for name, module in modules.items():
+        folder, own = folders.get(name), {key: settings[key] for key in known[name] if key in settings}
         if arguments.download:
             folder = module.download(arguments.out, arguments.mirror, verify=not arguments.skip_checksum)
-        print(name, *module.installed(folder), sep="\n  ")
+        print(name, *module.installed(folder, **own), sep="\n  ")
     return 0
