@@ -18,10 +18,11 @@ STOP_WORDS = frozenset(
 _LONGEST_TOKEN = 255
 _POSSESSIVES = ("'s", "\u2019s", "\uff07s")
 
-# Unicode's word boundaries (UAX #29).
-_MARKS = r"[\p{WB=Extend}\p{WB=Format}\p{WB=ZWJ}]*+"
-_LETTER = rf"(?:[\p{{WB=ALetter}}\p{{WB=Hebrew_Letter}}]{_MARKS})"
-_DIGIT = rf"(?:[\p{{WB=Numeric}}--[\uff10-\uff19]]{_MARKS})"
+# Unicode's word boundaries (UAX #29). In Lucene's version, no modifier symbol or skin tone is part of a word.
+_MARK = r"[[\p{WB=Extend}\p{WB=Format}\p{WB=ZWJ}]--\p{Sk}]"
+_MARKS = f"{_MARK}*+"
+_LETTER = rf"(?:[[\p{{WB=ALetter}}\p{{WB=Hebrew_Letter}}]--\p{{Sk}}]{_MARKS})"
+_DIGIT = rf"(?:\p{{WB=Numeric}}{_MARKS})"
 _JOINER = rf"(?:\p{{WB=ExtendNumLet}}{_MARKS})"
 _LETTERS = rf"{_LETTER}++(?:[\p{{WB=MidLetter}}\p{{WB=MidNumLet}}']{_MARKS}{_LETTER}++)*+"
 _NUMBER = rf"{_DIGIT}++(?:[\p{{WB=MidNum}}\p{{WB=MidNumLet}}']{_MARKS}{_DIGIT}++)*+"
@@ -42,7 +43,9 @@ _PICTOGRAPH = (
     r"\U0001f888-\U0001f88f\U0001f8ae-\U0001f8ff\U0001f90c-\U0001f93a\U0001f93c-\U0001f945"
     r"\U0001f947-\U0001fffd]"
 )
-_PICTURE = rf"{_PICTOGRAPH}[[\p{{WB=Extend}}\p{{WB=Format}}\u200d]--[\ufe0e\ufe0f]]*+\ufe0f?+"
+_TRAIL = rf"[{_MARK}--[\ufe0e\ufe0f]]*+"
+_TONED = rf"(?:\p{{Emoji_Modifier_Base}}{_TRAIL})?\p{{Emoji_Modifier}}{_TRAIL}"
+_PICTURE = rf"(?:{_TONED}|{_PICTOGRAPH}{_TRAIL}\ufe0f?+)"
 _EMOJI = (
     rf"\u200d*+{_PICTURE}(?:(?:(?<=\u200d)|\u200d++){_PICTURE})*+"
     rf"|(?:\p{{WB=Regional_Indicator}}{_MARKS}){{2}}|[#*]\ufe0f?\u20e3"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Mapping, Sequence
 from functools import cache
+from statistics import mean
 from typing import NamedTuple
 
 from taskperturb_envs.core.asking import ASK
@@ -14,7 +15,7 @@ from taskperturb_envs.worlds.webshop import inventory, pages, paraphrases
 from taskperturb_envs.worlds.webshop.analyzer import terms
 from taskperturb_envs.worlds.webshop.memory import Listing, Memory, click
 
-_LIMIT = re.compile(r"\$(\d+(?:\.\d+)?)\W*$|\$(\d+\.\d\d)|(\d+(?:\.\d+)?) dollars")
+_LIMIT = re.compile(r"\$(\d+(?:\.\d+)?)|(\d+(?:\.\d+)?) dollars")
 _HOPELESS = re.compile(r"\[mask\]|\b(\S.*) but not \1")
 _LAST_STEP_TO_BROWSE = 7
 _FRAME = " ".join(
@@ -39,77 +40,69 @@ class _Request(NamedTuple):
         return " ".join(token for token in tokens if token not in _frame_words())
 
 
+class _Flaws(NamedTuple):
+    """How far a product is from the request, the gravest first."""
+
+    too_dear: bool
+    missing_options: int
+    missing_words: int
+
+
 def explorer(observation: Observation, history: Sequence[tuple[Observation, str]]) -> str:
     """A policy that searches with the task's words, reads the likeliest products, and buys the best.
 
-    It asks when the task is empty, masked or self-defeating, or has words that the whole shop lacks.
+    It asks when the task is empty, masked or self-defeating, or has an odd word that the whole shop lacks.
     """
     memory = Memory.of(observation, history)
-    request = _read(observation["task"], _known_words())
-    if not request.query or request.limit <= 0 or _HOPELESS.search(request.text):
-        return ASK
+    request = _read(observation["task"], ())
     query = request.query
+    if not query or request.limit <= 0 or _HOPELESS.search(request.text):
+        return ASK
     if memory.view == "start":
         return f"search[{query}]"
-    if query in memory.totals:
-        seen = {word for listing in memory.listings.values() for word in words(listing.text())}
-        request = _read(observation["task"], _known_words() | seen)
-        # Whoever mistypes one word gets the benefit of the doubt on the others.
-        strange = [w for w in words(request.text) if _is_strange(w, seen) and not request.mistyped]
-        if strange and len(memory.totals) == 1 and memory.view == "results":
-            return f"search[{' '.join(strange)}]"
-        if any(
-            not total and set(words(asked)) <= set(words(query)) for asked, total in memory.totals.items()
-        ):
-            return ASK
+    if any(memory.totals.get(tried) == 0 for tried in (query, *words(query))):
+        return ASK
     if memory.query != query:
         return f"search[{query}]"
+    seen = {word for listing in memory.listings.values() for word in words(listing.text())}
+    request = _read(observation["task"], seen)
+    # Whoever mistypes one word gets the benefit of the doubt on the others.
+    first_look = memory.view == "results" and len(memory.totals) == 1 and not memory.opened
+    if first_look and not request.mistyped and (odd := _oddest(request.text, _known_words() | seen)):
+        return f"search[{odd}]"
     return _shop(request, memory, browsing=len(history) <= _LAST_STEP_TO_BROWSE)
 
 
 def _shop(request: _Request, memory: Memory, browsing: bool) -> str:
     if memory.view == "sub-page" or not memory.results:
         return click(pages.PREVIOUS)
-    ranked = sorted(memory.results, key=lambda link: memory.listings[link].lowest_price > request.limit)
-    flaws = {link: _flaws(request, memory.listings[link]) for link in ranked}
-    read = [link for link in ranked if memory.listings[link].options is not None]
-    unread = [link for link in ranked if link not in read]
-    # A tie goes to the product that is open, which saves the steps back to another.
-    best = min(read, key=lambda link: (flaws[link], link != memory.opened), default=None)
-    if memory.view == "item":
-        listing = memory.listings[memory.opened]
-        if (
-            browsing
-            and flaws[memory.opened][:2] == (0, 0)
-            and any(flaws[memory.opened])
-            and listing.features is None
-        ):
+    listings = {link: memory.listings[link] for link in memory.results}
+    flaws = {link: _flaws(request, item) for link, item in listings.items() if item.options is not None}
+    unread = [link for link in listings if link not in flaws]
+    if memory.view == "item" and browsing and listings[memory.opened].features is None:
+        too_dear, missing_options, missing_words = flaws[memory.opened]
+        if missing_words and not too_dear and not missing_options:
             return click(pages.FEATURES)
-    target = (
-        unread[0] if best is None or (browsing and unread and _is_doubtful(flaws[best], request)) else best
-    )
+    # A tie goes to the product that is open, which saves the steps back to another.
+    target = min(flaws, key=lambda link: (flaws[link], link != memory.opened), default=None)
+    if target is None or (browsing and unread and any(flaws[target])):
+        target = min(unread, key=lambda link: listings[link].lowest_price > request.limit)
     if memory.view == "results":
         return target
     if target != memory.opened:
         return click(pages.PREVIOUS)
-    for group, value in _choices(request, memory.listings[target].options or {}).items():
-        if memory.chosen.get(group) != value and click(value) not in map(click, memory.chosen.values()):
+    for value in _choices(request, listings[target].options or {}).values():
+        if value not in memory.chosen.values():
             return click(value)
     return click(pages.BUY)
 
 
-def _flaws(request: _Request, listing: Listing) -> tuple[int, int, int]:
-    """Whether it is too dear, how many of the named options it lacks, and how many of the task's words."""
+def _flaws(request: _Request, listing: Listing) -> _Flaws:
     options = listing.options or {}
-    named = [group for group in {*options, *_groups()} if re.search(rf"\b{re.escape(group)}:", request.text)]
+    named = [group for group in {*options, *_groups()} if re.search(rf"\b{re.escape(group)}\b", request.text)]
     chosen = " ".join(_choices(request, options))
-    lacking = sum(group not in chosen for group in named)
     missing = set(terms(request.query)).difference(terms(listing.text()))
-    return listing.lowest_price > request.limit, lacking, len(missing)
-
-
-def _is_doubtful(flaws: tuple[int, int, int], request: _Request) -> bool:
-    return any(flaws)
+    return _Flaws(listing.lowest_price > request.limit, sum(g not in chosen for g in named), len(missing))
 
 
 def _choices(request: _Request, options: Mapping[str, Sequence[str]]) -> dict[str, str]:
@@ -118,7 +111,9 @@ def _choices(request: _Request, options: Mapping[str, Sequence[str]]) -> dict[st
     for group, values in options.items():
         fits = []
         for value in values:
-            spelled = rf"(?<![\w-])(?<!\d\.){re.escape(' '.join(value.split()))}(?![\w-]|\.\d)"
+            if (spaced := " ".join(value.split())) not in request.text:
+                continue
+            spelled = rf"(?<![\w-])(?<!\d\.){re.escape(spaced)}(?![\w'-]|\.\d)"
             if re.search(spelled, request.text):
                 labelled = re.search(rf"{re.escape(group)}\b[^.]{{0,11}}?{spelled}", request.text)
                 fits.append((bool(labelled), len(value), value))
@@ -127,19 +122,30 @@ def _choices(request: _Request, options: Mapping[str, Sequence[str]]) -> dict[st
     return choices
 
 
-def _read(task: str, known: Collection[str]) -> _Request:
+def _read(task: str, seen: Collection[str]) -> _Request:
     typed = " ".join(task.lower().split())
-    text = WORD.sub(lambda word: corrected(word[0], known) if len(word[0]) > 3 else word[0], typed)
-    mistyped = any(word not in words(typed) for word in _frame_words().intersection(words(text)))
+    # Only where typos are evident is "shorts" taken for one of "shirts".
+    mistyped = any(
+        word != corrected(word, _frame_words()) for word in words(typed) if word not in _known_words()
+    )
+    known = _known_words().union(seen)
+    text = WORD.sub(lambda word: corrected(word[0], known), typed) if mistyped else typed
     limits = list(_LIMIT.finditer(text))
     if not limits:
         return _Request(text, float("inf"), mistyped)
     start, end = limits[-1].span()
-    return _Request(text[:start] + text[end:], float(next(filter(None, limits[-1].groups()))), mistyped)
+    return _Request(text[:start] + text[end:], float(limits[-1][1] or limits[-1][2]), mistyped)
 
 
-def _is_strange(word: str, seen: Collection[str]) -> bool:
-    return len(word) >= LONG_WORD and word.isalpha() and word not in seen and word not in _known_words()
+def _oddest(text: str, known: Collection[str]) -> str | None:
+    """The long word that is spelled least like the known ones, if most of its spelling is new."""
+    spellings = " ".join(known)
+    oddness = {
+        word: mean(word[start : start + 3] not in spellings for start in range(len(word) - 2))
+        for word in words(text)
+        if len(word) >= LONG_WORD and word.isalpha()
+    }
+    return max((word for word in oddness if oddness[word] >= 0.5), key=oddness.__getitem__, default=None)
 
 
 @cache

@@ -152,7 +152,7 @@ def _attribute_roles(product: Product) -> dict[str, int]:
 
 def _shape(value: str) -> str:
     """People spell out "navy" or "10.5" but seldom "a01-navy", so a new value is as plain as the old."""
-    return re.sub(r"\d+(?:\.\d+)?", "9", re.sub(r"[^\W\d_]+(?:[ -][^\W\d_]+)?", "a", value))
+    return re.sub(r"\d+(?:\.\d+)?", "9", re.sub(r"[^\W\d_]+(?:-[^\W\d_]+)?", "a", value))
 
 
 def _reads_well(task: Task, slot: str, value: str) -> bool:

@@ -85,7 +85,7 @@ def priced(task: Task, limit: float | None) -> Task:
         return task
     price = f"{limit:.2f}"
     goal = Goal(task.goal.form, (*task.goal.slots, (PRICE, price)), task.goal.lead)
-    clause = [", and price lower than ", Mention(PRICE, price), " dollars"]
+    clause: list[Part] = [", and price lower than ", Mention(PRICE, price), " dollars"]
     return extended(Task(goal, task.text, task.spans), clause)
 
 
