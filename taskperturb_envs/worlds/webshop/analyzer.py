@@ -50,7 +50,8 @@ _EMOJI = (
     rf"\u200d*+{_PICTURE}(?:(?:(?<=\u200d)|\u200d++){_PICTURE})*+"
     rf"|(?:\p{{WB=Regional_Indicator}}{_MARKS}){{2}}|[#*]\ufe0f?\u20e3"
 )
-_TOKEN = regex.compile(f"{_WORD}|{_UNSPACED}|{_EMOJI}", regex.VERSION1)
+# The last branch passes over a row of underscores once, and not once for each of them.
+_TOKEN = regex.compile(f"{_WORD}|{_UNSPACED}|{_EMOJI}|_+(*SKIP)(*FAIL)", regex.VERSION1)
 
 
 def terms(text: str) -> list[str]:

@@ -178,7 +178,7 @@ DEPARTMENTS = (
             ("trail mixes", "trail mix", 16),
             ("rice cakes", "rice cakes", 8),
         ),
-        ("gluten free", "low sugar", "high protein", "non gmo", "keto friendly", "kosher certified"),
+        ("gluten free", "low sugar", "high protein", "non gmo", "oven baked", "kosher certified"),
         ("whole grains", "real fruit", "sea salt", "chia seeds", "resealable bags"),
         ("lunch boxes", "road trips", "gift baskets", "movie nights"),
         {"flavor": ("honey", "cinnamon", "chocolate", "maple", "peanut", "apple", "ginger"), "size": _PACKS},
