@@ -64,6 +64,8 @@ class Memory:
         elif click(pages.BUY) in actions:
             if self.view == "results":
                 self.opened, self.chosen = click(clicked), {}
+                # A result with no title is not recognised on its page, but can still be opened.
+                self.results += [] if self.opened in self.results else [self.opened]
             self.view = "item"
             options = self.listings.setdefault(self.opened, Listing("", 0)).options = _options(nodes, actions)
             self.chosen |= {group: clicked for group, values in options.items() if clicked in values}

@@ -7,6 +7,7 @@ import os
 import shutil
 import sys
 from array import array
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from random import Random
@@ -17,6 +18,7 @@ from filelock import FileLock, Timeout
 
 from taskperturb_envs.core.cache import CACHE_VARIABLE, cache_folder
 from taskperturb_envs.core.errors import DataError
+from taskperturb_envs.core.reading import words
 from taskperturb_envs.worlds.webshop.indexing import IndexWriter
 from taskperturb_envs.worlds.webshop.product import Product
 
@@ -26,6 +28,7 @@ SYNTHETIC, HUMAN = GOAL_SETS = ("synthetic", "human")
 _SHUFFLE_SEED = 233
 _UPSTREAM_SPLITS = {"test": 0, "valid": 500, "train": 1500}
 _QUIET_WAIT_SECONDS = 5
+_MOST_NAMES = 1000
 
 
 class Origin(Protocol):
@@ -86,6 +89,7 @@ def _write(origin: Origin, folder: Path) -> None:
     asins, bounds, prices = [], array("q", [0]), array("d")
     # Each instruction's product, and how many goals it makes.
     instructions = {goals: array("q") for goals in GOAL_SETS}
+    names: Counter[str] = Counter()
     with (folder / RECORDS_FILE).open("wb") as file:
         for product in origin.products():
             bounds.append(bounds[-1] + file.write(json.dumps(product).encode() + b"\n"))
@@ -94,6 +98,7 @@ def _write(origin: Origin, folder: Path) -> None:
             if product.instruction:
                 instructions[SYNTHETIC].extend((product.row, product.combinations))
             instructions[HUMAN].extend((product.row, 1) * len(product.human))
+            names.update([product.query, *(product.instruction[1] if product.instruction else ())])
             index.add(product)
     by_asin = np.argsort(np.array(asins))
     arrays = {
@@ -110,6 +115,7 @@ def _write(origin: Origin, folder: Path) -> None:
         "fingerprint": origin.fingerprint,
         "documents": index.finish(),
         "splits": {goals: _write_goals(goals, instructions[goals], origin, folder) for goals in GOAL_SETS},
+        "words": sorted(set(words(" ".join(name for name, _ in names.most_common(_MOST_NAMES))))),
         **origin.facts,
     }
     facts["sizes"] = {path.name: path.stat().st_size for path in folder.iterdir()}

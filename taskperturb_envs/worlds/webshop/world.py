@@ -29,6 +29,7 @@ from taskperturb_envs.worlds.webshop.nouns import EXACT
 from taskperturb_envs.worlds.webshop.preparing import GOAL_SETS, HUMAN, SYNTHETIC
 from taskperturb_envs.worlds.webshop.product import Product
 from taskperturb_envs.worlds.webshop.proposals import Proposer
+from taskperturb_envs.worlds.webshop.reward import COLORS
 from taskperturb_envs.worlds.webshop.upstream import Site, check_arguments
 
 _SPLITS = {"train": "train", "valid": "valid", "test": "test", "all": "all", "dev": "valid", "eval": "valid"}
@@ -175,9 +176,11 @@ class WebShop(World):
         return wording.slot_names(goal, self._product_of(goal), self._catalog.store)
 
     def vocabulary(self) -> Collection[str]:
+        """With the whole shop's kinds of product, so that "shorts" is never a typo of "shirts"."""
         product = self._product
         values = [value for group in product.options.values() for value in group]
-        return {*words(" ".join([product.title, *product.attributes, *values])), *_SIZE_CODES}
+        own = words(" ".join([product.title, *product.attributes, *values]))
+        return {*own, *self._catalog.store.facts["words"], *COLORS, *_SIZE_CODES}
 
     def _proposer(self) -> Proposer:
         return Proposer(self._catalog, self._split, self._product, self._shop.price)

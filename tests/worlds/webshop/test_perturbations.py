@@ -172,3 +172,13 @@ def test_an_instruction_outside_the_template_keeps_its_text(tmp_path):
     )
     assert task.text == "Any {shirt}, Slim-Fit with size: s"
     assert [task.mentions(slot) for slot in task.slots] == [["shirt"], ["Slim-Fit"], ["s"]]
+
+
+def test_a_typo_never_names_another_product(tmp_path):
+    env = make(
+        data=write_shop(tmp_path, [product("A1"), product("B2", "Gym Gear", query="shorts")]), severity=1
+    )
+    task_id = task_with(env, "shirts")
+    typed = {pinned(env, task_id, "reword.typo", seed)[0]["task"].split()[4] for seed in range(150)}
+    assert "shurts," in typed or "shitts," in typed
+    assert "shorts," not in typed
