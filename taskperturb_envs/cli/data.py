@@ -49,7 +49,7 @@ def run(arguments: argparse.Namespace) -> int:
     modules = {name: import_module(world_entry(name).data) for name in names}
     # A world's `installed` takes the data, and then whichever of its arguments affect preparing.
     known = {name: list(inspect.signature(modules[name].installed).parameters)[1:] for name in names}
-    settings = options.env_arguments(arguments.env_arg)
+    settings = options.keywords("--env-arg", arguments.env_arg)
     if unused := settings.keys() - {key for keys in known.values() for key in keys}:
         raise UsageError(
             f"--env-arg {min(unused)} plays no part in preparing {', '.join(names)}. Leave it out."

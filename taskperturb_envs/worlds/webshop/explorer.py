@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from taskperturb_envs.core.asking import ASK
 from taskperturb_envs.core.reading import LONG_WORD, WORD, corrected, words
-from taskperturb_envs.core.spaces import Observation
+from taskperturb_envs.core.spaces import History, Observation
 from taskperturb_envs.worlds.webshop import inventory, pages, paraphrases
 from taskperturb_envs.worlds.webshop.analyzer import terms
 from taskperturb_envs.worlds.webshop.memory import Listing, Memory, click
@@ -48,7 +48,7 @@ class _Flaws(NamedTuple):
     missing_words: int
 
 
-def explorer(observation: Observation, history: Sequence[tuple[Observation, str]]) -> str:
+def explorer(observation: Observation, history: History) -> str:
     """A policy that searches with the task's words, reads the likeliest products, and buys the best.
 
     It asks when the task is empty, masked or self-defeating, or has an odd word that the whole shop lacks.

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from taskperturb_envs.core.spaces import Observation
+from taskperturb_envs.core.spaces import History, Observation
 from taskperturb_envs.worlds.webshop import navigation, pages
 
 _MARK_UP = re.compile(r"\[(?:clicked )?button_?\]")
@@ -45,7 +45,7 @@ class Memory:
     totals: dict[str, int] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, observation: Observation, history: Sequence[tuple[Observation, str]]) -> Memory:
+    def of(cls, observation: Observation, history: History) -> Memory:
         memory = cls()
         after = [*(seen for seen, _ in history[1:]), observation]
         for (before, action), page in zip(history, after, strict=False):

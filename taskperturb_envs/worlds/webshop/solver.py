@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from taskperturb_envs.core.errors import NoSolution
 from taskperturb_envs.worlds.webshop import navigation, pages, reward
 from taskperturb_envs.worlds.webshop.goals import Option, Wish
+from taskperturb_envs.worlds.webshop.memory import Memory, click
 from taskperturb_envs.worlds.webshop.product import Product
 from taskperturb_envs.worlds.webshop.search import MOST_HITS
 from taskperturb_envs.worlds.webshop.store import Store
@@ -66,8 +67,24 @@ def solve(store: Store, product: Product, wish: Wish, price: float) -> tuple[str
     chosen = scoring_choice(product, wish.options)
     if chosen is None:
         raise NoSolution(f"upstream's reward gives no choice of options on {product.asin} a full score")
-    clicks = [product.asin.lower(), *chosen.values(), pages.BUY.lower()]
-    return (*_way_to(store, product, wish), *(f"click[{name}]" for name in clicks))
+    clicks = [product.asin, *chosen.values(), pages.BUY]
+    return (*_way_to(store, product, wish), *map(click, clicks))
+
+
+def next_actions(solution: Sequence[str], memory: Memory) -> list[str]:
+    """What leads on to a solution's purchase from where the shopper is. Options can come in any order."""
+    search, *rest = solution
+    link, *options, buy = rest[rest.count(click(pages.NEXT)) :]
+    if memory.view == "start":
+        return [search]
+    if memory.view == "results":
+        if link in memory.results:
+            return [link]
+        on_the_way = memory.query == navigation.parse(search)[1] and memory.results
+        return [click(pages.NEXT if on_the_way else pages.HOME)]
+    if memory.view == "item" and memory.opened == link:
+        return [option for option in options if option not in map(click, memory.chosen.values())] or [buy]
+    return [click(pages.PREVIOUS)]
 
 
 def _way_to(store: Store, product: Product, wish: Wish) -> list[str]:
@@ -80,7 +97,7 @@ def _way_to(store: Store, product: Product, wish: Wish) -> list[str]:
         hits = store.search(query).tolist()
         if product.row in hits:
             turns = hits.index(product.row) // pages.PER_PAGE
-            ways.append([f"search[{query}]", *[f"click[{pages.NEXT.lower()}]"] * turns])
+            ways.append([f"search[{query}]", *[click(pages.NEXT)] * turns])
             if not turns:
                 break
     if not ways:

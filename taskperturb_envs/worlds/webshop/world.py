@@ -17,13 +17,16 @@ from taskperturb_envs.core.errors import (
     whole_number,
 )
 from taskperturb_envs.core.reading import words
+from taskperturb_envs.core.spaces import History, Observation
 from taskperturb_envs.core.task import Goal, Task
-from taskperturb_envs.core.world import Labels, Source, View, World
+from taskperturb_envs.core.world import Briefing, Labels, Source, View, World
 from taskperturb_envs.worlds.webshop import pages, paraphrases, solver, wording
+from taskperturb_envs.worlds.webshop.briefing import briefing
 from taskperturb_envs.worlds.webshop.catalog import Catalog, TaskIds
 from taskperturb_envs.worlds.webshop.data import open_store
 from taskperturb_envs.worlds.webshop.engine import Shop, Visit
 from taskperturb_envs.worlds.webshop.goals import PRODUCT, wish
+from taskperturb_envs.worlds.webshop.memory import Memory
 from taskperturb_envs.worlds.webshop.native import NativeShop
 from taskperturb_envs.worlds.webshop.nouns import EXACT
 from taskperturb_envs.worlds.webshop.preparing import GOAL_SETS, HUMAN, SYNTHETIC
@@ -118,6 +121,13 @@ class WebShop(World):
         store = self._catalog.store
         rows = range(0, len(store), max(1, len(store) // _RANDOM_QUERIES))
         return sorted({f"search[{store.product(row).query}]" for row in rows})
+
+    def briefing(self) -> Briefing:
+        return briefing(self._page_format)
+
+    def demonstrate(self, goal: Goal, observation: Observation, history: History) -> Sequence[str]:
+        """Privileged: it knows the product. It goes on from any page, however that was reached."""
+        return solver.next_actions(self.solve(goal), Memory.of(observation, history))
 
     def solve(self, goal: Goal) -> tuple[str, ...]:
         if goal not in self._solutions:

@@ -155,3 +155,25 @@ def test_the_random_policy_fills_in_its_searches(builtin):
 def test_a_wrong_argument_is_named(arguments):
     with pytest.raises(UsageError, match=next(iter(arguments))):
         make(**arguments)
+
+
+@pytest.mark.parametrize("page_format", ["text", "text_rich"])
+def test_the_demonstrator_wins_either_goal_from_the_others_last_page(shop, page_format):
+    env = make(data=shop, page_format=page_format, max_episode_steps=30)
+    for seed in range(30):
+        observation, _ = env.reset(seed=seed, options={"perturbation": "swap"})
+        world, (old, new) = env.unwrapped.world, env.unwrapped.episode.goals
+        path, history, over = env.unwrapped.solution("original")[:-1], [], False
+        while not over:
+            on_path = len(history) < len(path)
+            action = world.demonstrate(old if on_path else new, observation, history)[0]
+            assert not on_path or action == path[len(history)]
+            history.append((observation, action))
+            observation, _, terminated, truncated, info = env.step(action)
+            over = terminated or truncated
+        assert info["outcome"] == "shown"
+
+
+@pytest.mark.parametrize(("page_format", "sign"), [("text", "[SEP] tenor"), ("text_rich", "clicked tenor.")])
+def test_the_briefings_example_is_in_the_page_format(page_format, sign):
+    assert sign in make(page_format=page_format).unwrapped.world.briefing().example
