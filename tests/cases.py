@@ -50,4 +50,8 @@ CASES = [
         copyable=False,
         examples=1,
     ),
+    Case("webshop-builtin", "webshop"),
+    Case("webshop-real", "webshop", archive="webshop"),
+    Case("webshop-human", "webshop", {"goals": "human"}, archive="webshop"),
+    Case("webshop-rich", "webshop", {"page_format": "text_rich"}, archive="webshop"),
 ]

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol
 
 from numpy.random import Generator
@@ -43,6 +45,13 @@ class Source(NamedTuple):
     data: str
     split: str
     details: Mapping[str, Any]
+
+
+def data_label(data: str | os.PathLike[str]) -> str:
+    """A folder by its absolute path, which says the same wherever a result is read."""
+    if isinstance(data, str) and data in ("builtin", "official"):
+        return data
+    return os.path.abspath(Path(data).expanduser())  # noqa: PTH100
 
 
 class Labels(NamedTuple):

@@ -31,6 +31,12 @@ WORLDS = {
         "taskperturb_envs.worlds.alfworld.world:ALFWorld",
         "taskperturb_envs.worlds.alfworld.data",
     ),
+    "webshop": WorldEntry(
+        "TaskPerturb/WebShop-v0",
+        15,
+        "taskperturb_envs.worlds.webshop.world:WebShop",
+        "taskperturb_envs.worlds.webshop.data",
+    ),
 }
 
 

@@ -60,8 +60,14 @@ def _overwritten(task: Task, rng: Generator, severity: float, filler: Callable[[
             word for word in found if not any(word.start() < s.end and s.start < word.end() for s in spans)
         ]
         more = max(0, math.ceil(severity * len(found)) - (len(found) - len(others)))
-        places = [(s.start, s.end) for s in spans] + [word.span() for word in shuffled(others, rng)[:more]]
+        # Half a mention can still tell its value, so words of longer mentions go last.
+        others = sorted(shuffled(others, rng), key=lambda word: _is_part_of_mention(word, task))
+        places = [(s.start, s.end) for s in spans] + [word.span() for word in others[:more]]
         yield task.edited([Edit(start, end, filler()) for start, end in places])
+
+
+def _is_part_of_mention(word: re.Match[str], task: Task) -> bool:
+    return any(s.start <= word.start() < s.end and len(word[0]) < s.end - s.start for s in task.spans)
 
 
 def _mentioned_slots(task: Task, rng: Generator) -> Iterator[str]:

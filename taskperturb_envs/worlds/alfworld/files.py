@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from taskperturb_envs.core.errors import DataError, NoValidPerturbation, UsageError, unknown
-from taskperturb_envs.core.world import Source
+from taskperturb_envs.core.world import Source, data_label
 from taskperturb_envs.worlds.alfworld import dialects, pddl
 from taskperturb_envs.worlds.alfworld.game import Game, Script
 from taskperturb_envs.worlds.alfworld.room import Room
@@ -36,8 +36,7 @@ class GameFiles:
     """The playable games of a split. `data` is "official", the download root, `json_2.1.1` or a split."""
 
     def __init__(self, data: str | os.PathLike[str], split: str | None) -> None:
-        official = data == "official"
-        folder = Path(os.path.abspath(official_folder() if official else Path(data).expanduser()))  # noqa: PTH100
+        folder = Path(data_label(official_folder() if data == "official" else data))
         splits = split_folders(folder)
         if split is None:
             own = folder in splits.values()
@@ -55,7 +54,7 @@ class GameFiles:
             raise DataError(f"No game in {', '.join(map(str, chosen))} is marked solvable. {HOW_TO_GET}")
         self.task_ids = list(self._paths)
         details = {"folders": [str(path) for path in chosen], "sha256": fingerprint.hexdigest()}
-        self.source = Source("official" if official else str(folder), split, details)
+        self.source = Source(data_label(data), split, details)
 
     def game(self, task_id: str) -> Game:
         path = self._paths[task_id]

@@ -19,7 +19,7 @@ from taskperturb_envs.core.errors import (
 from taskperturb_envs.core.reading import words
 from taskperturb_envs.core.spaces import History, Observation
 from taskperturb_envs.core.task import Goal, Task
-from taskperturb_envs.core.world import Briefing, Labels, Source, View, World
+from taskperturb_envs.core.world import Briefing, Labels, Source, View, World, data_label
 from taskperturb_envs.worlds.webshop import pages, paraphrases, solver, wording
 from taskperturb_envs.worlds.webshop.briefing import briefing
 from taskperturb_envs.worlds.webshop.catalog import Catalog, TaskIds
@@ -91,7 +91,7 @@ class WebShop(World):
         self._shop: Shop = NativeShop(self._catalog) if url is None else Site(self._catalog, url, timeout)
         details = {key: store.facts[key] for key in ("fingerprint", "title_nouns")}
         details |= {"products": len(store), "goals": goals, "catalog_seed": catalog_seed}
-        self.source = Source(os.fspath(data), split, details)
+        self.source = Source(data_label(data), split, details)
 
     def labels(self, task_id: str) -> Labels:
         product = self._catalog.product_of(int(task_id))
