@@ -69,12 +69,25 @@ class ClusteredMean:
         return self._squares / self.count - mean**2
 
     def _variance(self, mean: float) -> float:
-        """Of the mean, and never less than if there were no clusters."""
+        """Of the mean. The robust estimate is too small whenever the large clusters happen to be typical."""
         residuals = math.fsum(
             (self._sums[name] - mean * size) ** 2 / (1 - size / self.count)
             for name, size in self._sizes.items()
         )
-        return max(residuals / self.count**2, self._spread(mean) / self.count)
+        usual_size = sum(size**2 for size in self._sizes.values()) / self.count
+        design_effect = 1 + self._correlation(mean) * (usual_size - 1)
+        return max(residuals / self.count**2, design_effect * self._spread(mean) / self.count)
+
+    def _correlation(self, mean: float) -> float:
+        """Within clusters, by the analysis of variance."""
+        count, clusters = self.count, self.clusters
+        if count == clusters or self._spread(mean) < _NO_SPREAD:
+            return 0.0
+        explained = math.fsum(self._sums[name] ** 2 / size for name, size in self._sizes.items())
+        between = (explained - count * mean**2) / (clusters - 1)
+        within = (self._squares - explained) / (count - clusters)
+        size = (count - sum(size**2 for size in self._sizes.values()) / count) / (clusters - 1)
+        return min(1.0, max(0.0, (between - within) / (between + (size - 1) * within)))
 
     def _critical(self) -> float:
         """Satterthwaite's degrees of freedom, which are the clusters less one if all have the same size."""

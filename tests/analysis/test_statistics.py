@@ -1,11 +1,9 @@
-from collections import Counter
 from itertools import product
 
-import gymnasium as gym
 import pytest
 from numpy.random import default_rng
 
-from benchmarks.interval_coverage import coverage
+from benchmarks.interval_coverage import cluster_sizes, coverage
 from taskperturb_envs.analysis.intervals import ClusteredMean, difference_interval, student_t
 from taskperturb_envs.analysis.paired import sign_flip_p
 
@@ -39,10 +37,10 @@ def test_none_and_all_keep_a_width_that_repeats_within_a_cluster_do_not_narrow()
 
 
 @pytest.mark.parametrize("share", [0.1, 0.5])
-def test_the_interval_covers_a_known_insensitivity_in_real_clusters(real_data, share):
-    world = gym.make("TaskPerturb/ALFWorld-v0", data=real_data("alfworld-put")).unwrapped.world
-    sizes = Counter(world.labels(task_id).cluster for task_id in world.task_ids)
-    assert 0.92 <= coverage(list(sizes.values()), share, 0.5, default_rng(0)) <= 0.99
+@pytest.mark.parametrize(("world", "archive"), [("alfworld", "alfworld-put"), ("webshop", "webshop")])
+def test_the_interval_covers_a_known_insensitivity_in_real_clusters(real_data, world, archive, share):
+    sizes = cluster_sizes(world, real_data(archive), "all")
+    assert 0.92 <= coverage(sizes, share, 0.6, default_rng(0)) <= 0.99
 
 
 @pytest.mark.parametrize("differences", [[1] * 9 + [-1], [3, -1, 2, 0, 2, 5, -2], [1, -1], []])

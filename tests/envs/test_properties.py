@@ -1,5 +1,7 @@
 """Properties of every world, checked by playing the environment."""
 
+import re
+
 import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
@@ -62,7 +64,11 @@ def test_both_halves_of_a_pair_are_the_same_world(env, for_all):
             [plain, *(step.observation for step in plain_steps)], perturbed, strict=False
         ):
             assert after["actions"] == before["actions"]
-            assert after["text"] == before["text"].replace(plain["task"], after["task"])
+            texts = after["text"], before["text"].replace(plain["task"], after["task"])
+            if kind.startswith("swap") and after is perturbed[-1] and steps and steps[-1].terminated:
+                # A last page can print the score, which is the shown goal's.
+                texts = [re.sub(r"\d\.\d+", "score", text) for text in texts]
+            assert texts[0] == texts[1]
         for before, after in zip(plain_steps, steps, strict=False):
             assert after.info["original_score"] == before.info["shown_score"]
 
