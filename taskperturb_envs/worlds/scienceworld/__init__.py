@@ -1,0 +1,1 @@
+"""ScienceWorld: school science experiments, played on the real simulator in a JVM."""

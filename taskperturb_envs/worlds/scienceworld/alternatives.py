@@ -1,0 +1,111 @@
+"""The other goals that a variation's world allows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from taskperturb_envs.core.task import Goal
+from taskperturb_envs.worlds.scienceworld.catalog import VARIATIONS
+from taskperturb_envs.worlds.scienceworld.descriptions import halves, pair, read
+from taskperturb_envs.worlds.scienceworld.recipes import Recipe, Setup
+
+# Those of upstream's substances that every kitchen has.
+_SUBSTANCES = ("water", "orange juice", "soap")
+_COMPONENTS = ("red light bulb", "green light bulb", "blue light bulb", "electric motor", "electric buzzer")
+_BOX_SETTINGS = {
+    "temperature": ("boxAbove", "boxBelow"),
+    "melting point": ("boxAbove", "boxBelow"),
+    "conductivity": ("conductive", "nonconductive"),
+    "genetics": ("answerBoxDom", "answerBoxRec"),
+}
+_OPPOSITES = {"most": "least", "least": "most", "steepest": "shallowest", "shallowest": "steepest"}
+# Tasks with the same settings. A plant or an animal is a living thing, so those are never paired.
+_SIBLINGS = {
+    "boil": ("action", "melt", "freeze"),
+    "melt": ("action", "boil", "freeze"),
+    "freeze": ("action", "boil", "melt"),
+    "find-living-thing": ("object", "find-non-living-thing"),
+    "find-non-living-thing": ("object", "find-living-thing", "find-plant", "find-animal"),
+    "find-plant": ("object", "find-animal", "find-non-living-thing"),
+    "find-animal": ("object", "find-plant", "find-non-living-thing"),
+    "grow-plant": ("object", "grow-fruit"),
+    "grow-fruit": ("object", "grow-plant"),
+    "lifespan-longest-lived": ("attribute", "lifespan-shortest-lived"),
+    "lifespan-shortest-lived": ("attribute", "lifespan-longest-lived"),
+}
+_PAINT_LAYOUTS = 6
+"""Variations in a row that ask for the same paint."""
+_GREENHOUSE_LAYOUTS = 15
+"""Variations in a row that ask about one form of a trait. Its other form has the next or the last row."""
+# Values that make a task which can be done, though no swap checks it.
+_ALSO_DOABLE = {
+    "temperature": {"substance": _SUBSTANCES, "threshold": ("0.0", "50.0")},
+    "melting point": {"substance": _SUBSTANCES, "threshold": ("0.0", "50.0")},
+    "conductivity": {"substance": _SUBSTANCES},
+    "power from a source": {"source": ("renewable", "nonrenewable")},
+    "grow a plant": {"stage": ("seedling", "adult")},
+    "mix": {"substance": ("salt water", "soapy water")},
+}
+
+
+class Swap(NamedTuple):
+    kind: str
+    recipe: Recipe
+
+
+class Alternatives(NamedTuple):
+    """`doable` holds the original goal, those of the `swaps`, and others that a reader could mean."""
+
+    swaps: dict[Goal, Swap]
+    doable: tuple[Goal, ...]
+
+
+def alternatives(goal: Goal, own: Recipe, setup: Setup) -> Alternatives:
+    swaps = dict(_reversals(goal, own, setup))
+    for swap in _rewordings(goal, own, setup):
+        # Upstream words these goals itself, so text and goal cannot differ.
+        other = read(setup.describe(swap.recipe)).goal
+        if goal.form != "animal stages" or other["animal"] in setup.objects:
+            swaps.setdefault(other, swap)
+    swaps.pop(goal, None)
+    doable = [goal, *swaps]
+    for slot, values in _ALSO_DOABLE.get(goal.form, {}).items():
+        doable += [goal.with_slot(slot, value) for value in values]
+    if goal.form == "genetics":
+        row, layout = divmod(own.variation, _GREENHOUSE_LAYOUTS)
+        doable.append(read(setup.describe(Recipe(own.task, (row ^ 1) * _GREENHOUSE_LAYOUTS + layout))).goal)
+    return Alternatives(swaps, tuple(dict.fromkeys(doable)))
+
+
+def _rewordings(goal: Goal, own: Recipe, setup: Setup) -> Iterator[Swap]:
+    if own.task in _SIBLINGS:
+        kind, *siblings = _SIBLINGS[own.task]
+        yield from (Swap(kind, Recipe(sibling, own.variation)) for sibling in siblings)
+    if goal.form in ("boil", "melt or freeze", "change state"):
+        # Ice is water, and takes its name on melting.
+        others = [name for name in _SUBSTANCES if (goal["substance"], name) != ("ice", "water")]
+        yield from (Swap("object", own.having(objectName=name)) for name in others)
+    elif goal.form in ("power", "power from a source"):
+        yield from (Swap("object", own.having(componentToPower=name)) for name in _COMPONENTS)
+    elif goal.form in _BOX_SETTINGS:
+        first, second = _BOX_SETTINGS[goal.form]
+        yield Swap("target", own.having(**{first: setup.values[second], second: setup.values[first]}))
+    elif goal.form in ("secondary paint", "tertiary paint"):
+        same_layout = range(own.variation % _PAINT_LAYOUTS, VARIATIONS[own.task], _PAINT_LAYOUTS)
+        yield from (Swap("object", Recipe(own.task, variation)) for variation in same_layout)
+    elif goal.form == "animal stages":
+        yield from (Swap("object", Recipe(own.task, variation)) for variation in range(VARIATIONS[own.task]))
+
+
+def _reversals(goal: Goal, own: Recipe, setup: Setup) -> Iterator[tuple[Goal, Swap]]:
+    """The swaps that upstream cannot word: it has no such order, or would list the planes anew."""
+    if goal.form == "planes":
+        opposite = _OPPOSITES[goal["superlative"]]
+        yield goal.with_slot("superlative", opposite), Swap("attribute", own.having(mode=opposite))
+    elif goal.form in ("life spans", "plant stages"):
+        stages = sorted(key for key in setup.values if key.startswith("stage"))
+        keys = stages or ["long", "short"]
+        values = dict(zip(keys, (setup.values[key] for key in reversed(keys)), strict=True))
+        first, second = halves(goal["order"])
+        yield goal.with_slot("order", pair(second, first)), Swap("attribute", own.having(**values))

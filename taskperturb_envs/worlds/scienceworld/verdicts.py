@@ -1,0 +1,59 @@
+"""A cache on disk for what takes seconds of play to find out: solutions, and which goals they meet."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import uuid
+import warnings
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from taskperturb_envs.core.cache import CACHE_VARIABLE, cache_folder
+
+FORMAT_VERSION = 1
+"""Raise it when a change here or in the simulator module can alter a verdict."""
+
+
+class Verdicts:
+    """One small file for each answer, which appears whole or not at all.
+
+    Workers need no lock: two that ask the same question at once write the same answer.
+    """
+
+    def __init__(self, versions: Mapping[str, Any]) -> None:
+        self._folder = cache_folder() / "scienceworld" / _digest([FORMAT_VERSION, versions])
+        self._unsaved: dict[str, Any] = {}
+
+    def get(self, *question: Any) -> Any:
+        """The stored answer, or None if there is none or it is damaged."""
+        name = _digest(question)
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            stored = json.loads((self._folder / f"{name}.json").read_bytes())
+            if stored["check"] == _digest([name, stored["answer"]]):
+                return stored["answer"]
+        return self._unsaved.get(name)
+
+    def put(self, *question: Any, answer: Any) -> None:
+        name = _digest(question)
+        stored = {"format_version": FORMAT_VERSION, "answer": answer, "check": _digest([name, answer])}
+        part = self._folder / f"{name}.{uuid.uuid4().hex}.part"
+        try:
+            self._folder.mkdir(parents=True, exist_ok=True)
+            part.write_text(json.dumps(stored))
+            part.replace(self._folder / f"{name}.json")
+        except OSError as error:
+            with suppress(OSError):
+                part.unlink()
+            if not self._unsaved:
+                warnings.warn(
+                    f"Cannot keep ScienceWorld's solutions in {self._folder} ({error.strerror}), so each "
+                    f"environment will find them anew. Set {CACHE_VARIABLE} to a folder that you can write.",
+                    stacklevel=2,
+                )
+            self._unsaved[name] = answer
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]

@@ -1,0 +1,167 @@
+"""ScienceWorld behind the `World` protocol."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from numpy.random import Generator
+
+from taskperturb_envs.core.errors import NoSolution, NoValidPerturbation, one_of
+from taskperturb_envs.core.reading import words
+from taskperturb_envs.core.seeding import in_random_order
+from taskperturb_envs.core.task import Goal, Task
+from taskperturb_envs.core.world import Labels, Progress, Source, View, World
+from taskperturb_envs.worlds.scienceworld import catalog, descriptions
+from taskperturb_envs.worlds.scienceworld.alternatives import alternatives
+from taskperturb_envs.worlds.scienceworld.impossible import impossible
+from taskperturb_envs.worlds.scienceworld.installation import find_java, find_package
+from taskperturb_envs.worlds.scienceworld.paraphrases import paraphrases
+from taskperturb_envs.worlds.scienceworld.recipes import Recipe
+from taskperturb_envs.worlds.scienceworld.solver import LOOK, STEP_LIMIT, Solver
+from taskperturb_envs.worlds.scienceworld.verdicts import Verdicts
+
+if TYPE_CHECKING:
+    from taskperturb_envs.worlds.scienceworld.simulator import Game
+
+_DETAILS: dict[str, Callable[[Game], Any]] = {
+    "room": lambda game: game.room(),
+    "inventory": lambda game: game.inventory(),
+    "raw_score": lambda game: game.checks[-1].points,
+    "moves": lambda game: game.moves,
+}
+
+
+class ScienceWorld(World):
+    """`details` names the extra keys of `info` to fill: "room", "inventory", "raw_score" and "moves"."""
+
+    step_limit = STEP_LIMIT
+    idle_action = LOOK
+
+    def __init__(
+        self,
+        data: str = "builtin",
+        split: str | None = None,
+        actions: str = "templates",
+        simplifications: str | Sequence[str] | None = None,
+        details: str | Sequence[str] | None = None,
+    ) -> None:
+        catalog.check_data(data)
+        split = "test" if split is None else split
+        self.task_ids: Sequence[str] = catalog.task_ids(split)
+        self._lists_valid = one_of("actions", actions, ("templates", "valid")) == "valid"
+        self._simplifications = catalog.simplification_text(simplifications)
+        self._details = catalog.chosen("detail", details, list(_DETAILS))
+        package = find_package()
+        # py4j comes with the package, so it is imported only once that is found.
+        from taskperturb_envs.worlds.scienceworld.engine import Engine
+
+        self.engine = Engine(self._simplifications)
+        facts = {
+            "scienceworld": package.version,
+            "java": find_java().version,
+            "simplifications": self._simplifications,
+            "fingerprint": package.sha256,
+        }
+        # Either name means the benchmark itself, where "builtin" would report generated tasks.
+        self.source = Source("official", split, {**facts, "tasks": len(self.task_ids)})
+        self.unsupported: Mapping[str, str] = {"reword.human": "ScienceWorld has no human-written wordings"}
+        self._verdicts = Verdicts({**facts, "taskperturb-envs": version("taskperturb-envs")})
+        self._own: Recipe | None = None
+
+    def labels(self, task_id: str) -> Labels:
+        task, _ = catalog.parts(task_id)
+        return Labels(task_type=task, cluster=task)
+
+    def sample(self, rng: Generator) -> Iterable[str]:
+        return catalog.evenly(self.task_ids, rng)
+
+    def close(self) -> None:
+        self.engine.close()
+
+    def load(self, task_id: str, seed: int) -> Task:
+        """Upstream seeds a world by its variation, so the seed plays no part."""
+        own = Recipe(*catalog.parts(task_id))
+        catalog.check_playable(own.task, self._simplifications)
+        self.engine.choose(own)
+        if own != self._own:
+            self._own = None
+            with self.engine.game() as game:
+                self._task = descriptions.read(game.description)
+                self._swaps, self._doable = alternatives(self._task.goal, own, game.setup())
+            self._solver = Solver(own, self.engine, self._verdicts)
+            self._own = own
+        return self._task
+
+    def start(self, goals: Sequence[Goal], shown: str) -> View:
+        return self._view(self.engine.begin([self._recipe(goal) for goal in goals], shown))
+
+    def step(self, action: str, shown: str) -> View:
+        return self._view(self.engine.step(action, shown))
+
+    def valid_actions(self, offered: Sequence[str]) -> Sequence[str]:
+        if self._lists_valid:
+            return offered
+        with self.engine.game() as game:
+            return game.valid_actions()
+
+    def solve(self, goal: Goal) -> tuple[str, ...]:
+        return self._solver.solve(self._recipe(goal))
+
+    def rehearse(self, actions: Sequence[str], goals: Sequence[Goal]) -> tuple[int | None, ...]:
+        return tuple(self._solver.rehearse(list(actions), [self._recipe(goal) for goal in goals]))
+
+    def proposals(self, task: Task, kind: str, rng: Generator) -> Iterable[Task]:
+        if kind == "reword.paraphrase":
+            return paraphrases(task.goal, rng)
+        if kind == "corrupt.impossible":
+            return impossible(task.goal, rng)
+        if task.goal.form == "mix":
+            raise NoValidPerturbation("the text points to a recipe, which is for the original substance")
+        goals = [goal for goal, swap in self._swaps.items() if f"swap.{swap.kind}" == kind]
+        if not goals:
+            raise NoValidPerturbation(f"this task has no {kind.removeprefix('swap.')} to change")
+        return map(descriptions.worded, in_random_order(goals, rng))
+
+    def completions(self, goal: Goal, lost: Collection[str]) -> Iterable[Goal]:
+        kept = {(slot, value) for slot, value in goal.slots if slot not in lost}
+        fitting = [other for other in self._doable if kept <= set(other.slots)]
+        if not fitting and not lost:
+            # The house holds more than is listed, so a task in its own words is not evidently undoable.
+            new = {word for _, value in kept - set(self._task.goal.slots) for word in words(value)}
+            return [goal] if new <= set(self.vocabulary()) else []
+        return fitting
+
+    def names(self, goal: Goal) -> Mapping[str, Sequence[str]]:
+        return descriptions.names(goal)
+
+    def vocabulary(self) -> Collection[str]:
+        in_goals = (word for goal in self._doable for _, value in goal.slots for word in words(value))
+        return _object_words(find_package().jar.with_name("object_type_ids.tsv")).union(in_goals)
+
+    def _recipe(self, goal: Goal) -> Recipe:
+        assert self._own is not None
+        if goal == self._task.goal:
+            return self._own
+        if goal not in self._swaps:
+            raise NoSolution(f"the simulator cannot check {dict(goal.slots)} in this world")
+        return self._swaps[goal].recipe
+
+    def _view(self, text: str) -> View:
+        with self.engine.game() as game:
+            return View(
+                text,
+                game.valid_actions() if self._lists_valid else game.templates,
+                tuple(Progress(max(check.points, 0) / 100, check.status) for check in game.checks),
+                {name: _DETAILS[name](game) for name in self._details},
+            )
+
+
+@cache
+def _object_words(table: Path) -> frozenset[str]:
+    """The words in the names of the simulator's classes of object, such as `LightBulb`."""
+    return frozenset(word.lower() for word in re.findall(r"[A-Z][a-z]+", table.read_text()))
