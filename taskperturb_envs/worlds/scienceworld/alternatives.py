@@ -34,6 +34,16 @@ _SIBLINGS = {
     "lifespan-longest-lived": ("attribute", "lifespan-shortest-lived"),
     "lifespan-shortest-lived": ("attribute", "lifespan-longest-lived"),
 }
+# How the names of the tasks begin that have each kind of swap.
+_TASKS_WITH = {
+    "swap.action": ("boil", "melt", "freeze"),
+    "swap.attribute": ("lifespan", "inclined", "identify-life-stages-2"),
+    "swap.target": ("use-thermometer", "measure", "test", "mendelian"),
+    "swap.object": (
+        *("boil", "melt", "freeze", "change", "power", "find", "grow"),
+        *("chemistry-mix-paint", "identify-life-stages-1"),
+    ),
+}
 _PAINT_LAYOUTS = 6
 """Variations in a row that ask for the same paint."""
 _GREENHOUSE_LAYOUTS = 15
@@ -59,6 +69,10 @@ class Alternatives(NamedTuple):
 
     swaps: dict[Goal, Swap]
     doable: tuple[Goal, ...]
+
+
+def may_take(task: str, kind: str) -> bool:
+    return kind not in _TASKS_WITH or task.startswith(_TASKS_WITH[kind])
 
 
 def alternatives(goal: Goal, own: Recipe, setup: Setup) -> Alternatives:

@@ -46,7 +46,13 @@ VARIATIONS = {
 _QUARTERS = {"train": (0, 2), "valid": (2, 3), "dev": (2, 3), "test": (3, None), "all": (0, None)}
 _EASY = "easy"
 _NO_ELECTRICITY = "noElectricalAction"
-_SIMPLIFICATIONS = ("teleportAction", "openDoors", "selfWateringFlowerPots", _NO_ELECTRICITY, "openContainers")
+_SIMPLIFICATIONS = (
+    "teleportAction",
+    "openDoors",
+    "selfWateringFlowerPots",
+    _NO_ELECTRICITY,
+    "openContainers",
+)
 
 
 def check_data(data: object) -> None:

@@ -20,7 +20,6 @@ class Engine:
 
     def __init__(self, simplifications: str) -> None:
         self._simplifications = simplifications
-        self._java = find_java().program
         self._simulator: Simulator | None = None
         self._game: Game | None = None
         self._own: Recipe | None = None
@@ -33,7 +32,9 @@ class Engine:
     @property
     def pid(self) -> int | None:
         """The JVM's process id, while one runs."""
-        return None if self._simulator is None or self._simulator.jvm.closed else self._simulator.jvm.process.pid
+        return (
+            None if self._simulator is None or self._simulator.jvm.closed else self._simulator.jvm.process.pid
+        )
 
     def close(self) -> None:
         if self._simulator:
@@ -42,7 +43,7 @@ class Engine:
 
     def choose(self, own: Recipe) -> None:
         """End the episode, and turn to a variation. A world in which nothing was done serves again."""
-        if self._simulator and self._simulator.jvm.process.poll() is not None:
+        if self._simulator and not self._simulator.answers():
             self.close()
         if own != self._own or self._actions:
             self._game = None
@@ -87,7 +88,7 @@ class Engine:
         try:
             if self._simulator is None or self._simulator.jvm.closed:
                 self._game = None
-                self._simulator = Simulator(self._java, find_package().jar, self._simplifications)
+                self._simulator = Simulator(find_java().program, find_package().jar, self._simplifications)
             yield self._simulator
         except BaseException as error:
             try:

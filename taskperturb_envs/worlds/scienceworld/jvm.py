@@ -30,6 +30,7 @@ _OPTIONS = (
     "-XX:+UseSerialGC",
     # The simulator would catch the error, and score it against the agent.
     "-XX:+ExitOnOutOfMemoryError",
+    "-XX:+DisplayVMOutputToStderr",
     "-XX:-UsePerfData",
     "-Djava.net.preferIPv4Stack=true",
     # Numbers and case in observations follow the locale.

@@ -17,7 +17,8 @@ from py4j.protocol import Py4JJavaError
 from taskperturb_envs.core.errors import EngineError
 from taskperturb_envs.core.seeding import derive_seed
 from taskperturb_envs.core.world import Status
-from taskperturb_envs.worlds.scienceworld.jvm import Jvm, thrown
+from taskperturb_envs.worlds.scienceworld.house import ROOMS, tour
+from taskperturb_envs.worlds.scienceworld.jvm import START_SECONDS, Jvm, thrown
 from taskperturb_envs.worlds.scienceworld.recipes import Recipe, Setup
 
 GOLD_SECONDS = 300
@@ -43,10 +44,32 @@ class Simulator:
     def __init__(self, java: str, jar: Path, simplifications: str) -> None:
         self.jvm = jvm = Jvm(java, jar)
         self.simplifications = simplifications
-        self.runner = jvm.java_class("scienceworld.runtime.pythonapi.PythonInterface")()
+        with jvm.patient(START_SECONDS):
+            self.runner = jvm.java_class("scienceworld.runtime.pythonapi.PythonInterface")()
         self.random = jvm.singleton("scala.util.Random")
         self._ids = jvm.singleton("util.UniqueIdentifier")
         self._empty = jvm.mark()
+        self._tours_planned = False
+
+    def plan_tours(self) -> None:
+        """Tell the scripted agent how to search the house.
+
+        It would list every walk, which takes seconds and more than the heap, and keep one for later games.
+        """
+        if not self._tours_planned:
+            tours = self.jvm.singleton("scienceworld.goldagent.PathFinder").precomputedExhaustivePaths()
+            for start in ROOMS:
+                legs = [[f"open door to {room}", f"go to {room}"] for room in tour(start)]
+                arrays = [self.jvm.array("java.lang.String", leg) for leg in legs]
+                tours.update(start, self.jvm.array("[Ljava.lang.String;", arrays))
+            self._tours_planned = True
+
+    def answers(self) -> bool:
+        try:
+            self._ids.count()
+        except EngineError:
+            return False
+        return True
 
     def replace_game(self, own: Recipe) -> Game:
         self.jvm.release(self._empty)
@@ -77,7 +100,9 @@ class Game:
     def __init__(self, simulator: Simulator, own: Recipe) -> None:
         self._simulator, self._jvm, self._task_id = simulator, simulator.jvm, f"{own.task}/{own.variation}"
         runner = simulator.runner
-        if problem := runner.load(own.task, own.variation, simulator.simplifications, False):
+        with self._jvm.patient(START_SECONDS):
+            problem = runner.load(own.task, own.variation, simulator.simplifications, False)
+        if problem:
             raise EngineError(f"ScienceWorld cannot set up {self._task_id}: {problem}")
         self._maker = runner.taskMaker()
         self._interface = interface = runner.agentInterface().get()
@@ -90,6 +115,7 @@ class Game:
         self.checks: list[Check] = []
         self.moves = 0
         self._crash: str | None = None
+        self._without_goals = self._jvm.mark()
 
     def setup(self) -> Setup:
         values: dict[str, str] = {}
@@ -105,6 +131,7 @@ class Game:
 
     def begin(self, recipes: Sequence[Recipe], shown: str) -> str:
         """Install the goals, and open as upstream does. No time passes, so it can be done again."""
+        self._jvm.release(self._without_goals)
         monitor = self._jvm.java_class(f"{_TASKS}.goals.ObjMonitor")
         self.checks = [Check(self._task(recipe).goalSequence(), monitor(1)) for recipe in recipes]
         return self.step("look around", shown)
@@ -125,7 +152,9 @@ class Game:
         for check in self._open_checks():
             check.points = -100 if crashed_before else round(100 * check.sequence.score())
             check.status = "lost" if check.points < 0 else "met" if check.sequence.isCompleted() else "open"
-        return text.replace(_TASK_MARK, _tidied(shown) if shown == self.description else shown) or _EMPTY_REPLY
+        return (
+            text.replace(_TASK_MARK, _tidied(shown) if shown == self.description else shown) or _EMPTY_REPLY
+        )
 
     def valid_actions(self) -> tuple[str, ...]:
         self._reseed()
@@ -141,7 +170,7 @@ class Game:
     def gold_path(self, recipe: Recipe, attempt: int) -> tuple[str, ...]:
         """What upstream's scripted agent does for a goal, win or lose. It uses up the game loaded last."""
         runner, modifiers = self._simulator.runner, self._task(recipe).taskModifiers()
-        self._jvm.singleton("scienceworld.goldagent.PathFinder").precomputedExhaustivePaths().clear()
+        self._simulator.plan_tours()
         self._simulator.random.setSeed(derive_seed(self._task_id, "gold", attempt))
         try:
             with self._jvm.patient(GOLD_SECONDS):

@@ -17,7 +17,7 @@ from taskperturb_envs.core.seeding import in_random_order
 from taskperturb_envs.core.task import Goal, Task
 from taskperturb_envs.core.world import Labels, Progress, Source, View, World
 from taskperturb_envs.worlds.scienceworld import catalog, descriptions
-from taskperturb_envs.worlds.scienceworld.alternatives import alternatives
+from taskperturb_envs.worlds.scienceworld.alternatives import alternatives, may_take
 from taskperturb_envs.worlds.scienceworld.impossible import impossible
 from taskperturb_envs.worlds.scienceworld.installation import find_java, find_package
 from taskperturb_envs.worlds.scienceworld.paraphrases import paraphrases
@@ -80,6 +80,9 @@ class ScienceWorld(World):
     def sample(self, rng: Generator) -> Iterable[str]:
         return catalog.evenly(self.task_ids, rng)
 
+    def may_take(self, task_id: str, kind: str) -> bool:
+        return may_take(catalog.parts(task_id)[0], kind)
+
     def close(self) -> None:
         self.engine.close()
 
@@ -120,7 +123,7 @@ class ScienceWorld(World):
             return paraphrases(task.goal, rng)
         if kind == "corrupt.impossible":
             return impossible(task.goal, rng)
-        if task.goal.form == "mix":
+        if (task.goal.form, kind) == ("mix", "swap.object"):
             raise NoValidPerturbation("the text points to a recipe, which is for the original substance")
         goals = [goal for goal, swap in self._swaps.items() if f"swap.{swap.kind}" == kind]
         if not goals:
