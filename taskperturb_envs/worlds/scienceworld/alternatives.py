@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from taskperturb_envs.core.task import Goal
@@ -73,6 +73,10 @@ class Alternatives(NamedTuple):
 
 def may_take(task: str, kind: str) -> bool:
     return kind not in _TASKS_WITH or task.startswith(_TASKS_WITH[kind])
+
+
+def absent_swaps(tasks: Collection[str]) -> list[str]:
+    return [kind for kind in _TASKS_WITH if not any(may_take(task, kind) for task in tasks)]
 
 
 def alternatives(goal: Goal, own: Recipe, setup: Setup) -> Alternatives:

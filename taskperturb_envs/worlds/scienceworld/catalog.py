@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import zip_longest
 
 from numpy.random import Generator
@@ -63,11 +63,12 @@ def check_data(data: object) -> None:
         )
 
 
-def task_ids(split: str) -> list[str]:
+def task_ids(split: str, types: Collection[str] = VARIATIONS) -> list[str]:
     start, stop = _QUARTERS[one_of("split", split, _QUARTERS)]
     return [
         f"{task}/{variation}"
         for task, count in VARIATIONS.items()
+        if task in types
         for variation in range(count // 4 * start, count // 4 * stop if stop else count)
     ]
 
@@ -96,6 +97,13 @@ def chosen(what: str, value: object, choices: Sequence[str]) -> list[str]:
     return [name for name in choices if name in names]
 
 
+def task_types(value: object) -> list[str]:
+    types = list(VARIATIONS) if value is None else chosen("task type", value, list(VARIATIONS))
+    if not types:
+        raise UsageError("task_types is empty. Leave it out to play all 30.")
+    return types
+
+
 def simplification_text(value: object) -> str:
     """The simplifications as the simulator takes them."""
     names = chosen("simplification", value, (_EASY, *_SIMPLIFICATIONS))
@@ -110,6 +118,6 @@ def simplification_text(value: object) -> str:
 def check_playable(task: str, simplifications: str) -> None:
     if _NO_ELECTRICITY in simplifications and task.startswith(("power-component", "test-conductivity")):
         raise UsageError(
-            f"The simplification {_NO_ELECTRICITY!r} removes actions that {task} needs. Pin a task of "
-            f"another type, or use {_EASY!r}, which removes them only where they are not needed."
+            f"The simplification {_NO_ELECTRICITY!r} removes actions that {task} needs. Leave it out with "
+            f"`task_types`, or use {_EASY!r}, which removes them only where they are not needed."
         )

@@ -22,12 +22,14 @@ class Solver:
 
     def __init__(self, own: Recipe, engine: Engine, verdicts: Verdicts) -> None:
         self._own, self._engine, self._verdicts = own, engine, verdicts
+        self._last_solved = own
 
     def solve(self, goal: Recipe) -> tuple[str, ...]:
         actions = self._verdicts.get("solution", self._own, goal)
         if actions is None:
             actions = self._search(goal)
             self._verdicts.put("solution", self._own, goal, answer=actions)
+        self._last_solved = goal
         if not actions:
             raise NoSolution(
                 f"upstream's scripted agent does not win within {STEP_LIMIT} steps, in {_ATTEMPTS} tries"
@@ -50,8 +52,8 @@ class Solver:
             if len(path) > STEP_LIMIT:
                 # No time passes in a look.
                 path = [action for action in path if action != LOOK][:STEP_LIMIT]
-            # A swap's check will ask about the original goal too.
-            met = self._play(path, list(dict.fromkeys([goal, self._own])))
+            # A swap's check goes on to ask whether each solution meets the other goal, so find that out now.
+            met = self._play(path, list(dict.fromkeys([goal, self._own, self._last_solved])))
             if steps := met[goal]:
                 self._remember(path[:steps], met)
                 return path[:steps]

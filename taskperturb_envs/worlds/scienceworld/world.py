@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cache
-from importlib.metadata import version
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +17,7 @@ from taskperturb_envs.core.seeding import in_random_order
 from taskperturb_envs.core.task import Goal, Task
 from taskperturb_envs.core.world import Labels, Progress, Source, View, World
 from taskperturb_envs.worlds.scienceworld import catalog, descriptions
-from taskperturb_envs.worlds.scienceworld.alternatives import alternatives, may_take
+from taskperturb_envs.worlds.scienceworld.alternatives import absent_swaps, alternatives, may_take
 from taskperturb_envs.worlds.scienceworld.impossible import impossible
 from taskperturb_envs.worlds.scienceworld.installation import find_java, find_package
 from taskperturb_envs.worlds.scienceworld.paraphrases import paraphrases
@@ -37,7 +37,10 @@ _DETAILS: dict[str, Callable[[Game], Any]] = {
 
 
 class ScienceWorld(World):
-    """`details` names the extra keys of `info` to fill: "room", "inventory", "raw_score" and "moves"."""
+    """`simplifications`, `details` and `task_types` each take a list, or a string with commas between.
+
+    `details` names extra keys for `info`, out of "room", "inventory", "raw_score" and "moves".
+    """
 
     step_limit = STEP_LIMIT
     idle_action = LOOK
@@ -49,10 +52,12 @@ class ScienceWorld(World):
         actions: str = "templates",
         simplifications: str | Sequence[str] | None = None,
         details: str | Sequence[str] | None = None,
+        task_types: str | Sequence[str] | None = None,
     ) -> None:
         catalog.check_data(data)
         split = "test" if split is None else split
-        self.task_ids: Sequence[str] = catalog.task_ids(split)
+        types = catalog.task_types(task_types)
+        self.task_ids: Sequence[str] = catalog.task_ids(split, types)
         self._lists_valid = one_of("actions", actions, ("templates", "valid")) == "valid"
         self._simplifications = catalog.simplification_text(simplifications)
         self._details = catalog.chosen("detail", details, list(_DETAILS))
@@ -69,8 +74,11 @@ class ScienceWorld(World):
         }
         # Either name means the benchmark itself, where "builtin" would report generated tasks.
         self.source = Source("official", split, {**facts, "tasks": len(self.task_ids)})
-        self.unsupported: Mapping[str, str] = {"reword.human": "ScienceWorld has no human-written wordings"}
-        self._verdicts = Verdicts({**facts, "taskperturb-envs": version("taskperturb-envs")})
+        self.unsupported: Mapping[str, str] = {
+            "reword.human": "ScienceWorld has no human-written wordings",
+            **dict.fromkeys(absent_swaps(types), "none of the chosen task types has it"),
+        }
+        self._verdicts = Verdicts({**facts, "taskperturb-envs": _own_version()})
         self._own: Recipe | None = None
 
     def labels(self, task_id: str) -> Labels:
@@ -162,6 +170,13 @@ class ScienceWorld(World):
                 tuple(Progress(max(check.points, 0) / 100, check.status) for check in game.checks),
                 {name: _DETAILS[name](game) for name in self._details},
             )
+
+
+def _own_version() -> str | None:
+    try:
+        return version("taskperturb-envs")
+    except PackageNotFoundError:
+        return None
 
 
 @cache
