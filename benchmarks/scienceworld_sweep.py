@@ -42,7 +42,7 @@ CHECKS = ("swap", "text", "repeat", "stock")
 ASIDES = ("help", "objects", " Task ", "the task", "inventory", "no such action", "")
 _FRESH = """
 import json, sys, gymnasium, taskperturb_envs
-env = gymnasium.make(sys.argv[1], split="all")
+env = gymnasium.make(sys.argv[1], split=sys.argv[3])
 seen = [env.reset(seed=0, options={"task_id": sys.argv[2]})]
 seen += [env.step(action) for action in json.load(sys.stdin)]
 try:
@@ -88,7 +88,7 @@ def check_repeat(env: Any, task_id: str) -> str:
     seen += [env.step(action) for action in actions]
     with tempfile.TemporaryDirectory() as cache:
         fresh = subprocess.check_output(
-            [sys.executable, "-c", _FRESH, ENV_ID, task_id],
+            [sys.executable, "-c", _FRESH, ENV_ID, task_id, seen[0][1]["split"]],
             input=json.dumps(actions).encode(),
             env=os.environ | {CACHE_VARIABLE: cache},
         )

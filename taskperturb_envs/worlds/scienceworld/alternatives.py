@@ -49,7 +49,7 @@ _PAINT_LAYOUTS = 6
 _GREENHOUSE_LAYOUTS = 15
 """Variations in a row that ask about one form of a trait. Its other form has the next or the last row."""
 # Values that make a task which can be done, though no swap checks it.
-_ALSO_DOABLE = {
+_ALSO_DOABLE: dict[str, dict[str, tuple[str, ...]]] = {
     "temperature": {"substance": _SUBSTANCES, "threshold": ("0.0", "50.0")},
     "melting point": {"substance": _SUBSTANCES, "threshold": ("0.0", "50.0")},
     "conductivity": {"substance": _SUBSTANCES},
@@ -88,6 +88,8 @@ def alternatives(goal: Goal, own: Recipe, setup: Setup) -> Alternatives:
             swaps.setdefault(other, swap)
     swaps.pop(goal, None)
     doable = [goal, *swaps]
+    if goal.form == "animal stages":
+        swaps = {other: swap for other, swap in swaps.items() if other["count"] == goal["count"]}
     for slot, values in _ALSO_DOABLE.get(goal.form, {}).items():
         doable += [goal.with_slot(slot, value) for value in values]
     if goal.form == "genetics":

@@ -74,13 +74,12 @@ TEMPLATES = {
     "plant. If the trait is dominant, focus on the {boxes:first} box. "
     "If the trait is recessive, focus on the {boxes:second} box.",
 }
-# The slot whose value decides the template, or another slot.
+# The slot whose value decides the template.
 _LEADS = {
     "boil": "action",
     "melt or freeze": "action",
     "grow a plant": "crop",
     "grow a fruit": "crop",
-    "animal stages": "animal",
 }
 # A look at the house gives these back, so they get no span, and no perturbation sets out to change them.
 _HINTS = ("room", "box_room", "box", "planes", "species")
@@ -90,8 +89,8 @@ FRUITS = ("apple", "avocado", "banana", "cherry", "lemon", "orange", "peach")
 SECONDARY_COLORS = ("green", "orange", "violet")
 _PARTS: dict[str, Callable[[str], str]] = {
     "": lambda value: value,
-    "first": lambda pair: pair.partition(_AND)[0],
-    "second": lambda pair: pair.partition(_AND)[2],
+    "first": lambda value: halves(value)[0],
+    "second": lambda value: halves(value)[1],
     "boiling": lambda action: "boiling",
     "combusting": lambda action: "combusting",
     "fruit": lambda crop: "fruit" if crop in FRUITS else "one",
@@ -153,7 +152,7 @@ def _pattern(form: str) -> re.Pattern[str]:
         if slot:
             group = f"{slot}__{part}"
             # A full stop inside a value is a decimal point.
-            value = _PATTERNS.get(slot, r"\w+") if slot in _PATTERNS and not part else r"(?:[^.]|\.\d)+?"
+            value = _PATTERNS[slot] if slot in _PATTERNS and not part else r"(?:[^.]|\.\d)+?"
             pattern += f"(?P={group})" if group in seen else f"(?P<{group}>{value})"
             seen.add(group)
     return re.compile(pattern)

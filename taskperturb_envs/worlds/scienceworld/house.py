@@ -15,7 +15,7 @@ ROOMS = tuple(dict.fromkeys(room for door in _DOORS for room in door))
 
 def tour(start: str) -> tuple[str, ...]:
     """The rooms entered on a shortest walk from `start` through all of them."""
-    walks = deque([(start,)])
+    walks: deque[tuple[str, ...]] = deque([(start,)])
     reached = set()
     while len(set(walk := walks.popleft())) < len(ROOMS):
         for room in (a if b == walk[-1] else b for a, b in _DOORS if walk[-1] in (a, b)):

@@ -46,6 +46,20 @@ def test_random_valid_actions_are_the_same(env, stock):
     assert compare_with_stock(env, stock, "boil/3", random_actions(env, "seed", 12)) == 12
 
 
+def test_an_exception_inside_a_tick_loses_the_goal_one_step_later_in_both(env, stock):
+    def break_the_furnace(finder, universe):
+        getattr(finder.getEnvObject("blast furnace", universe).get(), "propHeatSource_$eq")(None)
+
+    def actions():
+        game, theirs = env.unwrapped.world.engine._game, stock.server.agentInterface().get()
+        break_the_furnace(game._jvm.java_class("scienceworld.goldagent.PathFinder"), game._universe)
+        break_the_furnace(stock._gateway.jvm.scienceworld.goldagent.PathFinder, theirs.universe())
+        yield from ("wait1", "wait1", "wait1")
+
+    assert compare_with_stock(env, stock, "boil/0", actions()) == 2
+    assert env.unwrapped.episode.shown.status == "lost"
+
+
 def test_simplifications_are_the_same(stock):
     actions = ["teleport to greenhouse", "open bee hive", "wait", "look around", "connect jug to sink"]
     with gym.make(ENV_ID, split="all", simplifications="easy", details=DETAILS) as env:
