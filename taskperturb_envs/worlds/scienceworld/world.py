@@ -15,9 +15,10 @@ from taskperturb_envs.core.errors import NoSolution, NoValidPerturbation, one_of
 from taskperturb_envs.core.reading import words
 from taskperturb_envs.core.seeding import in_random_order
 from taskperturb_envs.core.task import Goal, Task
-from taskperturb_envs.core.world import Labels, Progress, Source, View, World
+from taskperturb_envs.core.world import Briefing, Labels, Progress, Source, View, World
 from taskperturb_envs.worlds.scienceworld import catalog, descriptions
 from taskperturb_envs.worlds.scienceworld.alternatives import absent_swaps, alternatives, may_take
+from taskperturb_envs.worlds.scienceworld.briefing import briefing
 from taskperturb_envs.worlds.scienceworld.impossible import impossible
 from taskperturb_envs.worlds.scienceworld.installation import find_java, find_package
 from taskperturb_envs.worlds.scienceworld.paraphrases import paraphrases
@@ -68,7 +69,6 @@ class ScienceWorld(World):
         self.engine = Engine(self._simplifications)
         facts = {
             "scienceworld": package.version,
-            "java": find_java().version,
             "simplifications": self._simplifications,
             "fingerprint": package.sha256,
         }
@@ -78,7 +78,7 @@ class ScienceWorld(World):
             "reword.human": "ScienceWorld has no human-written wordings",
             **dict.fromkeys(absent_swaps(types), "none of the chosen task types has it"),
         }
-        self._verdicts = Verdicts({**facts, "taskperturb-envs": _own_version()})
+        self._verdicts = Verdicts({**facts, "java": find_java().version, "taskperturb-envs": _own_version()})
         self._own: Recipe | None = None
 
     def labels(self, task_id: str) -> Labels:
@@ -119,6 +119,9 @@ class ScienceWorld(World):
             return offered
         with self.engine.game() as game:
             return game.valid_actions()
+
+    def briefing(self) -> Briefing:
+        return briefing(self._simplifications)
 
     def solve(self, goal: Goal) -> tuple[str, ...]:
         return self._solver.solve(self._recipe(goal))

@@ -66,6 +66,12 @@ def test_every_type_takes_every_text_kind_and_says_which_swaps_it_has(env, task)
         assert world.may_take(task_id, kind) == proposed
 
 
+def test_the_briefing_lists_the_games_actions(env):
+    observation, _ = pinned(env, "boil/0", None)
+    rules = env.unwrapped.world.briefing().rules.replace("go to LOCATION", "go OBJ")
+    assert [action for action in observation["actions"] if action not in rules] == ["reset task"]
+
+
 def test_a_slot_that_the_house_gives_back_is_never_the_one_lost(env):
     for seed in range(10):
         observation, _ = pinned(env, "grow-plant/0", "corrupt.nonsense", seed)
