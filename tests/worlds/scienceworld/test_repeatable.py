@@ -11,10 +11,11 @@ from taskperturb_envs.worlds.scienceworld.verdicts import Verdicts
 from tests.support import pinned, play
 from tests.worlds.scienceworld.support import ENV_ID, SHORT, episode
 
-# Bees fly at random, and steam is a new object.
+# Bees fly at random, and a running sink makes new objects.
 BEES = [
     "open door to greenhouse",
     "go to greenhouse",
+    "activate sink",
     "open bee hive",
     "wait",
     "look around",
@@ -38,12 +39,11 @@ def texts(steps):
     return [step[0]["text"] for step in steps]
 
 
-def test_a_fresh_process_finds_the_same_solution_and_episode(env):
+def test_a_fresh_process_finds_the_same_solution_and_episode(plain):
     from benchmarks.scienceworld_sweep import check_repeat
 
-    with gym.make(ENV_ID, split="all") as other:
-        episode(other, BEE_TASK, BEES)
-        assert check_repeat(other, "find-living-thing/7").endswith("steps")
+    episode(plain, BEE_TASK, BEES)
+    assert check_repeat(plain, "find-living-thing/7").endswith("steps")
 
 
 def test_nothing_asked_in_mid_episode_changes_it(env, plain):
@@ -54,8 +54,10 @@ def test_nothing_asked_in_mid_episode_changes_it(env, plain):
     for index, action in enumerate(BEES):
         steps += play(plain, [action])
         world.valid_actions(())
-        if index == 2:
+        if index == 4:
+            objects_made = world.engine._simulator._ids.count()
             assert world.rehearse(["wait1"], [plain.unwrapped.episode.original_task.goal]) == (None,)
+            assert world.engine._simulator._ids.count() == objects_made
     assert texts(steps) == expected
     assert "room" not in steps[-1].info
 
