@@ -50,6 +50,14 @@ CASES = [
         copyable=False,
         examples=1,
     ),
+    Case(
+        "scienceworld",
+        "scienceworld",
+        # Types with short solutions, and between them every kind of swap.
+        {"split": "train", "task_types": "freeze,power-component,test-conductivity,lifespan-longest-lived"},
+        needs=("scienceworld", "scienceworld"),
+        examples=2,
+    ),
     Case("webshop-builtin", "webshop"),
     Case("webshop-real", "webshop", archive="webshop"),
     Case("webshop-human", "webshop", {"goals": "human"}, archive="webshop"),

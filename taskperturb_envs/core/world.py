@@ -88,6 +88,10 @@ class World(Protocol):
         """Every task id once, in an order whose every start is a fair sample for a diagnosis."""
         return in_random_order(self.task_ids, rng)
 
+    def may_take(self, task_id: str, kind: str) -> bool:
+        """False if the id alone shows that this kind has no valid form, which spares a draw the load."""
+        return True
+
     def close(self) -> None: ...
 
     def load(self, task_id: str, seed: int) -> Task:

@@ -185,6 +185,8 @@ class TaskPerturbEnv(gym.Env[Observation, str]):
     def _draw(self, selection: Selection, seed: int) -> tuple[str, Episode]:
         last = None
         for task_id in in_random_order(self.world.task_ids, derive_rng(seed, "task")):
+            if not any(kind is None or self.world.may_take(task_id, kind.name) for kind in selection.kinds):
+                continue
             try:
                 return task_id, self._prepare(task_id, selection, seed)
             except NoValidPerturbation as refusal:

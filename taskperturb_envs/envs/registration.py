@@ -31,6 +31,14 @@ WORLDS = {
         "taskperturb_envs.worlds.alfworld.world:ALFWorld",
         "taskperturb_envs.worlds.alfworld.data",
     ),
+    "scienceworld": WorldEntry(
+        "TaskPerturb/ScienceWorld-v0",
+        200,
+        "taskperturb_envs.worlds.scienceworld.world:ScienceWorld",
+        "taskperturb_envs.worlds.scienceworld.data",
+        # Each has a JVM of its own.
+        most_open=8,
+    ),
     "webshop": WorldEntry(
         "TaskPerturb/WebShop-v0",
         15,

@@ -65,6 +65,10 @@ def test_both_halves_of_a_pair_are_the_same_world(env, for_all):
         ):
             assert after["actions"] == before["actions"]
             texts = after["text"], before["text"].replace(plain["task"], after["task"])
+            if plain["task"] not in before["text"] and " ".join(plain["task"].split()) in before["text"]:
+                # ScienceWorld closes up the task's double spaces when it is asked for in other words.
+                tasks = [" ".join(observation["task"].split()) for observation in (plain, after)]
+                texts = " ".join(after["text"].split()), " ".join(before["text"].replace(*tasks).split())
             if kind.startswith("swap") and after is perturbed[-1] and steps and steps[-1].terminated:
                 # A last page can print the score, which is the shown goal's.
                 texts = [re.sub(r"\d\.\d+", "score", text) for text in texts]
