@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import PurePosixPath
 from typing import Any
@@ -11,6 +12,7 @@ from taskperturb_envs.policies.backend import Backend, Completion, Query, Scores
 from taskperturb_envs.policies.server import Server, ServerError
 
 _GREETING = Query("Reply with the word hello.")
+_UNRELIABLE = re.compile(r"<0x[0-9A-F]{2}>|[^!-~]")
 _NO_SUCH_MODEL = "taskperturb-no-such-model"
 
 
@@ -108,15 +110,14 @@ class OpenAIBackend(Backend):
         answer = self._server.call("/completions", body, patient)
         try:
             logprobs, count = answer["choices"][0]["logprobs"], answer["usage"]["prompt_tokens"]
-            tokens, values = logprobs["tokens"][:count], logprobs["token_logprobs"][:count]
-            # From the end, as a server's offsets drift over special tokens and split characters.
-            start, covered = count - 1, tokens[count - 1]
-            while _plain_length(covered) < _plain_length(continuation):
-                start -= 1
-                covered = tokens[start] + covered
-            return -float(sum(values[start:]))
+            tokens, values = logprobs["tokens"], logprobs["token_logprobs"]
+            # Some servers count a start token that they do not echo.
+            for end in (count, count - 1):
+                if (start := _start_of(continuation, tokens[:end])) is not None:
+                    return -float(sum(values[start:end]))
         except (LookupError, TypeError):
-            raise ServerError("It did not return a log-probability for each token of the prompt.") from None
+            pass
+        raise ServerError("It did not return a log-probability for each token of the prompt.")
 
     def _served(self) -> list[str]:
         try:
@@ -152,6 +153,14 @@ class OpenAIBackend(Backend):
         )
 
 
-def _plain_length(text: str) -> int:
-    """Tokens spell a character outside ASCII in many ways, so only the others are counted."""
-    return len(text.encode("ascii", "ignore"))
+def _start_of(ending: str, tokens: Sequence[str]) -> int | None:
+    """Where the tokens that spell `ending` begin, or None if they end otherwise.
+
+    Offsets drift over special tokens, and tokens spell spaces and non-ASCII in many ways, so neither is used.
+    """
+    wanted, covered = _UNRELIABLE.sub("", ending), ""
+    for start in reversed(range(1, len(tokens))):
+        covered = _UNRELIABLE.sub("", tokens[start]) + covered
+        if len(covered) >= len(wanted):
+            return start if covered.endswith(wanted) else None
+    return None

@@ -90,9 +90,10 @@ class Server:
                         return json.loads(response.data)
                 said = " ".join(response.data.decode(errors="replace").split())
                 fault = self.error(f"{self.url}{path} answered {response.status}: {said}", response.status)
-                if response.status == HTTPStatus.REQUEST_ENTITY_TOO_LARGE or _TOO_LONG.search(said):
-                    raise TooLong(str(fault))
                 if response.status not in _PASSING:
+                    # Not on a 500, which can say the same when other requests have filled the server.
+                    if response.status == HTTPStatus.REQUEST_ENTITY_TOO_LARGE or _TOO_LONG.search(said):
+                        raise TooLong(str(fault))
                     break
                 with suppress(urllib3.exceptions.InvalidHeader):
                     asked = urllib3.Retry().parse_retry_after(response.headers.get("Retry-After", "0"))
