@@ -111,8 +111,8 @@ class OpenAIBackend(Backend):
         try:
             logprobs, count = answer["choices"][0]["logprobs"], answer["usage"]["prompt_tokens"]
             tokens, values = logprobs["tokens"], logprobs["token_logprobs"]
-            # Some servers count a start token that they do not echo.
-            for end in (count, count - 1):
+            # The last token is the generated one. Some servers count a start token that they do not echo.
+            for end in (min(count, len(tokens) - 1), count):
                 if (start := _start_of(continuation, tokens[:end])) is not None:
                     return -float(sum(values[start:end]))
         except (LookupError, TypeError):

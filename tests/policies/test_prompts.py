@@ -14,7 +14,7 @@ OFFERED = ("go to shelf 1", "look")
 def turn_after(env, actions, **options):
     observation, info = env.reset(seed=2, options=options)
     history = []
-    for action in actions(env) if callable(actions) else actions:
+    for action in actions:
         history.append((observation, action))
         observation = env.step(action)[0]
     return Turn(observation, history, 0, env.unwrapped.world.briefing()), info
@@ -22,7 +22,11 @@ def turn_after(env, actions, **options):
 
 @pytest.mark.parametrize("family", ["swap", "corrupt"])
 def test_no_prompt_holds_the_original_task_and_every_one_holds_the_shown(env, family):
-    turn, info = turn_after(env, lambda env: env.unwrapped.solution("original")[:-1][:8], perturbation=family)
+    # A task that can be swapped can be won.
+    task_id = env.reset(seed=2, options={"perturbation": "swap"})[1]["task_id"]
+    turn, info = turn_after(
+        env, env.unwrapped.solution("original")[:-1][:8], task_id=task_id, perturbation=family
+    )
     for style in ("step", "react"):
         prompts = list(Prompter.of(style, ask=True, reasons=True).prompts(turn))
         assert len(prompts[-1]) < len(prompts[0])

@@ -160,7 +160,7 @@ def test_a_long_prompt_is_shortened_and_one_that_stays_too_long_ends_the_half(se
 def test_a_probe_sums_the_echoed_tokens_of_the_action(server, tmp_path, start, space):
     def echo(prompt):
         tokens = [*start, *re.findall(r"\w+|\W", prompt.replace(" ", space))]
-        logprobs = {"tokens": [*tokens, "!"], "token_logprobs": [None, *(-len(t) for t in tokens[1:]), -99]}
+        logprobs = {"tokens": [*tokens, "\n"], "token_logprobs": [None, *(-len(t) for t in tokens[1:]), -99]}
         return 200, {
             "choices": [{"logprobs": logprobs}],
             "usage": {"prompt_tokens": len(tokens) + (not start)},
