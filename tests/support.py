@@ -17,8 +17,10 @@ FAMILIES = ("swap", "corrupt", "reword")
 
 def need(present, reason):
     """Skip for want of data, a program or an extra. CI has them all, so there it fails."""
+    if not present and os.environ.get("CI") == "true":
+        pytest.fail(reason)
     if not present:
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
+        pytest.skip(reason, allow_module_level=True)
 
 
 def need_module(module, extra):

@@ -104,7 +104,12 @@ def _diagnosed(row: Row) -> str:
     if is_insensitive(row):
         return f"is task-insensitive: {under} it {did}{against}."
     mixed = chance and row["insensitivity"] and row["chance_insensitivity_ci"][0] > _OFTEN
-    return f"shows no clear pull toward the original task: {under} it {did}{against}." + (
+    verdict = (
+        "cannot be told from chance on this sample"
+        if row["insensitivity"]
+        else "shows no pull toward the original task"
+    )
+    return f"{verdict}: {under} it {did}{against}." + (
         " It mixes the two tasks up both ways, as when guessing or missing the changed words."
         if mixed
         else ""

@@ -68,7 +68,7 @@ def choose(browser, **filters):
 
 def test_the_page_leads_with_the_finding_and_marks_what_differs(browser, run):
     browser.get((run / "report.html").as_uri())
-    assert found(browser, "h1")[0].text.startswith("explorer on alfworld (built-in data) shows no clear pull")
+    assert found(browser, "h1")[0].text.startswith("explorer on alfworld (built-in data) shows no pull")
     assert found(browser, "#outcomes svg path") and found(browser, "#heat svg")[0].is_displayed()
     assert "swap.action on alfworld: skipped" in found(browser, "#cautions")[0].text
 

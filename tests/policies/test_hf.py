@@ -94,6 +94,17 @@ def test_picking_offers_the_ask_only_with_permission(tiny_model, tmp_path, monke
     )
 
 
+def test_picking_writes_webshops_query_and_then_clicks(tiny_model, tmp_path):
+    arguments = {
+        "env_args": {"max_episode_steps": 2},
+        "policy_args": {"mode": "pick", "ask": False, "max_tokens": 4},
+    }
+    diagnose(f"hf:{tiny_model}", env="webshop", perturbation="none", episodes=2, out=tmp_path, **arguments)
+    for half in (row["original"] for row in stored_rows(tmp_path)):
+        search, click = half["actions"]
+        assert search == f"search[{half['replies'][0].strip()}]" and click.startswith("click[")
+
+
 def test_both_modes_and_any_batch_size_give_one_nll(tiny_model, tmp_path):
     nlls = []
     for mode, concurrency in (("pick", 4), ("generate", 1)):

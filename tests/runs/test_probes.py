@@ -28,6 +28,15 @@ def test_searching_serves_both_tasks_and_steps_after_a_decisive_one_are_diverged
         assert [step["diverged"] for step in steps] == [index > at for index in range(len(steps))]
 
 
+def test_every_world_has_a_decisive_step_in_each_swap(case, keywords):
+    episodes = min(case.examples, 10)
+    (row,) = probe("memorizer", env=case.world, env_args=keywords, perturbation="swap", episodes=episodes)[
+        "rows"
+    ]
+    assert row["decisive"]["steps"] == row["pairs"] > 0
+    assert (row["errors"], row["decisive"]["same_action"]) == (0, 1)
+
+
 def test_a_corrupt_task_is_decided_at_once_and_a_reworded_one_never():
     corrupt, reword = probe(explorer, perturbation=["corrupt", "reword"], episodes=10)["rows"]
     assert (corrupt["decisive"]["steps"], corrupt["control"]["steps"]) == (10, 0)
