@@ -62,7 +62,6 @@ class Table(NamedTuple):
         return text.getvalue()
 
     def latex(self) -> str:
-        """Needs the booktabs package, and for text outside Latin-1, LuaLaTeX or XeLaTeX."""
         heading, *lines = (
             " & ".join(map(_latex, cells)) + r" \\" for cells in (self.headings, *self.cells())
         )

@@ -209,7 +209,7 @@ def _positions(mask: torch.Tensor) -> torch.Tensor:
 def _device(name: str) -> torch.device:
     if name == "auto":
         return torch.device(
-            "cuda" if torch.cuda.is_available() else "mps" if torch.mps.is_available() else "cpu"
+            "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
         )
     try:
         return torch.empty(0, device=name).device

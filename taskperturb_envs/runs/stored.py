@@ -76,6 +76,8 @@ class StoredRun:
                 try:
                     row = json.loads(text)
                 except ValueError:
+                    if b"}\r{" in text:
+                        raise DataError(f"{self.path} has CR line ends. Save it with LF or CRLF.") from None
                     cut = number
                     continue
                 if not (isinstance(row, dict) and row.keys() >= {*_ROW_KEYS, "format_version"}):

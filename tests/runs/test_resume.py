@@ -136,6 +136,7 @@ def test_two_commands_cannot_write_one_run(tmp_path):
     ("change", "message"),
     [
         (lambda lines: [lines[0][:50] + "\n", *lines[1:]], "Line 1 .* is not whole JSON"),
+        (lambda lines: [line.replace("\n", "\r") for line in lines], "CR line ends"),
         (lambda lines: [*lines, lines[0]], "Line 7 .* repeats an earlier pair"),
         (lambda lines: ["[]\n", *lines], "Line 1 .* is not a pair"),
         (lambda lines: [json.dumps(json.loads(lines[0]) | {"format_version": 2})], "Upgrade"),
@@ -148,4 +149,4 @@ def test_damage_elsewhere_is_named_and_left(tmp_path, change, message):
     for command in (lambda: diagnose("expert", episodes=2, out=tmp_path), lambda: report(tmp_path)):
         with pytest.raises(DataError, match=message):
             command()
-    assert path.read_text() == damaged
+    assert path.read_bytes() == damaged.encode()
