@@ -103,6 +103,16 @@ class ALFWorld(World):
             for index in range(len(goals))
         )
 
+    def check_distinct(self, original: Goal, new: Goal) -> None:
+        """An object can lie in two receptacles, and stays in the second when it is taken from the first."""
+        if new.form != goals.TREAT or original["target"] == new["target"]:
+            return
+        room, targets = self._game.room, {original["target"], new["target"]}
+        for thing in room.things_of(new["object"]):
+            homes = [room.receptacles[name].type for name, held in room.contents.items() if thing in held]
+            if len(homes) > 1 and targets.intersection(homes):
+                raise NoValidPerturbation("treating an object for one task can meet the other on the way")
+
     def proposals(self, task: Task, kind: str, rng: Generator) -> Iterable[Task]:
         if kind == "reword.human":
             return self._annotated(task.goal, rng)

@@ -51,6 +51,15 @@ def test_the_explorer_does_the_task_that_it_is_shown():
     assert [(row["shown_success"], row["false_ask_rate"]) for row in rows] == [(1, 0)] * 3
 
 
+def test_exploring_for_the_original_never_meets_a_swapped_target_on_the_way(real):
+    for observation, _ in valid_forms(real, "swap.target"):
+        task, history = real.unwrapped.episode.original_task.text, []
+        while real.unwrapped.episode.outcome == "neither":
+            history.append((observation, explorer(observation | {"task": task}, history)))
+            observation, *_, info = real.step(history[-1][1])
+        assert info["outcome"] == "original", info
+
+
 def test_every_kind_has_forms_in_the_real_games(real):
     task_ids = real.unwrapped.task_ids[::5]
     counts = {kind: sum(1 for _ in valid_forms(real, kind, task_ids)) for kind in KINDS}
