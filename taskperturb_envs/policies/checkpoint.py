@@ -35,7 +35,7 @@ class Checkpoint:
             adapter = _file(name, _ADAPTER)
             config = adapter or _file(name, "config.json")
             if config is None:
-                raise OSError(f"it has no config.json or {_ADAPTER}")
+                raise OSError(f"it does not exist, or has no config.json or {_ADAPTER}")
             base = str(json.loads(adapter.read_bytes())["base_model_name_or_path"]) if adapter else None
         except Exception as error:
             raise UsageError(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import signal
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -90,6 +91,7 @@ class _ChildWorker(Worker):
     def __init__(self, packed: bytes, concurrency: int | None, workers: int) -> None:
         import loky
 
+        self._latest: Future[list[Result]] = Future()
         threads = os.environ.get("OMP_NUM_THREADS") or str(max(1, loky.cpu_count() // workers))
         self._pool = loky.ProcessPoolExecutor(
             1,
@@ -99,12 +101,12 @@ class _ChildWorker(Worker):
         )
 
     def advance(self, jobs: Sequence[Job]) -> Future[list[Result]]:
-        future: Future[list[Result]] = Future()
+        self._latest = Future()
         try:
-            future = self._pool.submit(_advance, jobs)
+            self._latest = self._pool.submit(_advance, jobs)
         except BrokenExecutor as death:
-            future.set_exception(death)
-        return future
+            self._latest.set_exception(death)
+        return self._latest
 
     def collect(self, future: Future[list[Result]]) -> list[Result]:
         try:
@@ -113,7 +115,8 @@ class _ChildWorker(Worker):
             raise WorkerDied from death
 
     def close(self) -> None:
-        self._pool.shutdown(kill_workers=True)
+        # An idle worker exits by itself, so that a policy's own files are flushed.
+        self._pool.shutdown(kill_workers=not self._latest.done())
 
 
 def _settle(packed: bytes, concurrency: int | None, parent: int) -> None:
@@ -122,6 +125,8 @@ def _settle(packed: bytes, concurrency: int | None, parent: int) -> None:
             time.sleep(0.2)
         os._exit(1)
 
+    # Ctrl-C reaches the whole process group, and is the parent's to handle.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
     if os.name == "posix":
         threading.Thread(target=leave_with_parent, daemon=True).start()
     _REMOTE.append(_Remote(packed, concurrency))
