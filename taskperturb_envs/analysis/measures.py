@@ -30,9 +30,9 @@ class Tally:
     def __init__(self) -> None:
         self._means: dict[str, ClusteredMean] = defaultdict(ClusteredMean)
 
-    def add(self, pair: Mapping[str, Any]) -> None:
-        for name, value in _values(pair).items():
-            self._means[name].add(pair["cluster"], value)
+    def count(self, cluster: str, values: Mapping[str, float]) -> None:
+        for name, value in values.items():
+            self._means[name].add(cluster, value)
 
     def result(self) -> dict[str, Any]:
         means = self._means
@@ -69,11 +69,11 @@ class Diagnosis(Tally):
         }
 
     def add(self, pair: Mapping[str, Any]) -> None:
-        super().add(pair)
+        cluster, values = pair["cluster"], _values(pair)
+        self.count(cluster, values)
         for keys, tallies in self._groups.items():
-            tallies[tuple(pair[key] for key in keys)].add(pair)
-        for outcome in OUTCOMES:
-            self._means[outcome].add(pair["cluster"], pair["perturbed"]["outcome"] == outcome)
+            tallies[tuple(pair[key] for key in keys)].count(cluster, values)
+        self.count(cluster, {outcome: pair["perturbed"]["outcome"] == outcome for outcome in OUTCOMES})
         if (step := first_difference(pair)) is not None:
             self._partings[step] += 1
         for name, counts in self._counts.items():

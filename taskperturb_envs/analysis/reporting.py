@@ -88,8 +88,6 @@ class Report:
                 if "cannot_score" in own
             ),
         ]
-        self._figures, self._maps = list(bar_figures(self.summary)), list(heat_maps(self.summary))
-        self._entries = self._gallery.entries()
 
     def write(self, folder: Path, with_summary: bool = True) -> None:
         """The summary comes last, as the mark of a finished run."""
@@ -98,7 +96,7 @@ class Report:
             replace_file(folder / SUMMARY, document(self.summary))
 
     def exports(self) -> Iterator[tuple[str, str]]:
-        for figure in (*self._figures, *self._maps):
+        for figure in (*bar_figures(self.summary), *heat_maps(self.summary)):
             yield f"figures/{figure.name}.svg", figure.svg
         for table in (*tables(self.summary), self._examples()):
             yield f"tables/{table.name}.csv", table.csv()
@@ -107,13 +105,13 @@ class Report:
     def _examples(self) -> Table:
         """Where each of the viewer's pairs first parts."""
         rows = []
-        for entry in map(json.loads, self._entries):
-            for name, half in zip(("original", "shown"), entry.pop("halves", ()), strict=False):
+        for entry in map(json.loads, self._gallery.entries()):
+            if "halves" not in entry:
+                continue
+            for name, half in zip(("original", "shown"), entry.pop("halves"), strict=True):
                 entry[f"{name}_task"] = "".join(text for text, _ in half["task"])
-                entry[f"{name}_action"] = (
-                    "" if entry["parts"] is None else "".join(half["actions"][entry["parts"] :][:1])
-                )
-            rows += [entry] * ("parts" in entry)
+                entry[f"{name}_action"] = "" if entry["parts"] is None else half["actions"][entry["parts"]]
+            rows.append(entry)
         labels = (
             "env",
             "policy",
@@ -141,10 +139,10 @@ class Report:
             findings=findings(self.summary),
             cautions=[*self.summary["notes"], *cautions(self.summary["rows"])],
             privileged=any(row["privileged"] for row in self.summary["rows"]),
-            figures=self._figures,
-            maps=self._maps,
+            figures=list(bar_figures(self.summary)),
+            maps=list(heat_maps(self.summary)),
             tables=tables(self.summary),
-            entries=self._entries,
+            entries=self._gallery.entries(),
             total=self._gallery.offered,
             manifests=[json.dumps(run.manifest, indent=2, ensure_ascii=False) for run in self._runs],
         )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import stat
 import zipfile
 import zlib
@@ -14,6 +13,7 @@ import requests
 from tqdm import tqdm
 
 from taskperturb_envs.core.errors import DataError
+from taskperturb_envs.core.fingerprints import file_sha256
 
 _TIMEOUT_SECONDS = 30
 _ATTEMPTS = 3
@@ -47,7 +47,7 @@ def fetch(archive: Archive, folder: Path) -> Path:
                         "run the same command, which keeps what has arrived."
                     ) from None
         part.replace(path)
-    if archive.sha256 is not None and (found := _sha256(path)) != archive.sha256:
+    if archive.sha256 is not None and (found := file_sha256(path)) != archive.sha256:
         path.unlink()
         raise DataError(
             f"{archive.name} has SHA-256 {found}, not {archive.sha256}, and was discarded. Run the same "
@@ -104,11 +104,3 @@ def _check_safe(members: list[zipfile.ZipInfo]) -> None:
         name = PureWindowsPath(member.filename)
         if name.anchor or ".." in name.parts or stat.S_ISLNK(member.external_attr >> 16):
             raise zipfile.BadZipFile(f"{member.filename} is a link, or leads out of the folder")
-
-
-def _sha256(path: Path) -> str:
-    digest = hashlib.sha256()
-    with path.open("rb") as file:
-        while chunk := file.read(_CHUNK_BYTES):
-            digest.update(chunk)
-    return digest.hexdigest()

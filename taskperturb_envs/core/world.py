@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 from numpy.random import Generator
 
+from taskperturb_envs.core.errors import UsageError
 from taskperturb_envs.core.seeding import in_random_order
 from taskperturb_envs.core.spaces import History, Observation
 from taskperturb_envs.core.task import Goal, Task
@@ -45,6 +46,11 @@ class Source(NamedTuple):
     data: str
     split: str
     details: Mapping[str, Any]
+
+
+def check_data(data: object) -> None:
+    if not isinstance(data, str | os.PathLike) or data == "":
+        raise UsageError(f"data must be 'builtin', 'official' or a folder, not {data!r}.")
 
 
 def data_label(data: str | os.PathLike[str]) -> str:

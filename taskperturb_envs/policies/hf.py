@@ -131,8 +131,10 @@ class HFBackend(Backend):
         return list(encoded["input_ids"])
 
     def _padded(self, rows: Sequence[list[int]], left: bool) -> tuple[torch.Tensor, torch.Tensor]:
+        width = max(map(len, rows))
+
         def stacked(lists: Sequence[list[int]]) -> torch.Tensor:
-            fills = [[0] * (max(map(len, rows)) - len(row)) for row in lists]
+            fills = [[0] * (width - len(row)) for row in lists]
             padded = [fill + row if left else row + fill for fill, row in zip(fills, lists, strict=True)]
             return torch.tensor(padded, device=self._model.device)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from taskperturb_envs.core.errors import UsageError, one_of, unknown
+from taskperturb_envs.core.fingerprints import file_sha256
 from taskperturb_envs.core.importing import PREFIX, load_object
 from taskperturb_envs.core.spaces import History, Observation
 from taskperturb_envs.policies.language import LanguageAgent, known_arguments
@@ -78,7 +78,7 @@ def _from_function(name: str, function: Callable[..., str]) -> Policy:
 
 def _code(function: Callable[..., Any]) -> str | None:
     path = getattr(inspect.getmodule(function), "__file__", None)
-    return hashlib.sha256(Path(path).read_bytes()).hexdigest() if path and Path(path).is_file() else None
+    return file_sha256(Path(path)) if path and Path(path).is_file() else None
 
 
 def _accepts(function: Callable[..., str], **keywords: int) -> bool:

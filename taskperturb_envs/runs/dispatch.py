@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter, deque
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import closing
 from dataclasses import dataclass, field
 
 from taskperturb_envs.core.errors import EngineError
@@ -104,13 +105,9 @@ class Dispatcher:
     def _given_up(self, slot: Slot) -> Result:
         draw = self._plan.draws[slot.world]
         fault = EngineError(f"A worker's process died on this task {_MOST_DEATHS} times. It may lack memory.")
-        stage = Stage(draw.name, draw.arguments)
-        try:
-            return Result.of(
-                slot, WORKS[self._plan.command](self._plan, Job([slot], {})).failed(stage, slot, fault)
-            )
-        finally:
-            stage.close()
+        work = WORKS[self._plan.command](self._plan, Job([slot], {}))
+        with closing(Stage(draw.name, draw.arguments)) as stage:
+            return Result.of(slot, work.failed(stage, slot, fault))
 
     def _missing(self) -> Iterator[list[Slot]]:
         """Plain functions share a task's job, and so its loading. Each model has the machine to itself."""

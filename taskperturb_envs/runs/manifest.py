@@ -7,9 +7,9 @@ import json
 import platform
 from collections.abc import Iterator, Mapping
 from datetime import datetime, timezone
-from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
+from taskperturb_envs.core.fingerprints import installed_version
 from taskperturb_envs.runs.plan import Plan
 from taskperturb_envs.runs.stored import FORMAT_VERSION
 
@@ -33,7 +33,10 @@ def manifest_of(plan: Plan, notes: Mapping[str, Any]) -> dict[str, Any]:
         "format_version": FORMAT_VERSION,
         "command": plan.command,
         "created": datetime.now(timezone.utc).isoformat(timespec="seconds"),
-        "versions": {"python": platform.python_version(), **{name: _version(name) for name in _PACKAGES}},
+        "versions": {
+            "python": platform.python_version(),
+            **{name: installed_version(name) for name in _PACKAGES},
+        },
         "seed": plan.seed,
         "episodes": plan.episodes,
         "perturbations": [request.name for request in plan.requests],
@@ -74,10 +77,3 @@ def _brief(value: Any) -> str:
     if isinstance(value, list):
         value = [item.get("name", item.get("env")) if isinstance(item, dict) else item for item in value]
     return f"{value!r:.200}"
-
-
-def _version(package: str) -> str | None:
-    try:
-        return version(package)
-    except PackageNotFoundError:
-        return None

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from taskperturb_envs.core.errors import DataError, NoSolution
 from taskperturb_envs.policies.policy import Policy
-from taskperturb_envs.runs.plan import Request
+from taskperturb_envs.runs.plan import Plan, Request
 from taskperturb_envs.runs.stage import Stage
 from taskperturb_envs.runs.trajectories import demonstrated, labelled, replayed
-from taskperturb_envs.runs.work import Half, Play, Row, Work, actor_of, tally
+from taskperturb_envs.runs.work import Half, Job, Play, Row, Work, actor_of, tally
 
 
 class Probing(Work):
-    _actions: list[str] | None = None
+    def __init__(self, plan: Plan, job: Job) -> None:
+        super().__init__(plan, job)
+        self._actions: list[str] | None = None
+        self._labels: dict[str, list[Row]] = {}
 
     def screen(self, stage: Stage, request: Request) -> str:
         kind = super().screen(stage, request)
@@ -36,10 +39,12 @@ class Probing(Work):
     def compare(self, stage: Stage, request: Request, original: Half | None) -> Row:
         if original is None:
             return {"steps": None}
-        actions = self._trajectory(stage)
-        return {
-            "steps": [label._asdict() for label in labelled(stage, self.reset(stage, request)[0], actions)]
-        }
+        # No policy affects the labels, so one replay serves them all.
+        if request.name not in self._labels:
+            actions = self._trajectory(stage)
+            first, _ = self.reset(stage, request)
+            self._labels[request.name] = [label._asdict() for label in labelled(stage, first, actions)]
+        return {"steps": self._labels[request.name]}
 
     def _trajectory(self, stage: Stage) -> list[str]:
         if self._actions is None:

@@ -113,9 +113,10 @@ class Work(ABC):
         if "kind" not in screening:
             yield slot, self._row(stage, slot)
             return
-        self._waiting[slot] = None
-        if request.family != NONE and not isinstance(self._originals.get(slot.policy), Exception):
-            del self._waiting[slot]
+        if request.family == NONE or isinstance(self._originals.get(slot.policy), Exception):
+            # The unperturbed half decides the row alone.
+            self._waiting[slot] = None
+        else:
             try:
                 self._waiting[slot] = yield from self.half(stage, request, self.plan.policies[slot.policy])
             except Exception as fault:
@@ -177,7 +178,7 @@ def actor_of(policy: Policy, stage: Stage) -> Actor | Agent:
 
 def tally(replies: Sequence[Reply]) -> Half:
     """What a half records of a model's replies."""
-    texts = [reply.text for reply in replies if not reply.too_long]
+    texts = [reply.text for reply in replies]
     return {
         "replies": texts if any(text is not None for text in texts) else None,
         "unparsed": sum(reply.unparsed for reply in replies),

@@ -7,11 +7,11 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from numpy.random import Generator
 
-from taskperturb_envs.core.errors import DataError, NoSolution, NoValidPerturbation, UsageError, one_of
+from taskperturb_envs.core.errors import DataError, NoSolution, NoValidPerturbation, one_of
 from taskperturb_envs.core.seeding import in_random_order
 from taskperturb_envs.core.spaces import History, Observation
 from taskperturb_envs.core.task import Goal, Task
-from taskperturb_envs.core.world import Briefing, Labels, View, World
+from taskperturb_envs.core.world import Briefing, Labels, View, World, check_data
 from taskperturb_envs.worlds.alfworld import goals, names, paraphrases, planner, proposals
 from taskperturb_envs.worlds.alfworld.annotations import states_goal
 from taskperturb_envs.worlds.alfworld.briefing import briefing
@@ -34,8 +34,7 @@ class ALFWorld(World):
         self, data: str | os.PathLike[str] = "builtin", split: str | None = None, engine: str = "native"
     ) -> None:
         self._native = one_of("engine", engine, ("native", "upstream")) == "native"
-        if not isinstance(data, str | os.PathLike) or data == "":
-            raise UsageError(f"data must be 'builtin', 'official' or a folder, not {data!r}.")
+        check_data(data)
         self._games = BuiltinGames(split) if data == "builtin" else GameFiles(data, split)
         self._engine: Engine = NativeEngine() if self._native else UpstreamEngine()
         self._real_understudy: Engine | None = None

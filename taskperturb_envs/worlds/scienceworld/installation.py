@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import re
 import shutil
@@ -12,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from taskperturb_envs.core.errors import MissingExtra
+from taskperturb_envs.core.fingerprints import file_sha256
 
 SUPPORTED_VERSIONS = ("1.2.3",)
 """The releases whose internals `simulator.py` is written for."""
@@ -63,7 +63,7 @@ def find_java() -> Java:
 @cache
 def _sha256(jar: str) -> str:
     try:
-        return hashlib.sha256(Path(jar).read_bytes()).hexdigest()
+        return file_sha256(Path(jar))
     except OSError as error:
         raise MissingExtra(
             f"Cannot read ScienceWorld's simulator ({error}). "

@@ -5,13 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cache
-from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from numpy.random import Generator
 
 from taskperturb_envs.core.errors import NoSolution, NoValidPerturbation, one_of
+from taskperturb_envs.core.fingerprints import installed_version
 from taskperturb_envs.core.reading import words
 from taskperturb_envs.core.seeding import in_random_order
 from taskperturb_envs.core.task import Goal, Task
@@ -78,7 +78,8 @@ class ScienceWorld(World):
             "reword.human": "ScienceWorld has no human-written wordings",
             **dict.fromkeys(absent_swaps(types), "none of the chosen task types has it"),
         }
-        self._verdicts = Verdicts({**facts, "java": find_java().version, "taskperturb-envs": _own_version()})
+        versions = {"java": find_java().version, "taskperturb-envs": installed_version("taskperturb-envs")}
+        self._verdicts = Verdicts({**facts, **versions})
         self._own: Recipe | None = None
 
     def labels(self, task_id: str) -> Labels:
@@ -173,13 +174,6 @@ class ScienceWorld(World):
                 tuple(Progress(max(check.points, 0) / 100, check.status) for check in game.checks),
                 {name: _DETAILS[name](game) for name in self._details},
             )
-
-
-def _own_version() -> str | None:
-    try:
-        return version("taskperturb-envs")
-    except PackageNotFoundError:
-        return None
 
 
 @cache

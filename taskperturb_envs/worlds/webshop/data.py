@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from taskperturb_envs.core.errors import UsageError, one_of
+from taskperturb_envs.core.world import check_data
 from taskperturb_envs.worlds.webshop.builtin import Builtin
 from taskperturb_envs.worlds.webshop.files import HOW_TO_GET, Files, NoCatalog, official_folder
 from taskperturb_envs.worlds.webshop.nouns import APPROXIMATE, EXACT
@@ -17,8 +18,7 @@ from taskperturb_envs.worlds.webshop.store import Store
 def open_store(data: str | os.PathLike[str], title_nouns: str) -> Store:
     """Prepares the catalogue first, if that has not been done."""
     one_of("title_nouns", title_nouns, (EXACT, APPROXIMATE))
-    if not isinstance(data, str | os.PathLike) or data == "":
-        raise UsageError(f"data must be 'builtin', 'official' or a folder, not {data!r}.")
+    check_data(data)
     return Store(prepared(Builtin() if data == "builtin" else Files(data, title_nouns)))
 
 

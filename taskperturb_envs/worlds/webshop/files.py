@@ -14,6 +14,7 @@ from tqdm import tqdm
 
 from taskperturb_envs.core.cache import cache_folder
 from taskperturb_envs.core.errors import DataError
+from taskperturb_envs.core.fingerprints import file_sha256
 from taskperturb_envs.worlds.webshop import nouns, product, streaming
 from taskperturb_envs.worlds.webshop.product import Malformed, Product
 
@@ -131,24 +132,21 @@ def _stamp(path: Path) -> str:
 
 def _digest(path: Path) -> str:
     """SHA-256. That of a large file is noted, and computed again only when the file was touched."""
-    digest = hashlib.sha256()
     large = path.stat().st_size > ALWAYS_HASHED_BYTES
     note = cache_folder() / "webshop" / "digests" / _hashed(_stamp(path))
     with suppress(OSError):
-        if large and len(noted := note.read_text()) == 2 * digest.digest_size:
+        if large and len(noted := note.read_text()) == 2 * hashlib.sha256().digest_size:
             return noted
     try:
-        with path.open("rb") as file:
-            while chunk := file.read(streaming.CHUNK_BYTES):
-                digest.update(chunk)
+        digest = file_sha256(path)
     except OSError as error:
         raise DataError(f"Cannot read {path}: {error.strerror}.") from None
     if large:
         # The note only saves time, so a read-only cache does without it.
         with suppress(OSError):
             note.parent.mkdir(parents=True, exist_ok=True)
-            note.write_text(digest.hexdigest())
-    return digest.hexdigest()
+            note.write_text(digest)
+    return digest
 
 
 def _hashed(text: str) -> str:
