@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 from taskperturb_envs.core.task import Goal
 from taskperturb_envs.core.world import View
 from taskperturb_envs.worlds.alfworld.dialects import Dialect
-from taskperturb_envs.worlds.alfworld.room import Problem, Room
+from taskperturb_envs.worlds.alfworld.room import Room
 
 
 class Script(NamedTuple):
@@ -22,14 +22,14 @@ class Script(NamedTuple):
 
 @dataclass(frozen=True)
 class Game:
-    """`origin` names the game in errors. `script` is a file's texts, or a built-in room's facts."""
+    """`origin` names the game in errors. `script` is a file's texts, or None for a built-in room."""
 
     origin: str
     room: Room
     goal: Goal
     sentence: str
     dialect: Dialect
-    script: Script | Problem
+    script: Script | None
 
 
 class Engine(Protocol):

@@ -107,7 +107,7 @@ def slot_names(goal: Goal, present: Collection[str]) -> dict[str, tuple[str, ...
         elif slot == "count":
             names[slot] = COUNT_NAMES
         else:
-            taken = {name for other in present if other != value for name in names_of(other)}
+            taken = set[str]().union(*[names_of(other) for other in present if other != value])
             own = (value, _plural(value))
             names[slot] = tuple(name for name in names_of(value) if name in own or name not in taken)
     return names

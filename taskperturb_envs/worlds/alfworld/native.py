@@ -2,56 +2,69 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from taskperturb_envs.core.task import Goal
 from taskperturb_envs.core.world import MET, OPEN, View
 from taskperturb_envs.worlds.alfworld.dialects import TASK_PREFIX
 from taskperturb_envs.worlds.alfworld.game import Game
-from taskperturb_envs.worlds.alfworld.goals import APPLIANCES, STATES, TRAITS
+from taskperturb_envs.worlds.alfworld.goals import APPLIANCES, LOOK, STATES, TRAITS
 from taskperturb_envs.worlds.alfworld.room import Receptacle
 from taskperturb_envs.worlds.alfworld.state import Check, State
 
 _KNIVES = ("knife", "butterknife")
+_TREATMENTS = {APPLIANCES[action]: action for action in ("heat", "cool")}
 _UNDOES = {"heat": "iscool", "cool": "ishot"}
 _LOOKING_AROUND = "You are in the middle of a room. Looking quickly around you, you see {}."
+_MOST_MENUS = 256
 
 Move = tuple[Callable[..., str], tuple[Any, ...]]
+Menu = tuple[dict[str, Move], tuple[str, ...]]
+"""What each command but a journey does, and all the admissible commands in order."""
+
+
+class Setting:
+    """What every episode of a game shares, whichever engine plays it."""
+
+    def __init__(self, game: Game) -> None:
+        self.game, receptacles = game, game.room.receptacles
+        self.treatments = dict.fromkeys(game.dialect.cleaners, "clean") | _TREATMENTS
+        self.journeys = {f"go to {name}": receptacles[name] for name in sorted(receptacles)}
+        self.checks: dict[Goal, Check] = {}
+        self.menus: dict[tuple[object, ...], Menu] = {}
+        self.welcome = ""
 
 
 class NativeEngine:
-    def __init__(self) -> None:
-        self._game: Game | None = None
+    """An engine made with a `twin` shares what that one has worked out about a game, but no episode."""
+
+    def __init__(self, twin: NativeEngine | None = None) -> None:
+        self._latest: list[Setting] = twin._latest if twin else []
 
     def start(self, game: Game, goals: Sequence[Goal], shown: str) -> View:
-        self._state = State(game.room)
-        if game is not self._game:
-            self._prepare(game)
-        for goal in goals:
-            if goal not in self._known_checks:
-                self._known_checks[goal] = Check.of(goal, game.room)
-        self._checks = [self._known_checks[goal] for goal in goals]
-        self._update()
-        return View(self._welcome + shown, self._actions, self._progress)
-
-    def _prepare(self, game: Game) -> None:
-        """What every episode of a game shares."""
-        self._game, self._dialect = game, game.dialect
+        if not (self._latest and self._latest[0].game is game):
+            self._latest[:] = [Setting(game)]
+        setting = self._setting = self._latest[0]
         room = self._room = game.room
-        self._known_checks: dict[Goal, Check] = {}
-        self._treatments = dict.fromkeys(game.dialect.cleaners, "clean")
-        self._treatments.update({APPLIANCES[action]: action for action in ("heat", "cool")})
-        self._journeys = dict(sorted((f"go to {name}", r) for name, r in room.receptacles.items()))
-        self._journeys_from: dict[str, list[str]] = {}
-        sight = self._look() if room.start in room.places else _LOOKING_AROUND.format(_some(room.receptacles))
-        self._welcome = f"-= Welcome to TextWorld, ALFRED! =-\n\n{sight}\n\n{TASK_PREFIX}"
+        self._dialect, self._state = game.dialect, State(room)
+        if not setting.welcome:
+            inside = room.start in room.places
+            sight = self._look() if inside else _LOOKING_AROUND.format(_some([*room.receptacles]))
+            setting.welcome = f"-= Welcome to TextWorld, ALFRED! =-\n\n{sight}\n\n{TASK_PREFIX}"
+        self._checks = [
+            setting.checks.get(goal) or setting.checks.setdefault(goal, Check.of(goal, room))
+            for goal in goals
+        ]
+        self._place_counts = LOOK in [goal.form for goal in goals]
+        self._update()
+        return View(setting.welcome + shown, self._actions, self._progress)
 
     def step(self, action: str, shown: str) -> View:
         command = action.strip()
         if move := self._moves.get(command):
             text = move[0](self, *move[1])
-        elif (receptacle := self._journeys.get(command)) and receptacle.place != self._state.place:
+        elif (receptacle := self._setting.journeys.get(command)) and receptacle.place != self._state.place:
             text = self._go(receptacle)
         else:
             text = "Nothing happens."
@@ -60,26 +73,33 @@ class NativeEngine:
     def close(self) -> None:
         """There is nothing to release."""
 
-    def _update(self) -> None:
-        """List the admissible commands and check the goals, after any change of state."""
-        state = self._state
-        moves = self._moves = self._moves_here()
-        journeys = self._journeys_from.get(state.place)
-        if journeys is None:
-            journeys = [command for command, to in self._journeys.items() if to.place != state.place]
-            self._journeys_from[state.place] = journeys
-        self._actions = tuple(sorted([*journeys, *moves]))
-        self._progress = tuple([MET if check.met(state) else OPEN for check in self._checks])
+    def _update(self, goals_too: bool = True) -> None:
+        """List the admissible commands after any change of state, and check the goals that it could meet."""
+        state, menus = self._state, self._setting.menus
+        # All of the state that `_menu` reads.
+        key: tuple[object, ...] = (state.place, state.held)
+        for name, _, _, _ in self._room.places.get(state.place, ()):
+            key += (state.contents[name], name in state.opened)
+        if state.held is not None and self._room.things[state.held] in _KNIVES:
+            key += (self._sliceable(),)
+        if (menu := menus.get(key)) is None:
+            if len(menus) >= _MOST_MENUS:
+                menus.clear()
+            menu = menus[key] = self._menu()
+        self._moves, self._actions = menu
+        if goals_too:
+            self._progress = tuple([MET if check.met(state) else OPEN for check in self._checks])
 
-    def _moves_here(self) -> dict[str, Move]:
+    def _menu(self) -> Menu:
         room, state, engine = self._room, self._state, NativeEngine
-        held, marks = state.held, room.marks
+        held, marks, journeys = state.held, room.marks, [*self._setting.journeys]
         moves: dict[str, Move] = {"look": (engine._look, ()), "inventory": (engine._inventory, ())}
         if self._dialect.help is not None:
             moves["help"] = (engine._help, ())
         for receptacle in room.places.get(state.place, ()):
             name, things = receptacle.name, state.contents[receptacle.name]
             reachable = not receptacle.openable or name in state.opened
+            journeys.remove(f"go to {name}")
             moves[f"examine {name}"] = (engine._describe, (receptacle,))
             if receptacle.openable and reachable:
                 moves[f"close {name}"] = (engine._close, (receptacle,))
@@ -93,30 +113,35 @@ class NativeEngine:
                 continue
             if reachable and (receptacle.type, room.things[held]) in room.fits:
                 moves[self._dialect.put_command.format(o=held, r=name)] = (engine._put, (held, name))
-            action = self._treatments.get(receptacle.type)
+            action = self._setting.treatments.get(receptacle.type)
             if action and held in marks[TRAITS[action]]:
                 moves[f"{action} {held} with {name}"] = (engine._treat, (action, held, name))
         if held is not None:
             moves[f"examine {held}"] = (engine._examine, (held,))
-            for thing in marks["sliceable"] if room.things[held] in _KNIVES else ():
-                if (thing, state.place) in state.lying:
-                    moves[f"slice {thing} with {held}"] = (engine._slice, (thing, held))
-        return moves
+            for thing in self._sliceable() if room.things[held] in _KNIVES else ():
+                moves[f"slice {thing} with {held}"] = (engine._slice, (thing, held))
+        return moves, tuple(sorted([*journeys, *moves]))
+
+    def _sliceable(self) -> tuple[str, ...]:
+        state = self._state
+        return tuple(
+            [thing for thing in self._room.marks["sliceable"] if (thing, state.place) in state.lying]
+        )
 
     def _go(self, receptacle: Receptacle) -> str:
         self._state.place = receptacle.place
-        self._update()
+        self._update(self._place_counts)
         where = receptacle.place if self._dialect.arrives_at_place else receptacle.name
         return f"You arrive at {where}. {self._describe(receptacle)}"
 
     def _open(self, receptacle: Receptacle) -> str:
         self._state.opened.add(receptacle.name)
-        self._update()
+        self._update(goals_too=False)
         return f"You open the {receptacle.name}. {self._describe(receptacle)}"
 
     def _close(self, receptacle: Receptacle) -> str:
         self._state.opened.remove(receptacle.name)
-        self._update()
+        self._update(goals_too=False)
         return f"You close the {receptacle.name}."
 
     def _take(self, thing: str, source: str) -> str:
@@ -195,6 +220,7 @@ def _listed(items: Sequence[str]) -> str:
     return f"{', '.join(items[:-1])}, and {items[-1]}" if len(items) > 1 else items[0]
 
 
-def _some(names: Iterable[str]) -> str:
-    items = [f"a {name}" for name in names]
-    return _listed(items) if items else "nothing"
+def _some(names: Sequence[str]) -> str:
+    if len(names) > 1:
+        return f"a {', a '.join(names[:-1])}, and a {names[-1]}"
+    return f"a {names[0]}" if names else "nothing"

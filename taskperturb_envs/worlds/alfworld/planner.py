@@ -35,6 +35,10 @@ def _itineraries(room: Room, dialect: Dialect, goal: Goal) -> Iterator[list[Stop
                 yield [_take(thing, source), (stand, False, f"use {lamp}")]
         return
     action = goals.action_of(goal)
+    if action:
+        pickups = [pickup for pickup in pickups if pickup[0] in room.marks[goals.TRAITS[action]]]
+    if not pickups:
+        return
     for target in room.receptacles_of(goal["target"]):
         fetches = {
             (thing, source): [
@@ -60,8 +64,6 @@ def _treated(
 ) -> Iterator[list[Stop]]:
     appliances = room.receptacles_of(*(dialect.cleaners if action == "clean" else [goals.APPLIANCES[action]]))
     for (thing, _), (take, put) in fetches.items():
-        if thing not in room.marks[goals.TRAITS[action]]:
-            continue
         if thing in room.marks[goals.STATES[action]]:
             yield [take, put]
         for appliance in appliances:
@@ -69,15 +71,7 @@ def _treated(
 
 
 def _whereabouts(room: Room, type_: str, mark: str) -> list[tuple[str, Receptacle]]:
-    wanted = room.marks[mark].intersection(room.things_of(type_))
-    holders = {name for thing in wanted for name in room.whereabouts.get(thing, ())}
-    return [
-        (thing, room.receptacles[name])
-        for name in room.contents
-        if name in holders
-        for thing in room.contents[name]
-        if thing in wanted
-    ]
+    return [sighting for sighting in room.sightings(type_) if sighting[0] in room.marks[mark]]
 
 
 def _take(thing: str, source: Receptacle) -> Stop:

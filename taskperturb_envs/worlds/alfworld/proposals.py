@@ -11,7 +11,7 @@ from taskperturb_envs.core.errors import NoValidPerturbation
 from taskperturb_envs.core.seeding import in_random_order
 from taskperturb_envs.core.task import Goal, Task
 from taskperturb_envs.worlds.alfworld import goals
-from taskperturb_envs.worlds.alfworld.game import Game, Script
+from taskperturb_envs.worlds.alfworld.game import Game
 from taskperturb_envs.worlds.alfworld.planner import is_feasible
 from taskperturb_envs.worlds.alfworld.room import Room
 
@@ -102,7 +102,7 @@ def _drawn_values(goal: Goal, slot: str, game: Game, rng: Generator) -> Iterable
         weights = [weight(value, goal["target"]) for value in values]
     elif slot == "target":
         weights = [weight(goals.action_of(goal), value) for value in values]
-    elif isinstance(game.script, Script):
+    elif game.script:
         weights = [_OBJECT_WEIGHTS.get(value, 1) for value in values]
     else:
         return in_random_order(values, rng)

@@ -95,25 +95,43 @@ class Room:
     def things_of(self, type_: str) -> Sequence[str]:
         return self._things_by_type.get(type_, ())
 
-    def receptacles_of(self, *types: str) -> list[Receptacle]:
+    def receptacles_of(self, *types: str) -> Sequence[Receptacle]:
+        if len(types) == 1:
+            return self._receptacles_by_type.get(types[0], ())
         return [receptacle for receptacle in self.receptacles.values() if receptacle.type in types]
 
     def receptacle_types(self) -> list[str]:
-        return sorted({receptacle.type for receptacle in self.receptacles.values()})
+        return sorted(self._receptacles_by_type)
 
     def visible_types(self, mark: str | None = None) -> list[str]:
         """The types of the objects that lie in some receptacle. A player never sees the others."""
-        things = self.whereabouts.keys()
-        return sorted({self.things[thing] for thing in (things & self.marks[mark] if mark else things)})
+        if mark is None:
+            return sorted(self._sightings)
+        marked = self.marks[mark]
+        return sorted({self.things[o] for things in self.contents.values() for o in things if o in marked})
+
+    def sightings(self, type_: str) -> Sequence[tuple[str, Receptacle]]:
+        """Each object of the type, with each receptacle that it lies in."""
+        return self._sightings.get(type_, ())
 
     @cached_property
-    def whereabouts(self) -> Mapping[str, Sequence[str]]:
-        """The receptacles that each object lies in."""
-        return _grouped((name, thing) for name, things in self.contents.items() for thing in things)
+    def _sightings(self) -> Mapping[str, Sequence[tuple[str, Receptacle]]]:
+        found: dict[str, list[tuple[str, Receptacle]]] = {}
+        for name, things in self.contents.items():
+            for thing in things:
+                found.setdefault(self.things[thing], []).append((thing, self.receptacles[name]))
+        return found
 
     @cached_property
     def _things_by_type(self) -> Mapping[str, Sequence[str]]:
         return _grouped(self.things.items())
+
+    @cached_property
+    def _receptacles_by_type(self) -> Mapping[str, Sequence[Receptacle]]:
+        found: dict[str, list[Receptacle]] = {}
+        for receptacle in self.receptacles.values():
+            found.setdefault(receptacle.type, []).append(receptacle)
+        return found
 
 
 def _names(ids: Iterable[str]) -> dict[str, str]:

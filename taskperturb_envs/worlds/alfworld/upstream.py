@@ -14,6 +14,7 @@ from taskperturb_envs.core.world import MET, OPEN, View
 from taskperturb_envs.worlds.alfworld import pddl
 from taskperturb_envs.worlds.alfworld.dialects import SENTENCE_MARK, split_grammar
 from taskperturb_envs.worlds.alfworld.game import Game, Script
+from taskperturb_envs.worlds.alfworld.layouts import problem_of
 
 
 class _Interpreter:
@@ -82,15 +83,14 @@ def _interpreter() -> _Interpreter:
 
 
 def _script(game: Game, goal: Goal) -> Script:
-    script = game.script
-    if isinstance(script, Script):
+    if script := game.script:
         return script if goal == game.goal else script._replace(problem=pddl.with_goal(script.problem, goal))
     from alfworld.info import ALFRED_PDDL_PATH, ALFRED_TWL2_PATH
 
     domain, grammar = (
         Path(path).read_text(encoding="utf-8") for path in (ALFRED_PDDL_PATH, ALFRED_TWL2_PATH)
     )
-    return Script(domain, split_grammar(grammar)[0], pddl.write_problem(script, goal))
+    return Script(domain, split_grammar(grammar)[0], pddl.write_problem(problem_of(game.room), goal))
 
 
 def _view(states: Sequence[Any], shown: str) -> View:

@@ -37,8 +37,8 @@ class ALFWorld(World):
         self._native = one_of("engine", engine, ("native", "upstream")) == "native"
         check_data(data)
         self._games = BuiltinGames(split) if data == "builtin" else GameFiles(data, split)
-        self._engine: Engine = NativeEngine() if self._native else UpstreamEngine()
         self._native_understudy = NativeEngine()
+        self._engine: Engine = NativeEngine(self._native_understudy) if self._native else UpstreamEngine()
         self._real_understudy: Engine | None = None
         self.source = self._games.source
         self.task_ids: Sequence[str] = self._games.task_ids
@@ -70,6 +70,9 @@ class ALFWorld(World):
             self._solutions: dict[Goal, tuple[str, ...]] = {}
             self._names: dict[Goal, Mapping[str, Sequence[str]]] = {}
             self._present = (*game.room.receptacle_types(), *game.room.visible_types())
+            self._vocabulary = names.household_words()
+            if not self._vocabulary.issuperset(self._present):
+                self._vocabulary = self._vocabulary.union(self._present)
             self._task = goals.located(game.goal, game.sentence, self.names(game.goal))
         return self._task
 
@@ -116,7 +119,7 @@ class ALFWorld(World):
             return
         room, targets = self._game.room, {original["target"], new["target"]}
         for thing in room.things_of(new["object"]):
-            homes = [room.receptacles[name].type for name in room.whereabouts.get(thing, ())]
+            homes = [home.type for other, home in room.sightings(new["object"]) if other == thing]
             if len(homes) > 1 and targets.intersection(homes):
                 raise NoValidPerturbation("treating an object for one task can meet the other on the way")
 
@@ -139,7 +142,7 @@ class ALFWorld(World):
         return self._names[goal]
 
     def vocabulary(self) -> Collection[str]:
-        return names.household_words().union(self._present)
+        return self._vocabulary
 
     def _understudy(self) -> Engine:
         """An engine to rehearse on. Where the native one is exact, it saves seconds of TextWorld's time."""
