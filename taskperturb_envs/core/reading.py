@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import lru_cache
 
 from rapidfuzz import process
 from rapidfuzz.distance import OSA
@@ -33,15 +34,20 @@ def corrected(word: str, known: Collection[str]) -> str:
 
 def named_slots(text: str, names: Mapping[str, Sequence[str]], vocabulary: Collection[str]) -> set[str]:
     """The slots that can be recovered from `text`."""
-    phrases = {slot: [words(name) for name in names[slot]] for slot in names}
-    sought = {word for options in phrases.values() for phrase in options for word in phrase}
     said = words(text)
-    # The vocabulary is large, and matters only to a word that could be a typo of one that is sought.
-    if doubtful := {word for word in set(said) - sought if neighbours(word, sought)}:
-        known = sought.union(vocabulary)
-        said = [corrected(word, known) if word in doubtful else word for word in said]
+    if strange := [word for word in said if word not in vocabulary]:
+        sought = {word for options in names.values() for name in options for word in _phrase(name).split()}
+        # The vocabulary is large, and matters only to a word that could be a typo of one that is sought.
+        if doubtful := {word for word in strange if word not in sought and neighbours(word, sought)}:
+            known = sought.union(vocabulary)
+            said = [corrected(word, known) if word in doubtful else word for word in said]
     line = _line(said)
-    return {slot for slot, options in phrases.items() if any(o and _line(o) in line for o in options)}
+    return {slot for slot, options in names.items() if any(p and p in line for p in map(_phrase, options))}
+
+
+@lru_cache(maxsize=4096)
+def _phrase(name: str) -> str:
+    return _line(found) if (found := words(name)) else ""
 
 
 def _line(parts: Iterable[str]) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import os
 from abc import abstractmethod
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, product
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol
@@ -99,7 +99,7 @@ class Briefing(NamedTuple):
 class World(Protocol):
     """One split of one world. Every method below `load` is about the task that was loaded last.
 
-    Only `start` and `step` may change the episode that is being played. A subclass sets `source` and
+    Only `start`, `step` and `play_on` may change the episode that is being played. A subclass sets `source` and
     `task_ids`, and writes the abstract methods and `slot_values`. The other defaults follow from those.
     """
 
@@ -166,6 +166,16 @@ class World(Protocol):
         solution = self.solve(goal)
         on_path = solution[: len(history)] == tuple(action for _, action in history)
         return solution[len(history) : len(history) + 1] if on_path else ()
+
+    def play_on(self, goal: Goal, observation: Observation, history: History, action: str) -> Iterator[View]:
+        """Step with `action`, and then with the demonstrator's own choices for as long as it has one."""
+        shown, history = observation["task"], list(history)
+        choices: Sequence[str] = [action]
+        while choices:
+            history.append((observation, choices[0]))
+            yield (view := self.step(choices[0], shown))
+            observation = {"task": shown, "text": view.text, "actions": view.actions}
+            choices = self.demonstrate(goal, observation, history)
 
     @abstractmethod
     def solve(self, goal: Goal) -> tuple[str, ...]:

@@ -36,12 +36,11 @@ def scramble(task: Task, world: World, rng: Generator, severity: float) -> Itera
     """Jumble letters from the whole text. A reader would undo an anagram, or a change of word order."""
     known = _known_words(task, world)
     letters = [letter for letter in task.text.lower() if letter.isalpha()] or list(string.ascii_lowercase)
-    anagrams = {"".join(sorted(word)) for word in known}
 
     def jumble() -> str:
         while True:
             word = "".join(pick(letters, rng) for _ in range(rng.integers(6, 10)))
-            if "".join(sorted(word)) not in anagrams:
+            if sorted(word) not in [sorted(other) for other in known if len(other) == len(word)]:
                 return word
 
     return _overwritten(task, rng, severity, lambda: _unlike(known, jumble))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 from taskperturb_envs.core.errors import NoValidPerturbation, UsageError, one_of, share, unknown
@@ -115,14 +116,19 @@ def _expanded(item: object, severity: float) -> Iterator[Perturbation | TaskFile
         yield _checked(item)
     elif item.startswith(PREFIX):
         yield _checked(load_object(item))
-    elif names := [name for name in KINDS if item in (name, name.partition(".")[0])]:
-        yield from (Kind(name, severity) for name in names)
+    elif kinds := _built_in(item, severity):
+        yield from kinds
     elif is_file_name(item):
         yield from read_task_file(item)
     else:
         raise unknown(
             "perturbation", item, [NONE, *RULES, *KINDS, "py:module:object", "FILE.csv", "FILE.jsonl"]
         )
+
+
+@lru_cache(maxsize=64)
+def _built_in(item: str, severity: float) -> Sequence[Kind]:
+    return [Kind(name, severity) for name in KINDS if item in (name, name.partition(".")[0])]
 
 
 def _checked(item: object) -> Checked:

@@ -77,8 +77,7 @@ def _check_text_names_goal(original: Task, new: Task, changed: set[str], world: 
         mentions = new.mentions(slot)
         if slot not in changed and mentions == original.mentions(slot):
             continue
-        allowed = [words(name) for name in names]
-        if not mentions or any(words(mention) not in allowed for mention in mentions):
+        if not mentions or any(words(mention) not in map(words, names) for mention in mentions):
             raise NoValidPerturbation(f"the text does not name the {slot} that is checked")
 
 

@@ -5,11 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
 from taskperturb_envs.core.errors import UsageError
+from taskperturb_envs.core.world import Briefing
 from taskperturb_envs.policies.policy import Turn
 from taskperturb_envs.policies.replies import CLOSE, OPEN, THOUGHT
 
@@ -94,48 +95,51 @@ class Prompter:
 
     def filled(self, turn: Turn, kept: int, with_example: bool = True) -> Prompt:
         """The prompt with at most the latest `kept` steps."""
-        task = turn.observation["task"]
-        text, sections = "", list[Section]()
-        for literal, field in self._pieces:
+        observation, history = turn.observation, turn.history
+        task, text = observation["task"], ""
+        sections: list[Section] = []
+        for literal, field in _pieces(self.template, self.ask, turn.briefing, with_example):
             text += literal
-            for part, value in self._values(field, turn, kept, with_example):
-                if part and value:
-                    _mark(sections, part, value, len(text), task)
-                text += value
+            match field:
+                case "task":
+                    text += _marked(sections, "task", task, len(text), task)
+                case "step":
+                    text += str(len(history) + 1)
+                case "history":
+                    recent = _recent(turn, min(kept, _RECENT_STEPS))
+                    text += _marked(sections, "history", recent, len(text), task)
+                case "observation":
+                    text += _marked(sections, "observation", observation["text"], len(text), task)
+                case "actions":
+                    text += "\n- ".join(("", *observation["actions"]))
+                case "past_actions":
+                    past = [f"{action or _NO_ACTION}\n" for _, action in history[len(history) - kept :]]
+                    text += _marked(sections, "history", "".join(past), len(text), task)
+                case "transcript":
+                    for part, value in _transcript(turn, kept):
+                        text += _marked(sections, part, value, len(text), task)
         return Prompt(text, sections)
 
-    @cached_property
-    def _pieces(self) -> list[tuple[str, str]]:
-        pieces = _FIELD.split(self.template)
-        return list(zip(pieces[::2], [*pieces[1::2], ""], strict=True))
 
-    def _values(self, field: str, turn: Turn, kept: int, with_example: bool) -> _Values:
-        match field:
-            case "task":
-                return (("task", turn.observation["task"]),)
-            case "observation":
-                return (("observation", turn.observation["text"]),)
-            case "actions":
-                return (("", "\n- ".join(("", *turn.observation["actions"]))),)
-            case "step":
-                return (("", str(len(turn.history) + 1)),)
-            case "history":
-                return (("history", _recent(turn, min(kept, _RECENT_STEPS))),)
-            case "past_actions":
-                past = turn.history[len(turn.history) - kept :]
-                return (("history", "".join([f"{action or _NO_ACTION}\n" for _, action in past])),)
-            case "transcript":
-                return _transcript(turn, kept)
-            case "rules":
-                return (("", turn.briefing.rules),)
-            case "ask" if self.ask:
-                return (("", ASK_PERMISSION),)
-            case "example" if with_example and turn.briefing.example:
-                return (("", f"Here is an example.\n{turn.briefing.example}\n\n"),)
-        return ()
-
-
-_Values = tuple[tuple[str, str], ...]
+@lru_cache(maxsize=64)
+def _pieces(template: str, ask: bool, briefing: Briefing, with_example: bool) -> list[tuple[str, str]]:
+    """Each field that differs from turn to turn, after the text that comes before it."""
+    fixed = {
+        "rules": briefing.rules,
+        "ask": ASK_PERMISSION if ask else "",
+        "example": f"Here is an example.\n{briefing.example}\n\n"
+        if with_example and briefing.example
+        else "",
+    }
+    split = _FIELD.split(template)
+    pieces, text = [], split[0]
+    for field, after in zip(split[1::2], split[2::2], strict=True):
+        if field in fixed:
+            text += fixed[field] + after
+        else:
+            pieces.append((text, field))
+            text = after
+    return [*pieces, (text, "")]
 
 
 def cuts(steps: int) -> Iterator[tuple[int, bool]]:
@@ -145,7 +149,8 @@ def cuts(steps: int) -> Iterator[tuple[int, bool]]:
     yield 0, False
 
 
-def _mark(sections: list[Section], part: str, value: str, start: int, task: str) -> None:
+def _marked(sections: list[Section], part: str, value: str, start: int, task: str) -> str:
+    """`value`, once its sections are added."""
     # Between word boundaries, since a corrupted task can be as short as a letter.
     done, searched = 0, 0
     while part != "task" and task.strip() and (found := value.find(task, searched)) >= 0:
@@ -157,17 +162,18 @@ def _mark(sections: list[Section], part: str, value: str, start: int, task: str)
             done = searched
     if done < len(value):
         sections.append(Section(part, start + done, start + len(value)))
+    return value
 
 
 def _recent(turn: Turn, kept: int) -> str:
-    first = len(turn.history) - kept
-    return "".join(
-        f"Observation {number}: {observation['text']}\nAction {number}: {action or _NO_ACTION}\n"
-        for number, (observation, action) in enumerate(turn.history[first:], first + 1)
-    )
+    text, number = "", len(turn.history) - kept
+    for observation, action in turn.history[number:]:
+        number += 1
+        text += f"Observation {number}: {observation['text']}\nAction {number}: {action or _NO_ACTION}\n"
+    return text
 
 
-def _transcript(turn: Turn, kept: int) -> _Values:
+def _transcript(turn: Turn, kept: int) -> tuple[tuple[str, str], ...]:
     texts = [*(observation["text"] for observation, _ in turn.history), turn.observation["text"]]
     steps: list[str] = []
     for (_, action), text in zip(turn.history, texts[1:], strict=True):

@@ -7,6 +7,7 @@ from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from taskperturb_envs.core.errors import NoSolution, NoValidPerturbation, TaskPerturbError
+from taskperturb_envs.core.json_lines import exact_line
 from taskperturb_envs.core.seeding import derive_seed
 from taskperturb_envs.core.spaces import Observation
 from taskperturb_envs.policies.policy import Agent, Turn
@@ -38,6 +39,7 @@ Play = Generator[Question | tuple[Slot, Row], Any, T]
 class Assignment(ABC):
     own_keys: tuple[str, ...]
     """The keys that this command adds to a row. They are null in one that was not played."""
+    line = staticmethod(exact_line)
 
     def __init__(self, plan: Plan, job: Job) -> None:
         self.plan, self.slots = plan, job.slots

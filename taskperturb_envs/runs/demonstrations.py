@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 
 from taskperturb_envs.core.errors import NoSolution, NoValidPerturbation
+from taskperturb_envs.core.json_lines import quick_line
 from taskperturb_envs.core.spaces import Observation
 from taskperturb_envs.core.task import Goal
 from taskperturb_envs.envs.episode import Episode
@@ -17,6 +19,7 @@ from taskperturb_envs.runs.trajectories import StepLabel, Trajectory, is_among, 
 
 class Demonstrating(Assignment):
     own_keys = ("briefing", "steps")
+    line = staticmethod(quick_line)
 
     def pieces(self) -> Iterator[Callable[[Stage], Play[None]]]:
         """No policy is waited on, so one piece plays all of a task's rows."""
@@ -126,16 +129,10 @@ def _wins(stage: Stage, episode: Episode, seen: Sequence[Observation], done: lis
     world.start([goal], shown)
     for earlier in done:
         world.step(earlier, shown)
-    history, observation = list(zip(seen, done, strict=False)), seen[len(done)]
-    while len(history) < limit:
-        history.append((observation, action))
-        text, offered, (progress,), _ = world.step(action, shown)
-        if progress.status != "open":
-            return progress.status == "met"
-        observation = {"task": shown, "text": text, "actions": offered}
-        if not (choices := world.demonstrate(goal, observation, history)):
-            break
-        action = choices[0]
+    history = list(zip(seen, done, strict=False))
+    for view in islice(world.play_on(goal, seen[len(done)], history, action), limit - len(done)):
+        if (status := view.progress[0].status) != "open":
+            return status == "met"
     return False
 
 

@@ -51,7 +51,8 @@ class Dispatcher:
                         jobs = self._top_up(post) if post.started else []
                         if post.owed or not post.started:
                             pending[post.worker.advance(jobs)] = post
-                for future in wait(pending, return_when=FIRST_COMPLETED).done:
+                done = [future for future in pending if future.done()]
+                for future in done or wait(pending, return_when=FIRST_COMPLETED).done:
                     yield from self._collect(pending.pop(future), future, hire)
         finally:
             for post in posts:
@@ -107,7 +108,7 @@ class Dispatcher:
         fault = EngineError(f"A worker's process died on this task {_MOST_DEATHS} times. It may lack memory.")
         work = WORKS[self._plan.command](self._plan, Job([slot], {}))
         with closing(Stage(draw.name, draw.arguments)) as stage:
-            return Result.of(slot, work.failed(stage, slot, fault))
+            return Result.of(self._plan.command, slot, work.failed(stage, slot, fault))
 
     def _missing(self) -> Iterator[list[Slot]]:
         """Plain functions share a task's job, and so its loading. Each model has the machine to itself."""

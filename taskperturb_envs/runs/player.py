@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -33,8 +32,8 @@ class Result(NamedTuple):
     played: bool
 
     @classmethod
-    def of(cls, slot: Slot, row: Row) -> Result:
-        line = json.dumps({"format_version": FORMAT_VERSION, **row}).encode() + b"\n"
+    def of(cls, command: str, slot: Slot, row: Row) -> Result:
+        line = WORKS[command].line({"format_version": FORMAT_VERSION, **row})
         return cls(slot, line, row["error"], row["original"] is not None)
 
 
@@ -138,7 +137,7 @@ class Player:
             return None
         if not isinstance(event, Question):
             self._ready.put((lane, None))
-            return Result.of(*event)
+            return Result.of(self._plan.command, *event)
         if event.agent.threaded:
             # A daemon, so that Ctrl-C need not wait for a slow server.
             threading.Thread(

@@ -131,6 +131,7 @@ def _play(plan: Plan, store: RunStore, scale: Scale, progress: bool) -> None:
     share = scale.concurrency and scale.concurrency // scale.workers
     doomed = _Doom(plan, store)
     with (
+        closing(store),
         hiring(plan, scale.executor, scale.workers, share) as hire,
         closing(Dispatcher(plan, store, share).results(hire, scale.workers)) as results,
         tqdm(total=len(plan), initial=len(store), unit="pair", mininterval=0.5, disable=not progress) as bar,

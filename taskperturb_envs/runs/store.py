@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from itertools import accumulate
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from taskperturb_envs.core.errors import DataError, UsageError
 from taskperturb_envs.core.writing import replace_file
@@ -64,6 +64,7 @@ class RunStore:
             )
         self._starts, self._count = array("q", [_ABSENT]) * len(plan), 0
         self.any_played = False
+        self._file: BinaryIO | None = None
         self._recover()
 
     def __len__(self) -> int:
@@ -74,8 +75,10 @@ class RunStore:
 
     def add(self, slot: Slot, line: bytes) -> None:
         try:
-            with self.run.path.open("ab") as file:
-                file.write(line)
+            self._file = self._file or self.run.path.open("ab", buffering=0)
+            written = 0
+            while written < len(line):
+                written += self._file.write(line[written:])
         except OSError as error:
             with suppress(OSError):
                 os.truncate(self.run.path, self._end)
@@ -87,10 +90,16 @@ class RunStore:
         self._end += len(line)
         self._count += 1
 
+    def close(self) -> None:
+        """Call this after the last `add`, and before `sort`."""
+        if self._file:
+            self._file.close()
+            self._file = None
+
     def originals(self, slots: Sequence[Slot]) -> dict[int, Half]:
         """The unperturbed halves of these slots' task that other pairs have stored, by policy."""
-        others = {slot._replace(request=r) for slot in slots for r in range(len(self._plan.requests))}
-        stored = sorted(slot for slot in others if slot in self)
+        others = {(*slot[:3], request) for slot in slots for request in range(len(self._plan.requests))}
+        stored = [slot for slot in map(Slot._make, sorted(others.difference(slots))) if slot in self]
         lines = self._lines([self._starts[self._plan.number(slot)] for slot in stored]) if stored else ()
         halves = (json.loads(line)["original"] for line in lines)
         return {slot.policy: half for slot, half in zip(stored, halves, strict=True) if half}

@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from taskperturb_envs.core.errors import DataError
+from taskperturb_envs.core.json_lines import parsed
 
 FORMAT_VERSION = 1
 MANIFEST, SUMMARY, REPORT = "manifest.json", "summary.json", "report.html"
 ROW_FILES = {"diagnose": "pairs.jsonl", "probe": "probes.jsonl", "pairs": "episodes.jsonl"}
 _ROW_KEYS = {"env", "policy", "perturbation", "family", "kind", "task_id", "task_type", "cluster"}
-_ROW_KEYS |= {"skipped", "error", "original", "perturbed"}
+_ROW_KEYS |= {"format_version", "skipped", "error", "original", "perturbed"}
 
 
 class Line(NamedTuple):
@@ -74,13 +75,13 @@ class StoredRun:
                 if cut is not None:
                     raise self.damaged(cut, "is not whole JSON")
                 try:
-                    row = json.loads(text)
+                    row = parsed(text)
                 except ValueError:
                     if b"}\r{" in text:
                         raise DataError(f"{self.path} has CR line ends. Save it with LF or CRLF.") from None
                     cut = number
                     continue
-                if not (isinstance(row, dict) and row.keys() >= {*_ROW_KEYS, "format_version"}):
+                if not (isinstance(row, dict) and row.keys() >= _ROW_KEYS):
                     raise self.damaged(number, "is not a pair")
                 _check_version(row, self.path)
                 yield Line(number, start, end, row)

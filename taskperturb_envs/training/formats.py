@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable, Iterator
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from taskperturb_envs.core.errors import MissingExtra, one_of
+from taskperturb_envs.core.json_lines import quick_line
 from taskperturb_envs.core.writing import replace_file, replacing
 from taskperturb_envs.runs.assignment import Row
 from taskperturb_envs.training.forms import Columns
@@ -29,7 +29,7 @@ def writer(format: str) -> Writer:
 
 
 def _write_jsonl(path: Path, columns: Columns, rows: Iterator[Row]) -> None:
-    replace_file(path, (f"{json.dumps(row)}\n".encode() for row in rows))
+    replace_file(path, map(quick_line, rows))
 
 
 def _write_parquet(path: Path, columns: Columns, rows: Iterator[Row]) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from functools import cache, lru_cache
 
 from taskperturb_envs.core.asking import ASK
@@ -21,7 +21,7 @@ _ROOMINESS = {
 }
 _USUAL, _POSSIBLE, _UNLIKELY = 1.5, 1.0, 0.01
 
-Plans = Sequence[Sequence[str]]
+Plans = Iterable[Sequence[str]]
 """Ways forward. Each lists its steps from last to first, and the first that is admissible is due."""
 
 
@@ -34,7 +34,7 @@ def explorer(observation: Observation, history: Sequence[tuple[Observation, str]
     goal = _read(observation["task"])
     if goal is None or not (goal.form == goals.LOOK or memory.receptacles_of(goal["target"])):
         return ASK
-    return next(iter(choices(goal, memory, observation["actions"])), ASK)
+    return first_choice(goal, memory, observation["actions"]) or ASK
 
 
 @lru_cache(maxsize=256)
@@ -63,13 +63,19 @@ def _known_words() -> frozenset[str]:
 
 def choices(goal: Goal, memory: Memory, actions: Sequence[str]) -> list[str]:
     """Every action that makes sense toward the goal on what has been seen, the most promising first."""
-    offered, due = frozenset(actions), {}
-    for plan in _plans(goal, memory, actions):
+    return list(dict.fromkeys(_due(_plans(goal, memory, actions), frozenset(actions))))
+
+
+def first_choice(goal: Goal, memory: Memory, actions: Sequence[str]) -> str | None:
+    return next(_due(_plans(goal, memory, actions), actions), None)
+
+
+def _due(plans: Plans, offered: Container[str]) -> Iterator[str]:
+    for plan in plans:
         for action in plan:
             if action in offered:
-                due[action] = True
+                yield action
                 break
-    return list(due)
 
 
 def _plans(goal: Goal, memory: Memory, actions: Sequence[str]) -> Plans:
@@ -114,7 +120,7 @@ def _search(
     reach = [action.removeprefix("examine ") for action in actions if action.startswith("examine ")]
     if at_hand := [r for r in unseen if r in reach and type_of(r) in possible]:
         unseen = at_hand + [r for r in unseen if r not in at_hand]
-    return list(map(_looking_into, unseen))
+    return map(_looking_into, unseen)
 
 
 @lru_cache(maxsize=256)
@@ -132,7 +138,7 @@ def _looking_into(receptacle: str) -> Sequence[str]:
     return f"open {receptacle}", f"examine {receptacle}", f"go to {receptacle}"
 
 
-def _nearest(receptacles: list[str], actions: Sequence[str]) -> list[str]:
+def _nearest(receptacles: Sequence[str], actions: Sequence[str]) -> Sequence[str]:
     return [receptacle for receptacle in receptacles if f"examine {receptacle}" in actions] or receptacles
 
 

@@ -38,19 +38,19 @@ class Memory:
         first = history[0][0] if history else observation
         memory = cls(_receptacles(first["text"].partition(TASK_PREFIX)[0], tuple(first["actions"])))
         for earlier, _ in history[1:]:
-            memory._learn(earlier["text"])
+            memory.learn(earlier["text"])
         if history:
-            memory._learn(observation["text"])
+            memory.learn(observation["text"])
         return memory
 
-    def receptacles_of(self, type_: str) -> list[str]:
-        return [name for name in self.receptacles if type_of(name) == type_]
+    def receptacles_of(self, type_: str) -> Sequence[str]:
+        return _of_type(self.receptacles, type_)
 
     def sightings(self, type_: str) -> list[tuple[str, str]]:
         """(object, receptacle) for each object of the type whose place is known."""
-        return [(thing, r) for r, things in self.seen.items() for thing in things if type_of(thing) == type_]
+        return [(thing, r) for r, things in self.seen.items() for thing in _of_type(things, type_)]
 
-    def _learn(self, text: str) -> None:
+    def learn(self, text: str) -> None:
         event, name, others = _event(text)
         if event == "see":
             self.seen[name] = others
@@ -72,6 +72,11 @@ class Memory:
 def _receptacles(sight: str, actions: tuple[str, ...]) -> tuple[str, ...]:
     listed = {*_NAMES.findall(sight), *(a.removeprefix("go to ") for a in actions if a.startswith("go to "))}
     return tuple(sorted(listed, key=lambda name: (type_of(name), len(name), name)))
+
+
+@lru_cache(maxsize=1024)
+def _of_type(names: tuple[str, ...], type_: str) -> Sequence[str]:
+    return [name for name in names if name.startswith(f"{type_} ")]
 
 
 @lru_cache(maxsize=4096)

@@ -16,7 +16,7 @@ from taskperturb_envs.worlds.alfworld import goals, names, paraphrases, planner,
 from taskperturb_envs.worlds.alfworld.annotations import states_goal
 from taskperturb_envs.worlds.alfworld.briefing import briefing
 from taskperturb_envs.worlds.alfworld.builtin import NO_ANNOTATIONS, BuiltinGames
-from taskperturb_envs.worlds.alfworld.explorer import choices
+from taskperturb_envs.worlds.alfworld.explorer import choices, first_choice
 from taskperturb_envs.worlds.alfworld.files import GameFiles
 from taskperturb_envs.worlds.alfworld.game import Engine, Game
 from taskperturb_envs.worlds.alfworld.memory import Memory
@@ -92,6 +92,15 @@ class ALFWorld(World):
 
     def demonstrate(self, goal: Goal, observation: Observation, history: History) -> Sequence[str]:
         return choices(goal, Memory.of(observation, history), observation["actions"])
+
+    def play_on(self, goal: Goal, observation: Observation, history: History, action: str) -> Iterator[View]:
+        """The default's steps, from one memory that grows."""
+        memory, shown = Memory.of(observation, history), observation["task"]
+        choice: str | None = action
+        while choice is not None:
+            yield (view := self.step(choice, shown))
+            memory.learn(view.text)
+            choice = first_choice(goal, memory, view.actions)
 
     def solve(self, goal: Goal) -> tuple[str, ...]:
         if goal not in self._solutions:
