@@ -99,8 +99,8 @@ class Briefing(NamedTuple):
 class World(Protocol):
     """One split of one world. Every method below `load` is about the task that was loaded last.
 
-    Only `start`, `step` and `play_on` may change the episode that is being played. A subclass sets `source` and
-    `task_ids`, and writes the abstract methods and `slot_values`. The other defaults follow from those.
+    Only `start`, `step` and `play_on` may change the episode that is being played. A subclass sets
+    `source` and `task_ids`, and writes the abstract methods and `slot_values`. The other defaults follow.
     """
 
     source: Source

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache, lru_cache
+from itertools import chain, filterfalse
 
 from taskperturb_envs.core.asking import ASK
 from taskperturb_envs.core.reading import corrected, words
@@ -63,50 +64,49 @@ def _known_words() -> frozenset[str]:
 
 def choices(goal: Goal, memory: Memory, actions: Sequence[str]) -> list[str]:
     """Every action that makes sense toward the goal on what has been seen, the most promising first."""
-    return list(dict.fromkeys(_due(_plans(goal, memory, actions), frozenset(actions))))
+    offered, due = frozenset(actions), {}
+    for plan in _plans(goal, memory, actions):
+        for action in plan:
+            if action in offered:
+                due[action] = True
+                break
+    return list(due)
 
 
 def first_choice(goal: Goal, memory: Memory, actions: Sequence[str]) -> str | None:
-    return next(_due(_plans(goal, memory, actions), actions), None)
-
-
-def _due(plans: Plans, offered: Container[str]) -> Iterator[str]:
-    for plan in plans:
+    for plan in _plans(goal, memory, actions):
         for action in plan:
-            if action in offered:
-                yield action
-                break
+            if action in actions:
+                return action
+    return None
 
 
 def _plans(goal: Goal, memory: Memory, actions: Sequence[str]) -> Plans:
-    held = memory.held
-    if held is None:
-        return _fetch(goal, memory, actions)
-    if type_of(held) != goal["object"]:
+    held, slots = memory.held, dict(goal.slots)
+    if held is not None and type_of(held) != slots["object"]:
         return _put_down(held, memory, actions)
+    # One of a pair that already lies in a target stays there.
+    kept = _holder(slots["object"], slots["target"], memory) if goal.form == goals.TWO else None
+    if held is None:
+        return _fetch(slots["object"], memory.seen[kept] if kept else (), memory, actions)
     if goal.form == goals.LOOK:
-        lamps = [[f"use {lamp}", f"go to {stand}"] for lamp, stand in memory.sightings(goal["lamp"])]
+        lamps = [[f"use {lamp}", f"go to {stand}"] for lamp, stand in memory.sightings(slots["lamp"])]
         return lamps or _search(household.LAMP_STANDS, household.LAMP_STANDS, memory, actions)
-    action = goals.action_of(goal)
-    if action and (action, held) not in memory.treated:
+    if goal.form == goals.TREAT and (action := slots["action"], held) not in memory.treated:
         appliances = _nearest(memory.receptacles_of(goals.APPLIANCES[action]), actions)
         return [[f"{action} {held} with {appliance}", f"go to {appliance}"] for appliance in appliances]
-    kept = _occupied_target(goal, memory)
-    targets = [kept] if kept else _nearest(memory.receptacles_of(goal["target"]), actions)
-    return [
-        [f"move {held} to {target}", f"put {held} in/on {target}", f"open {target}", f"go to {target}"]
-        for target in sorted(targets, key=lambda target: target not in memory.seen)
-    ]
+    targets = [kept] if kept else _nearest(memory.receptacles_of(slots["target"]), actions)
+    return (
+        (f"move {held} to {target}", f"put {held} in/on {target}", f"open {target}", f"go to {target}")
+        for target in sorted(targets, key=memory.seen.__contains__, reverse=True)
+    )
 
 
-def _fetch(goal: Goal, memory: Memory, actions: Sequence[str]) -> Plans:
-    # One of a pair that already lies in a target stays there.
-    kept = _occupied_target(goal, memory)
-    delivered = memory.seen[kept] if kept else ()
-    item = household.ITEMS.get(goal["object"])
+def _fetch(type_: str, delivered: Sequence[str], memory: Memory, actions: Sequence[str]) -> Plans:
+    item = household.ITEMS.get(type_)
     return [
         [f"take {thing} from {source}", f"open {source}", f"go to {source}"]
-        for thing, source in memory.sightings(goal["object"])
+        for thing, source in memory.sightings(type_)
         if thing not in delivered
     ] or _search(item.usual if item else (), item.fits if item else (), memory, actions)
 
@@ -114,23 +114,23 @@ def _fetch(goal: Goal, memory: Memory, actions: Sequence[str]) -> Plans:
 def _search(
     usual: tuple[str, ...], possible: tuple[str, ...], memory: Memory, actions: Sequence[str]
 ) -> Plans:
-    """Any place not yet seen is a fair guess."""
-    unseen = [r for r in _by_promise(usual, possible, memory.receptacles) if r not in memory.seen]
-    # Whatever is within reach costs one step and no journey.
-    reach = [action.removeprefix("examine ") for action in actions if action.startswith("examine ")]
-    if at_hand := [r for r in unseen if r in reach and type_of(r) in possible]:
-        unseen = at_hand + [r for r in unseen if r not in at_hand]
-    return map(_looking_into, unseen)
+    """Any place not yet seen is a fair guess. A likely one within reach comes first: it needs no journey."""
+    order, likely = _by_promise(usual, possible, memory.receptacles)
+    at_hand = [receptacle for _, receptacle in sorted(filter(None, map(likely.get, actions)))]
+    return map(_looking_into, filterfalse(memory.seen.__contains__, chain(at_hand, order)))
 
 
 @lru_cache(maxsize=256)
-def _by_promise(usual: tuple[str, ...], possible: tuple[str, ...], receptacles: tuple[str, ...]) -> list[str]:
-    def promise(receptacle: str) -> float:
-        type_ = type_of(receptacle)
+def _by_promise(
+    usual: tuple[str, ...], possible: tuple[str, ...], receptacles: tuple[str, ...]
+) -> tuple[list[str], dict[str, tuple[int, str]]]:
+    """The receptacles in order, and the possible ones with their ranks, by the command to examine them."""
+    promise = {}
+    for type_ in set(map(type_of, receptacles)):
         chance = _USUAL if type_ in usual else _POSSIBLE if type_ in possible else _UNLIKELY
-        return chance * _ROOMINESS.get(type_, 1) / (2 if type_ in household.OPENABLE else 1)
-
-    return sorted(receptacles, key=promise, reverse=True)
+        promise[type_] = chance * _ROOMINESS.get(type_, 1) / (2 if type_ in household.OPENABLE else 1)
+    order = sorted(receptacles, key=lambda receptacle: promise[type_of(receptacle)], reverse=True)
+    return order, {f"examine {r}": (rank, r) for rank, r in enumerate(order) if type_of(r) in possible}
 
 
 @lru_cache(maxsize=1024)
@@ -142,16 +142,17 @@ def _nearest(receptacles: Sequence[str], actions: Sequence[str]) -> Sequence[str
     return [receptacle for receptacle in receptacles if f"examine {receptacle}" in actions] or receptacles
 
 
-def _occupied_target(goal: Goal, memory: Memory) -> str | None:
-    if goal.form != goals.TWO:
-        return None
-    holders = (holder for _, holder in memory.sightings(goal["object"]))
-    return next((holder for holder in holders if type_of(holder) == goal["target"]), None)
+def _holder(type_: str, target: str, memory: Memory) -> str | None:
+    for _, holder in memory.sightings(type_):
+        if type_of(holder) == target:
+            return holder
+    return None
 
 
 def _put_down(thing: str, memory: Memory, actions: Sequence[str]) -> Plans:
     """Free the hands, after someone else's steps or a change of task."""
     item = household.ITEMS.get(type_of(thing))
     homes = (r for r in memory.receptacles if item is None or type_of(r) in item.fits)
-    here = [[action] for action in actions if action.startswith((f"move {thing} ", f"put {thing} "))]
-    return here or [[f"open {home}", f"go to {home}"] for home in homes if home not in memory.tried]
+    ways = (f"move {thing} ", f"put {thing} ")
+    here = [[action] for action in actions if action.startswith(ways)]
+    return here or ([f"open {home}", f"go to {home}"] for home in homes if home not in memory.tried)

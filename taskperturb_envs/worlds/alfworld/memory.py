@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 
 from taskperturb_envs.core.spaces import Observation
@@ -24,24 +24,24 @@ def type_of(name: str) -> str:
     return name.partition(" ")[0]
 
 
-@dataclass
+@dataclass(slots=True, eq=False)
 class Memory:
+    """A memory never changes. It is asked for anew at every step, so the latest ones are kept."""
+
     receptacles: tuple[str, ...]
-    seen: dict[str, tuple[str, ...]] = field(default_factory=dict)
-    held: str | None = None
-    treated: set[tuple[str, str]] = field(default_factory=set)
-    tried: set[str] = field(default_factory=set)
+    seen: Mapping[str, tuple[str, ...]]
+    held: str | None
+    treated: frozenset[tuple[str, str]]
+    tried: tuple[str, ...]
     """The receptacles that were looked into while holding `held`."""
 
-    @classmethod
-    def of(cls, observation: Observation, history: Sequence[tuple[Observation, str]]) -> Memory:
+    @staticmethod
+    def of(observation: Observation, history: Sequence[tuple[Observation, str]]) -> Memory:
         first = history[0][0] if history else observation
-        memory = cls(_receptacles(first["text"].partition(TASK_PREFIX)[0], tuple(first["actions"])))
+        memory = _at_first(first["text"].partition(TASK_PREFIX)[0], tuple(first["actions"]))
         for earlier, _ in history[1:]:
-            memory.learn(earlier["text"])
-        if history:
-            memory.learn(observation["text"])
-        return memory
+            memory = after(memory, earlier["text"])
+        return after(memory, observation["text"]) if history else memory
 
     def receptacles_of(self, type_: str) -> Sequence[str]:
         return _of_type(self.receptacles, type_)
@@ -50,28 +50,34 @@ class Memory:
         """(object, receptacle) for each object of the type whose place is known."""
         return [(thing, r) for r, things in self.seen.items() for thing in _of_type(things, type_)]
 
-    def learn(self, text: str) -> None:
-        event, name, others = _event(text)
-        if event == "see":
-            self.seen[name] = others
-            self.tried.add(name)
-        elif event == "take":
-            self.held, self.tried = name, set()
-            if others[0] in self.seen:
-                self.seen[others[0]] = tuple([thing for thing in self.seen[others[0]] if thing != name])
-        elif event == "put":
-            self.held = None
-            self.seen[others[0]] = (*self.seen.get(others[0], ()), name)
-        elif event:
-            self.treated.add((event, name))
-            self.treated.discard((_OPPOSITE[event], name))
+
+@lru_cache(maxsize=64)
+def _at_first(sight: str, actions: tuple[str, ...]) -> Memory:
+    listed = {*_NAMES.findall(sight), *[a.removeprefix("go to ") for a in actions if a.startswith("go to ")]}
+    return Memory(tuple(sorted(listed, key=_rank)), {}, None, frozenset(), ())
 
 
-# A memory is built anew at every step, from much the same texts, so their readings are kept.
-@lru_cache(maxsize=256)
-def _receptacles(sight: str, actions: tuple[str, ...]) -> tuple[str, ...]:
-    listed = {*_NAMES.findall(sight), *(a.removeprefix("go to ") for a in actions if a.startswith("go to "))}
-    return tuple(sorted(listed, key=lambda name: (type_of(name), len(name), name)))
+@lru_cache(maxsize=1024)
+def _rank(name: str) -> tuple[str, int, str]:
+    return type_of(name), len(name), name
+
+
+@lru_cache(maxsize=512)
+def after(memory: Memory, text: str) -> Memory:
+    """The memory with one more observation."""
+    seen, held, treated, tried = memory.seen, memory.held, memory.treated, memory.tried
+    event, name, others = _event(text)
+    if event == "see":
+        seen, tried = {**seen, name: others}, (*tried, name)
+    elif event == "take":
+        held, tried = name, ()
+        if others[0] in seen:
+            seen = {**seen, others[0]: tuple(filter(name.__ne__, seen[others[0]]))}
+    elif event == "put":
+        seen, held = {**seen, others[0]: (*seen.get(others[0], ()), name)}, None
+    elif event:
+        treated = (treated | {(event, name)}) - {(_OPPOSITE[event], name)}
+    return Memory(memory.receptacles, seen, held, treated, tried)
 
 
 @lru_cache(maxsize=1024)

@@ -22,7 +22,7 @@ def plan(room: Room, dialect: Dialect, goal: Goal) -> list[str] | None:
 
 def is_feasible(room: Room, dialect: Dialect, goal: Goal) -> bool:
     """Whether the goal is open at the start and can be met."""
-    return any(_itineraries(room, dialect, goal)) and not Check.of(goal, room).met(State(room))
+    return any(_itineraries(room, dialect, goal)) and not Check.of(goal, room).met(State.of(room))
 
 
 def _itineraries(room: Room, dialect: Dialect, goal: Goal) -> Iterator[list[Stop]]:

@@ -19,7 +19,7 @@ from taskperturb_envs.worlds.alfworld.builtin import NO_ANNOTATIONS, BuiltinGame
 from taskperturb_envs.worlds.alfworld.explorer import choices, first_choice
 from taskperturb_envs.worlds.alfworld.files import GameFiles
 from taskperturb_envs.worlds.alfworld.game import Engine, Game
-from taskperturb_envs.worlds.alfworld.memory import Memory
+from taskperturb_envs.worlds.alfworld.memory import Memory, after
 from taskperturb_envs.worlds.alfworld.native import NativeEngine
 from taskperturb_envs.worlds.alfworld.upstream import UpstreamEngine
 
@@ -99,7 +99,7 @@ class ALFWorld(World):
         choice: str | None = action
         while choice is not None:
             yield (view := self.step(choice, shown))
-            memory.learn(view.text)
+            memory = after(memory, view.text)
             choice = first_choice(goal, memory, view.actions)
 
     def solve(self, goal: Goal) -> tuple[str, ...]:

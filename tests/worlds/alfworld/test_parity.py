@@ -9,7 +9,7 @@ import pytest
 from benchmarks.alfworld_parity import compare, confirm_swap, copied, game_paths, stock_engine
 from taskperturb_envs.core.errors import DataError
 from taskperturb_envs.worlds.alfworld import goals
-from taskperturb_envs.worlds.alfworld.native import NativeEngine
+from taskperturb_envs.worlds.alfworld.rules import Rules
 from tests.support import need_module, play
 from tests.worlds.alfworld.games import problem, rules_of, write_game
 
@@ -85,7 +85,7 @@ def test_shared_places_slicing_and_containers_play_alike(stock, real_data, tmp_p
 
 
 def test_the_comparison_finds_a_planted_difference(stock, real_data, tmp_path, monkeypatch):
-    monkeypatch.setattr(NativeEngine, "_look", lambda engine: "You see nothing.")
+    monkeypatch.setattr(Rules, "_look", lambda rules, state: ("You see nothing.", state))
     path, script = awkward_game("move", real_data, tmp_path)
     assert "after ['look']" in compare(stock, path, Counter(), script)
 
