@@ -32,14 +32,16 @@ def corrected(word: str, known: Collection[str]) -> str:
     return near[0] if len(near) == 1 else word
 
 
-def named_slots(text: str, names: Mapping[str, Sequence[str]], vocabulary: Collection[str]) -> set[str]:
-    """The slots that can be recovered from `text`."""
-    said = words(text)
-    if strange := [word for word in said if word not in vocabulary]:
+def named_slots(text: str, names: Mapping[str, Sequence[str]], *vocabularies: Collection[str]) -> set[str]:
+    """The slots that can be recovered from `text`. No word of a vocabulary is taken for a typo."""
+    said = strange = words(text)
+    for vocabulary in vocabularies:
+        strange = [word for word in strange if word not in vocabulary]
+    if strange:
         sought = {word for options in names.values() for name in options for word in _phrase(name).split()}
         # The vocabulary is large, and matters only to a word that could be a typo of one that is sought.
         if doubtful := {word for word in strange if word not in sought and neighbours(word, sought)}:
-            known = sought.union(vocabulary)
+            known = sought.union(*vocabularies)
             said = [corrected(word, known) if word in doubtful else word for word in said]
     line = _line(said)
     return {slot for slot, options in names.items() if any(p and p in line for p in map(_phrase, options))}

@@ -6,6 +6,7 @@ import math
 import re
 import string
 from collections.abc import Callable, Collection, Iterator
+from functools import lru_cache
 
 from numpy.random import Generator
 
@@ -36,14 +37,20 @@ def scramble(task: Task, world: World, rng: Generator, severity: float) -> Itera
     """Jumble letters from the whole text. A reader would undo an anagram, or a change of word order."""
     known = _known_words(task, world)
     letters = [letter for letter in task.text.lower() if letter.isalpha()] or list(string.ascii_lowercase)
+    anagrams = _anagrams(frozenset(world.vocabulary())), _anagrams(frozenset(words(task.text)))
 
     def jumble() -> str:
         while True:
             word = "".join(pick(letters, rng) for _ in range(rng.integers(6, 10)))
-            if sorted(word) not in [sorted(other) for other in known if len(other) == len(word)]:
+            if not any("".join(sorted(word)) in own for own in anagrams):
                 return word
 
     return _overwritten(task, rng, severity, lambda: _unlike(known, jumble))
+
+
+@lru_cache(maxsize=8)
+def _anagrams(known: frozenset[str]) -> set[str]:
+    return {"".join(sorted(word)) for word in known}
 
 
 def blank(task: Task, world: World, rng: Generator, severity: float) -> Iterator[Task]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from taskperturb_envs.core.errors import NoValidPerturbation, UsageError, one_of, share, unknown
@@ -21,6 +21,7 @@ OnePerturbation = str | os.PathLike[str] | Perturbation | TaskFile | None
 PerturbationArgument = OnePerturbation | Sequence[OnePerturbation]
 DEFAULT_SEVERITY = 0.3
 _MOST_DRAWS = 20
+_BUILT_IN = frozenset({NONE, *RULES, *KINDS})
 
 
 class Applied(NamedTuple):
@@ -44,6 +45,12 @@ class Selection:
         cls, perturbation: PerturbationArgument, rate: float = 1.0, severity: float = DEFAULT_SEVERITY
     ) -> Selection:
         rate, severity = share("rate", rate), share("severity", severity)
+        if perturbation is None or (isinstance(perturbation, str) and perturbation in _BUILT_IN):
+            return _remembered(perturbation, rate, severity)
+        return cls._parsed(perturbation, rate, severity)
+
+    @classmethod
+    def _parsed(cls, perturbation: PerturbationArgument, rate: float, severity: float) -> Selection:
         items = perturbation if isinstance(perturbation, list | tuple) else [perturbation]
         if not items:
             raise UsageError("The list of perturbations is empty. Pass None to play without one.")
@@ -55,7 +62,7 @@ class Selection:
                     raise UsageError(f"Two perturbations are named {name!r}. Give each its own name.")
         return cls(tuple(by_name[name] for name in sorted(by_name)), rate, severity)
 
-    @property
+    @cached_property
     def files(self) -> list[TaskFile]:
         return [kind for kind in self.kinds if isinstance(kind, TaskFile)]
 
@@ -105,6 +112,12 @@ class Selection:
         raise NoValidPerturbation("; ".join(sorted(reasons)))
 
 
+@lru_cache(maxsize=64)
+def _remembered(name: str | None, rate: float, severity: float) -> Selection:
+    """A run names a built-in perturbation at every reset."""
+    return Selection._parsed(name, rate, severity)
+
+
 def _expanded(item: object, severity: float) -> Iterator[Perturbation | TaskFile | None]:
     if item is None or item == NONE:
         yield None
@@ -116,19 +129,14 @@ def _expanded(item: object, severity: float) -> Iterator[Perturbation | TaskFile
         yield _checked(item)
     elif item.startswith(PREFIX):
         yield _checked(load_object(item))
-    elif kinds := _built_in(item, severity):
-        yield from kinds
+    elif names := [name for name in KINDS if item in (name, name.partition(".")[0])]:
+        yield from (Kind(name, severity) for name in names)
     elif is_file_name(item):
         yield from read_task_file(item)
     else:
         raise unknown(
             "perturbation", item, [NONE, *RULES, *KINDS, "py:module:object", "FILE.csv", "FILE.jsonl"]
         )
-
-
-@lru_cache(maxsize=64)
-def _built_in(item: str, severity: float) -> Sequence[Kind]:
-    return [Kind(name, severity) for name in KINDS if item in (name, name.partition(".")[0])]
 
 
 def _checked(item: object) -> Checked:

@@ -102,11 +102,11 @@ def _check_solution(name: str, goal: Goal, other_name: str, other: Goal, world: 
 
 def _names_another_task(original: Task, new: Task, lost: set[str], world: World) -> bool:
     """Whether feasible values stand in for the lost ones, though the goal was left as it was."""
-    vocabulary, said = set(world.vocabulary()), words(original.text)
-    if not vocabulary.intersection(words(new.text.replace(MASK, " "))).difference(said):
+    vocabulary, said = world.vocabulary(), words(original.text)
+    if not any(word not in said and word in vocabulary for word in words(new.text.replace(MASK, " "))):
         return False
     return any(
-        lost <= named_slots(new.text, world.names(goal), vocabulary.union(said))
+        lost <= named_slots(new.text, world.names(goal), said, vocabulary)
         for goal in world.completions(original.goal, lost)
     )
 
@@ -114,8 +114,8 @@ def _names_another_task(original: Task, new: Task, lost: set[str], world: World)
 def lost_slots(original: Task, new: Task, world: World) -> set[str]:
     """The slots that a reader finds in the original text and not in the new one."""
     names = world.names(original.goal)
-    vocabulary = {*world.vocabulary(), *words(original.text)}
-    return named_slots(original.text, names, vocabulary) - named_slots(new.text, names, vocabulary)
+    said = set(words(original.text))
+    return named_slots(original.text, names, said) - named_slots(new.text, names, said, world.vocabulary())
 
 
 def _listed(slots: set[str]) -> str:

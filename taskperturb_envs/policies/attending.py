@@ -50,8 +50,8 @@ def _parts(tokenizer: Any, prompt: Prompt) -> list[int]:
     if (start := text.rfind(body)) < 0:
         raise UsageError("The model's chat template rewrites the prompt, so its parts cannot be found.")
     own = np.full(len(prompt.text), _REST)
-    for part, left, right in prompt.sections:
-        own[left:right] = PARTS.index(part)
+    for section in prompt.sections:
+        own[section["start"] : section["end"]] = PARTS.index(section["part"])
     labels = [*[_REST] * start, *own[prompt.text.index(body) :][: len(body)].tolist(), *[_REST] * len(text)]
     return [
         min([labels[i] for i in range(left, right) if not text[i].isspace()] or labels[left:right] or [_REST])

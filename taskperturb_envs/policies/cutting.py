@@ -16,10 +16,10 @@ def stored_prompt(row: Mapping[str, Any], column: str = "prompt") -> Prompt:
     """The prompt or perturbed prompt of an example, with its sections if it has any."""
     text, name = row[column], column.replace("prompt", "sections")
     try:
-        sections = [Section(s["part"], s["start"], s["end"]) for s in row.get(name) or ()]
-        edges = [0, *(edge for section in sections for edge in section[1:]), len(text)]
+        sections = [Section(part=s["part"], start=s["start"], end=s["end"]) for s in row.get(name) or ()]
+        edges = [0, *(edge for s in sections for edge in (s["start"], s["end"])), len(text)]
         whole = all(isinstance(edge, int) for edge in edges)
-        if whole and edges == sorted(edges) and all(section.part in PARTS for section in sections):
+        if whole and edges == sorted(edges) and all(section["part"] in PARTS for section in sections):
             return Prompt(text, sections)
     except (LookupError, TypeError):
         pass
@@ -31,7 +31,7 @@ def shortened(
 ) -> tuple[list[Prompt], list[Tokens]] | None:
     """Drop the fewest lines of history that make each prompt fit with the reply, and the same from each."""
     most = 1 + max(
-        sum(text.count("\n", start, end) for part, start, end in sections if part == "history")
+        sum(text.count("\n", s["start"], s["end"]) for s in sections if s["part"] == "history")
         for text, sections in prompts
     )
 
@@ -46,16 +46,19 @@ def shortened(
 
 def _without(prompt: Prompt, lines: int) -> Prompt:
     text, sections, done = "", list[Section](), 0
-    for part, start, end in prompt.sections:
+    for section in prompt.sections:
+        part, start, end = section["part"], section["start"], section["end"]
         text += prompt.text[done:start]
         value, done = prompt.text[start:end], end
         if part == "history" and lines:
             *dropped, rest = value.split("\n", lines)
             lines -= len(dropped)
             # A task that an old page printed stays, and must not run into what follows.
-            after_task = bool(dropped and sections) and sections[-1][::2] == ("task", len(text))
+            after_task = bool(dropped) and any(
+                s["part"] == "task" and s["end"] == len(text) for s in sections[-1:]
+            )
             value = "\n" * after_task + ("" if lines else rest)
         if value:
-            sections.append(Section(part, len(text), len(text) + len(value)))
+            sections.append(Section(part=part, start=len(text), end=len(text) + len(value)))
         text += value
     return Prompt(text + prompt.text[done:], sections)

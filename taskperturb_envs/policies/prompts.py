@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypedDict
 
 from taskperturb_envs.core.errors import UsageError
 from taskperturb_envs.core.world import Briefing
@@ -45,8 +45,8 @@ _NO_ACTION = "(no action)"
 _MOST_TEMPLATE_BYTES = 2**20
 
 
-class Section(NamedTuple):
-    """`text[start:end]` of a prompt is one of the `PARTS`."""
+class Section(TypedDict):
+    """`text[start:end]` of a prompt is one of the `PARTS`. Examples store it as it is."""
 
     part: str
     start: int
@@ -142,26 +142,26 @@ def _pieces(template: str, ask: bool, briefing: Briefing, with_example: bool) ->
     return [*pieces, (text, "")]
 
 
-def cuts(steps: int) -> Iterator[tuple[int, bool]]:
+@lru_cache(maxsize=256)
+def cuts(steps: int) -> Sequence[tuple[int, bool]]:
     """How many of the latest steps each ever shorter prompt keeps, and whether it keeps the example."""
-    for halvings in range(steps.bit_length() + 1):
-        yield steps >> halvings, True
-    yield 0, False
+    return *((steps >> halvings, True) for halvings in range(steps.bit_length() + 1)), (0, False)
 
 
 def _marked(sections: list[Section], part: str, value: str, start: int, task: str) -> str:
     """`value`, once its sections are added."""
-    # Between word boundaries, since a corrupted task can be as short as a letter.
-    done, searched = 0, 0
-    while part != "task" and task.strip() and (found := value.find(task, searched)) >= 0:
-        searched = found + len(task)
-        if not (value[found - 1 : found].isalnum() or value[searched : searched + 1].isalnum()):
-            if found > done:
-                sections.append(Section(part, start + done, start + found))
-            sections.append(Section("task", start + found, start + searched))
-            done = searched
-    if done < len(value):
-        sections.append(Section(part, start + done, start + len(value)))
+    done = searched = 0
+    if task in value and part != "task" and task.strip():
+        while (found := value.find(task, searched)) >= 0:
+            searched = found + len(task)
+            # Between word boundaries, since a corrupted task can be as short as a letter.
+            if not (value[found - 1 : found].isalnum() or value[searched : searched + 1].isalnum()):
+                if found > done:
+                    sections.append({"part": part, "start": start + done, "end": start + found})
+                sections.append({"part": "task", "start": start + found, "end": start + searched})
+                done = searched
+    if done < (size := len(value)):
+        sections.append({"part": part, "start": start + done, "end": start + size})
     return value
 
 

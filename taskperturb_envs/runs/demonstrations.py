@@ -9,6 +9,7 @@ from taskperturb_envs.core.errors import NoSolution, NoValidPerturbation
 from taskperturb_envs.core.json_lines import quick_line
 from taskperturb_envs.core.spaces import Observation
 from taskperturb_envs.core.task import Goal
+from taskperturb_envs.envs.env import AGAIN_OPTION
 from taskperturb_envs.envs.episode import Episode
 from taskperturb_envs.perturbations.kinds import NONE
 from taskperturb_envs.runs.assignment import Assignment, Play, Row, verdict
@@ -42,7 +43,9 @@ class Demonstrating(Assignment):
             yield slot, self.row(stage, slot) | fields
 
     def _pair(self, stage: Stage, request: Request, trajectory: Trajectory) -> Row:
-        first, _ = self.reset(stage, request)
+        # The stage's latest reset was with this task's seed.
+        options = {"task_id": self.task_id, "perturbation": request.argument, AGAIN_OPTION: True}
+        first, _ = stage.env.reset(options=options)
         world, episode = stage.base.world, stage.base.episode
         own = trajectory.observations
         seen, labels = zip(*labelled(stage, first, trajectory), strict=True)

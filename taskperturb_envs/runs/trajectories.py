@@ -95,15 +95,15 @@ def labelled(
     """Each step of the trajectory in the perturbed episode that has just begun."""
     world, episode = stage.base.world, stage.base.episode
     old, new = episode.original_task.goal, episode.counting_task.goal
-    kept = dict(set(old.slots) & set(new.slots))
-    changed = {} if new == old else {s: names for s, names in world.names(old).items() if s not in kept}
+    same, kept = new == old, dict(set(old.slots) & set(new.slots))
+    changed = {} if same else {s: names for s, names in world.names(old).items() if s not in kept}
     diverged = False
     steps = replayed(stage, observation, trajectory.actions)
-    for (seen, history, action), right in zip(steps, trajectory.right, strict=False):
+    for right, (seen, history, action) in zip(trajectory.right, steps, strict=False):
         if episode.must_ask:
             perturbed_right: Sequence[str] = [ASK]
         else:
-            perturbed_right = right if new == old else world.demonstrate(new, seen, history)
+            perturbed_right = right if same else world.demonstrate(new, seen, history)
         # A recorded agent also takes steps that serve neither task, and those tell nothing of either.
         decisive = action in right and not is_among(action, perturbed_right)
         yield seen, StepLabel(action, right, perturbed_right, decisive, diverged)

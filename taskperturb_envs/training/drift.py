@@ -29,7 +29,7 @@ def watched_rows(source: Source, tokenizer: Any, most_tokens: int) -> list[dict[
     rows = []
     for number, row in sorted(chosen, key=lambda item: item[0]):
         prompt, _ = fitted(row, f"{source.unit.title()} {number} of {source.path}", tokenizer, most_tokens)
-        rows.append(row | {"prompt": prompt.text, "sections": [s._asdict() for s in prompt.sections]})
+        rows.append(row | {"prompt": prompt.text, "sections": prompt.sections})
     return rows
 
 

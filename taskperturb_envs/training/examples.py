@@ -19,6 +19,8 @@ from taskperturb_envs.runs.stored import FORMAT_VERSION
 _LABELS = ("env", "data", "split", "task_id", "task_type", "cluster", "seed", "family", "kind", "privileged")
 _TOKEN = re.compile(r"\w+|\W")
 
+_Prompts = dict[tuple[int, bool], Prompt]
+
 
 class Example(NamedTuple):
     """`serves_both` is whether the row's `perturbed_action` would do for the original task too."""
@@ -34,13 +36,13 @@ class Exampler:
         self._prompter, self._most_chars = prompter, most_chars
         self._briefings = {world["env"]: world["briefing"] for world in manifest["worlds"]}
         self._task: tuple[str, str] | None = None
-        self._originals: dict[tuple[int, int, bool], Prompt] = {}
+        self._originals: list[tuple[Turn, _Prompts]] = []
         self.left_out = {"rejected_action": 0, "prompt_too_long": 0}
 
     def examples(self, pair: Row) -> Iterator[Example]:
         original, perturbed = pair["original"], pair["perturbed"]
         if self._task != (pair["env"], pair["task_id"]):
-            self._task, self._originals = (pair["env"], pair["task_id"]), {}
+            self._task, self._originals = (pair["env"], pair["task_id"]), []
         reply_start, reply_end = self._prompter.frame
         shared = {
             "format_version": FORMAT_VERSION,
@@ -52,35 +54,38 @@ class Exampler:
             "reply_end": reply_end,
         }
         briefing = Briefing(**(pair["briefing"] or self._briefings[pair["env"]]))
-        turns = zip(_turns(pair, original, briefing), _turns(pair, perturbed, briefing), strict=True)
-        for number, (step, (turn, perturbed_turn)) in enumerate(zip(pair["steps"], turns, strict=True)):
+        turns = zip(pair["steps"], _turns(pair, perturbed, briefing), strict=True)
+        # A swapped episode can end early, and so have fewer steps than the task's next pair.
+        if len(self._originals) < len(pair["steps"]):
+            self._originals = [(turn, {}) for turn in _turns(pair, original, briefing)]
+        for number, (step, turn) in enumerate(turns):
             if not step["accepted"]:
                 self.left_out["rejected_action"] += 1
-            elif not (prompts := self._prompts(turn, perturbed_turn)):
+            elif not (prompts := self._prompts(*self._originals[number], turn)):
                 self.left_out["prompt_too_long"] += 1
             else:
+                prompt, other = prompts
                 row = {
                     **shared,
                     "step": number,
-                    "prompt": prompts[0].text,
+                    "prompt": prompt.text,
                     "action": step["action"],
-                    "perturbed_prompt": prompts[1].text,
+                    "perturbed_prompt": other.text,
                     "perturbed_action": step["perturbed_action"],
                     "decisive": step["decisive"],
                     "diverged": step["diverged"],
-                    "sections": _sections(prompts[0]),
-                    "perturbed_sections": _sections(prompts[1]),
+                    "sections": prompt.sections,
+                    "perturbed_sections": other.sections,
                 }
                 yield Example(row, step["serves_both"])
 
-    def _prompts(self, turn: Turn, perturbed_turn: Turn) -> tuple[Prompt, Prompt] | None:
+    def _prompts(self, turn: Turn, known: _Prompts, perturbed_turn: Turn) -> tuple[Prompt, Prompt] | None:
         """Both lose the same steps, so that the task stays their only difference."""
-        for kept, with_example in cuts(len(turn.history)):
-            key = len(turn.history), kept, with_example
-            if (prompt := self._originals.get(key)) is None:
-                prompt = self._originals[key] = self._prompter.filled(turn, kept, with_example)
-            other = self._prompter.filled(perturbed_turn, kept, with_example)
-            if self._most_chars is None or max(len(prompt.text), len(other.text)) <= self._most_chars:
+        filled, most = self._prompter.filled, self._most_chars
+        for cut in cuts(len(turn.history)):
+            prompt = known.get(cut) or known.setdefault(cut, filled(turn, *cut))
+            other = filled(perturbed_turn, *cut)
+            if most is None or max(len(prompt.text), len(other.text)) <= most:
                 return prompt, other
         return None
 
@@ -109,20 +114,16 @@ def changes(text: str, new: str, spans: Sequence[Sequence[Any]]) -> list[Row]:
     return found
 
 
-def _turns(pair: Row, half: Row, briefing: Briefing) -> Iterator[Turn]:
-    """Each is good only until the next is asked for, since they share their history."""
+def _turns(pair: Row, half: Row, briefing: Briefing) -> list[Turn]:
+    original, task, turns = pair["original"], half["task"], []
     history: list[tuple[Observation, str]] = []
-    original = pair["original"]
     for number, step in enumerate(pair["steps"]):
         text, offered = half["observations"][number], half["offered"][number]
         observation: Observation = {
-            "task": half["task"],
+            "task": task,
             "text": original["observations"][number] if text is None else text,
             "actions": original["offered"][number] if offered is None else offered,
         }
-        yield Turn(observation, history, 0, briefing)
-        history.append((observation, step["action"]))
-
-
-def _sections(prompt: Prompt) -> list[Row]:
-    return [{"part": part, "start": start, "end": end} for part, start, end in prompt.sections]
+        turns.append(Turn(observation, history, 0, briefing))
+        history = [*history, (observation, step["action"])]
+    return turns

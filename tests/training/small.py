@@ -54,8 +54,8 @@ def row(thing, other, past=(), decisive=True):
         "perturbed_action": f"take {other}" if decisive else None,
         "decisive": decisive,
         "diverged": len(past) > 1,
-        "sections": [section._asdict() for section in prompt.sections],
-        "perturbed_sections": [section._asdict() for section in perturbed.sections],
+        "sections": prompt.sections,
+        "perturbed_sections": perturbed.sections,
     }
 
 

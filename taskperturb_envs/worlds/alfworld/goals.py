@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 
 from taskperturb_envs.core.task import Goal, Span, Task
 
@@ -27,6 +28,7 @@ TASK_TYPES = {
     "pick_two_obj_and_place": (TWO, None),
     "look_at_obj_in_light": (LOOK, None),
 }
+_TYPE_NAMES = {kind: name for name, kind in TASK_TYPES.items()}
 
 
 def make_goal(task_type: str, thing: str, place: str) -> Goal:
@@ -46,9 +48,10 @@ def action_of(goal: Goal) -> str | None:
 
 
 def task_type(goal: Goal) -> str:
-    return next(name for name, kind in TASK_TYPES.items() if kind == (goal.form, action_of(goal)))
+    return _TYPE_NAMES[goal.form, action_of(goal)]
 
 
+@lru_cache(maxsize=16)
 def worded(goal: Goal, template: str) -> Task:
     adjective = "a {action}" in template
     return Task.render(goal, template, {"action": ADJECTIVES[goal["action"]]} if adjective else None)

@@ -62,7 +62,7 @@ def _rank(name: str) -> tuple[str, int, str]:
     return type_of(name), len(name), name
 
 
-@lru_cache(maxsize=512)
+@lru_cache(maxsize=128)
 def after(memory: Memory, text: str) -> Memory:
     """The memory with one more observation."""
     seen, held, treated, tried = memory.seen, memory.held, memory.treated, memory.tried
@@ -80,12 +80,12 @@ def after(memory: Memory, text: str) -> Memory:
     return Memory(memory.receptacles, seen, held, treated, tried)
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=128)
 def _of_type(names: tuple[str, ...], type_: str) -> Sequence[str]:
     return [name for name in names if name.startswith(f"{type_} ")]
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=128)
 def _event(text: str) -> tuple[str, str, tuple[str, ...]]:
     """What happened, to which receptacle or object, and the things seen or the receptacle used."""
     if found := _SIGHT.search(text):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from functools import cache
+from functools import cache, lru_cache
 
 from taskperturb_envs.core.task import Goal
 from taskperturb_envs.worlds.alfworld import household
@@ -107,10 +107,21 @@ def slot_names(goal: Goal, present: Collection[str]) -> dict[str, tuple[str, ...
         elif slot == "count":
             names[slot] = COUNT_NAMES
         else:
-            taken = set[str]().union(*[names_of(other) for other in present if other != value])
-            own = (value, _plural(value))
-            names[slot] = tuple(name for name in names_of(value) if name in own or name not in taken)
+            names[slot] = _own_names(value, frozenset(present) - _unrelated(value))
     return names
+
+
+@cache
+def _unrelated(type_: str) -> frozenset[str]:
+    """The household types that share no name with this one."""
+    own = set(names_of(type_))
+    return frozenset([other for other in HOUSEHOLD_TYPES if own.isdisjoint(names_of(other))])
+
+
+@lru_cache(maxsize=1024)
+def _own_names(type_: str, present: frozenset[str]) -> tuple[str, ...]:
+    taken = {name for other in present - {type_} for name in names_of(other)} - {type_, _plural(type_)}
+    return tuple(name for name in names_of(type_) if name not in taken)
 
 
 @cache

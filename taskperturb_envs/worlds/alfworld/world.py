@@ -69,10 +69,7 @@ class ALFWorld(World):
             self._game, self._task_id = game, task_id
             self._solutions: dict[Goal, tuple[str, ...]] = {}
             self._names: dict[Goal, Mapping[str, Sequence[str]]] = {}
-            self._present = (*game.room.receptacle_types(), *game.room.visible_types())
-            self._vocabulary = names.household_words()
-            if not self._vocabulary.issuperset(self._present):
-                self._vocabulary = self._vocabulary.union(self._present)
+            self._present = frozenset([*game.room.receptacle_types(), *game.room.visible_types()])
             self._task = goals.located(game.goal, game.sentence, self.names(game.goal))
         return self._task
 
@@ -151,7 +148,8 @@ class ALFWorld(World):
         return self._names[goal]
 
     def vocabulary(self) -> Collection[str]:
-        return self._vocabulary
+        usual = names.household_words()
+        return usual if usual >= self._present else usual | self._present
 
     def _understudy(self) -> Engine:
         """An engine to rehearse on. Where the native one is exact, it saves seconds of TextWorld's time."""
