@@ -42,7 +42,10 @@ def speed(folder: Path, games: int) -> tuple[float, float]:
             observation, _, terminated, truncated, _ = env.step(history[-1][1])
             over = terminated or truncated
         steps += len(history)
+        other = next(own for own in env.get_wrapper_attr("task_ids") if own != task_id)
         for _ in range(REPEATS):
+            # The engine remembers the steps of its latest game, which would flatter a repeat.
+            env.reset(options={"task_id": other})
             env.reset(options={"task_id": task_id})
             start = process_time()
             for _, action in history:

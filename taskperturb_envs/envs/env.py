@@ -115,6 +115,7 @@ class TaskPerturbEnv(gym.Env[Observation, str]):
         self._known_ids = frozenset(ids) if isinstance(ids, list | tuple) else ids
         self.split = self.world.source.split + (f" ({self.holdout})" if self.holdout else "")
         self._episode: Episode | None = None
+        self._episode_seed: int | None = None
         self._origin: dict[str, str] = {}
         self._text = ""
         self._actions: tuple[str, ...] = ()
@@ -152,7 +153,7 @@ class TaskPerturbEnv(gym.Env[Observation, str]):
         task_id, selection = self._read_options(options or {})
         self._check_files(selection)
         # One draw per reset, so that no pin or perturbation shifts what later resets get.
-        if not (options and AGAIN_OPTION in options):
+        if self._episode_seed is None or AGAIN_OPTION not in (options or {}):
             self._episode_seed = int(self.np_random.integers(2**31))
         episode_seed = self._episode_seed
         if selection.rate < 1 and derive_rng(episode_seed, "rate").random() >= selection.rate:

@@ -24,8 +24,6 @@ from taskperturb_envs.runs.player import Player, Result
 EXECUTORS = ("local", "ray")
 _SLICE_SECONDS = 0.2
 """How long a remote worker gathers finished pairs before it hands them over."""
-_OWN_SLICE_SECONDS = 0.02
-"""The same in this process, and so the most finished work that a kill can lose."""
 
 
 class WorkerDied(Exception):
@@ -65,7 +63,7 @@ class _OwnWorker(Worker):
 
     def advance(self, jobs: Sequence[Job]) -> Future[list[Result]]:
         future: Future[list[Result]] = Future()
-        future.set_result(self._player.advance(jobs, _OWN_SLICE_SECONDS))
+        future.set_result(self._player.advance(jobs, 0))
         return future
 
     def close(self) -> None:

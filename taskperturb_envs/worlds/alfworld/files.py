@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import hashlib
-import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from taskperturb_envs.core.errors import DataError, NoValidPerturbation, UsageError, unknown
+from taskperturb_envs.core.json_lines import parsed
 from taskperturb_envs.core.world import Source, data_label
 from taskperturb_envs.worlds.alfworld import dialects, pddl
 from taskperturb_envs.worlds.alfworld.game import Game, Script
@@ -74,7 +74,7 @@ class GameFiles:
         if not path.exists():
             raise NoValidPerturbation(f"there is no {TRAJECTORY} beside the game")
         try:
-            entries = json.loads(_read(path)).get("turk_annotations", {}).get("anns", [])
+            entries = parsed(_read(path)).get("turk_annotations", {}).get("anns", [])
             return [entry["task_desc"].strip() for entry in entries]
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise _damaged(path, f"{type(error).__name__}: {error}") from None
@@ -149,7 +149,7 @@ def _read(path: Path) -> bytes:
 
 def _parsed(path: Path, content: bytes) -> dict[str, Any]:
     try:
-        game = json.loads(content)
+        game = parsed(content)
     except ValueError as error:
         raise _damaged(path, f"it is truncated or not JSON ({error})") from None
     for key in _TEXTS:

@@ -1,6 +1,6 @@
 """Reading and writing ALFWorld's PDDL problems.
 
-They are flat lists of facts and one of six goals, which two patterns read in a millisecond. A general
+They are flat lists of facts and one of six goals, which are read within a millisecond. A general
 PDDL parser would cost more than a whole reset.
 """
 
@@ -9,6 +9,7 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from functools import cache
+from itertools import chain
 
 from taskperturb_envs.core.task import Goal
 from taskperturb_envs.worlds.alfworld import goals
@@ -16,7 +17,6 @@ from taskperturb_envs.worlds.alfworld.room import Problem
 
 _COMMENT = re.compile(r";[^\n]*")
 _TOKEN = re.compile(r"[()]|[^\s()]+")
-_FACT = re.compile(r"\(([^()]*)\)")
 _SECTION = re.compile(r"\(\s*:(objects|init|goal|metric)\b", re.IGNORECASE)
 _TYPE = re.compile(r"\( (objecttype|receptacletype) (\S+) (\S+)type\b")
 _ARITY = {"atlocation": 2, "objecttype": 2, "receptacletype": 2, "cancontain": 2}
@@ -37,15 +37,16 @@ def read_problem(text: str) -> tuple[Problem, Goal]:
         raise ValueError("its problem has unbalanced brackets")
     kinds = _read_kinds(sections["objects"])
     facts = defaultdict(list)
-    for fact in _FACT.findall(sections["init"]):
-        predicate, *arguments = fact.split() or [""]
-        facts[predicate].append(tuple(arguments))
+    for opened in sections["init"].split("(")[1:]:
+        inside, closed, _ = opened.partition(")")
+        if closed and (fact := tuple(inside.split())):
+            facts[fact[0]].append(fact[1:])
     for function in ("distance", "total-cost"):
         facts.pop(function, None)
-    if undeclared := {id_ for rows in facts.values() for row in rows for id_ in row} - kinds.keys():
+    if undeclared := set(chain(*chain(*facts.values()))).difference(kinds):
         raise ValueError(f"its problem uses {min(undeclared)} without declaring it")
     for predicate, arity in _ARITY.items():
-        if any(len(row) != arity for row in facts.get(predicate, ())):
+        if set(map(len, facts.get(predicate, ()))) - {arity}:
             raise ValueError(f"its problem has a {predicate} fact without {arity} arguments")
     if "atlocation" not in facts:
         raise ValueError("its problem does not place the agent")
