@@ -188,3 +188,15 @@ def test_long_prompts_lose_the_same_old_steps_and_keep_the_task(tmp_path):
     with pytest.raises(DataError, match="prompts are too long"):
         generate_pairs(**settings, max_prompt_chars=50, out=tmp_path / "none")
     assert not (tmp_path / "none/examples.jsonl").exists()
+
+
+def test_a_pair_that_ends_early_does_not_shorten_the_tasks_next(tmp_path):
+    """A recorded agent can win the swapped task on its way."""
+    path = generate_pairs(perturbation=["swap", "reword"], episodes=1, out=tmp_path)
+    whole = examples(path)
+    swap, reword = stored_rows(tmp_path, "episodes.jsonl")
+    del swap["steps"][2:]
+    (tmp_path / "episodes.jsonl").write_text(f"{json.dumps(swap)}\n{json.dumps(reword)}\n")
+    path.unlink()
+    generate_pairs(perturbation=["swap", "reword"], episodes=1, out=tmp_path)
+    assert whole != examples(path) == [row for row in whole if row["family"] == "reword" or row["step"] < 2]

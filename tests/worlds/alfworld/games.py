@@ -48,6 +48,24 @@ SMALL_ROOM = problem(
     {"desk 1": (1,), "shelf 1": (2,), "drawer 1": (3, "openable")},
     {"mug 1": (["desk 1"], "pickupable"), "book 1": (["drawer 1"], "pickupable")},
 )
+TREATABLE = ("pickupable", "cleanable", "heatable", "coolable")
+AWKWARD_ROOM = problem(
+    {
+        "countertop 1": (1,),
+        "drawer 1": (1, "openable"),
+        "microwave 1": (2, "openable"),
+        "fridge 1": (2, "openable"),
+        "sinkbasin 1": (2,),
+        "sink 1": (2,),
+    },
+    {
+        "apple 1": (["countertop 1", "sinkbasin 1"], "sliceable", "iscool", *TREATABLE),
+        "bowl 1": (["countertop 1"], "isreceptacleobject", *TREATABLE),
+        "knife 1": (["drawer 1"], "pickupable"),
+        "desklamp 1": (["countertop 1"], "toggleable"),
+        "egg 1": ([], "pickupable"),
+    },
+)
 
 
 def rules_of(folder):

@@ -11,7 +11,7 @@ from taskperturb_envs.core.errors import DataError
 from taskperturb_envs.worlds.alfworld import goals
 from taskperturb_envs.worlds.alfworld.rules import Rules
 from tests.support import need_module, play
-from tests.worlds.alfworld.games import problem, rules_of, write_game
+from tests.worlds.alfworld.games import AWKWARD_ROOM, rules_of, write_game
 
 ENV_ID = "TaskPerturb/ALFWorld-v0"
 DIALECTS = {
@@ -19,24 +19,6 @@ DIALECTS = {
     "move": ("alfworld-move", False),
     "package": ("alfworld-move", True),
 }
-TREATABLE = ("pickupable", "cleanable", "heatable", "coolable")
-AWKWARD_ROOM = problem(
-    {
-        "countertop 1": (1,),
-        "drawer 1": (1, "openable"),
-        "microwave 1": (2, "openable"),
-        "fridge 1": (2, "openable"),
-        "sinkbasin 1": (2,),
-        "sink 1": (2,),
-    },
-    {
-        "apple 1": (["countertop 1", "sinkbasin 1"], "sliceable", "iscool", *TREATABLE),
-        "bowl 1": (["countertop 1"], "isreceptacleobject", *TREATABLE),
-        "knife 1": (["drawer 1"], "pickupable"),
-        "desklamp 1": (["countertop 1"], "toggleable"),
-        "egg 1": ([], "pickupable"),
-    },
-)
 AWKWARD_PLAY = """
     look; help; go to drawer 1; go to countertop 1; open drawer 1; take knife 1 from drawer 1;
     slice apple 1 with knife 1; knife 1 > countertop 1; look; use desklamp 1; use desklamp 1;
