@@ -21,9 +21,10 @@ class ClusteredMean:
 
     def add(self, cluster: str, value: float) -> None:
         self._sizes[cluster] += 1
-        self._sums[cluster] += value
-        self._squares += value * value
         self.count += 1
+        if value:
+            self._sums[cluster] += value
+            self._squares += value * value
 
     @property
     def clusters(self) -> int:
@@ -31,7 +32,7 @@ class ClusteredMean:
 
     def totals(self) -> list[float]:
         """Each cluster's sum."""
-        return list(self._sums.values())
+        return [self._sums[name] for name in self._sizes]
 
     def mean(self) -> float | None:
         return math.fsum(self._sums.values()) / self.count if self.count else None
