@@ -18,7 +18,7 @@ from taskperturb_envs.perturbations.task_file import TaskFile
 from taskperturb_envs.runs.plan import Request
 from taskperturb_envs.testing.opening import Opened, open_env
 from taskperturb_envs.testing.strategies import among, base_of, require_hypothesis, task_ids_of, walks
-from taskperturb_envs.validation.examine import Subject, examine, subjects_of, unchecked_options
+from taskperturb_envs.validation.examine import Subject, examine, options_for, subjects_of, unchecked_options
 from taskperturb_envs.validation.findings import (
     REFUSED,
     UNVERIFIED,
@@ -58,7 +58,8 @@ def check_perturbation(
 
     `env` is a short name, a Gymnasium id, a `World` subclass or an environment. `keywords` go to `gym.make`.
     Another project's environment needs `task_key` and `success` among them, as for `diagnose`.
-    `task_id`, `seed` and `actions` pin what would be drawn. With a `task_id`, one example is played.
+    `task_id`, `seed` and `actions` pin what would be drawn. With a `task_id`, one example is played,
+    and that task may be refused, so assert on the counts. Otherwise, to refuse every task is a `Violation`.
     """
     __tracebackhide__ = True
     if not subjects_of(perturbation):
@@ -194,23 +195,26 @@ class _Check:
     def find_one(self, request: Request, most: int, seed: int) -> None:
         """A perturbation for a few tasks can be missed by the examples, so look further before failing it."""
         __tracebackhide__ = True
-        group = subjects_of(request.argument)
-        if not group or any(map(self._passed, group)):
+        subjects = subjects_of(request.argument)
+        # Without a perturbation, the world itself must not refuse every task.
+        group: Sequence[Subject | None] = subjects or [None]
+        if any(map(self._passed, group)):
             return
-        task_ids = list(islice(in_random_order(self._task_ids(group), derive_rng(seed)), most))
+        task_ids = list(islice(in_random_order(self._task_ids(subjects), derive_rng(seed)), most))
         reason = ""
         for task_id in task_ids:
             for subject in group:
+                options = unchecked_options(subject, task_id) if subject else options_for(None, task_id)
                 try:
                     with watch_generators():
-                        Playthrough(self._env, seed, unchecked_options(subject, task_id))
+                        Playthrough(self._env, seed, options)
                 except NoValidPerturbation as refusal:
                     reason = str(refusal)
                     continue
                 except (Broken, NoSolution):
                     pass
                 self.play(task_id, seed, ())
-                if self._passed(subject):
+                if subject is None or self._passed(subject):
                     return
         raise Violation(Finding.never_valid(request.name, seed, len(task_ids), reason))
 

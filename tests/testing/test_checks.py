@@ -10,6 +10,7 @@ import pytest
 
 from taskperturb_envs.core.errors import UsageError
 from taskperturb_envs.perturbations import validity
+from taskperturb_envs.perturbations.kinds import KINDS
 from taskperturb_envs.testing import Violation, check_perturbation, check_world
 from taskperturb_envs.validation.findings import RULES
 from tests.testing.faults import PERTURBATIONS, WORLDS, LeaksLater, Mine, refuse, swapped
@@ -70,6 +71,18 @@ def test_the_checks_do_not_lean_on_the_environments_own_rules(monkeypatch):
 def test_a_world_on_which_no_swap_is_valid_does_not_pass():
     violation = violation_of(check_world, Bells, colours=("yellow",), max_examples=2)
     assert (violation.rule, violation.perturbation) == ("applies", "swap")
+
+
+@pytest.mark.parametrize(("perturbation", "unsupported"), [("none", {}), (None, dict.fromkeys(KINDS, "no"))])
+def test_a_world_that_refuses_every_task_does_not_pass_unperturbed(perturbation, unsupported):
+    world = type("Closed", (Bells,), {"load": lambda *arguments: refuse(None), "unsupported": unsupported})
+    violation = violation_of(check_world, world, perturbation=perturbation, max_examples=2)
+    assert (violation.rule, violation.perturbation) == ("applies", "none")
+
+
+def test_a_pinned_task_may_be_refused_and_is_counted_so():
+    """To refuse the task is one way to mend a violation, after which its pasted call must pass."""
+    assert check_perturbation(Mine("swap", refuse), Bells, task_id="yellow") == (0, 0, 1)
 
 
 def test_faults_on_some_of_a_real_worlds_tasks_are_found():
