@@ -17,7 +17,7 @@ SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def need(present, reason):
-    """Skip for want of data, a program or an extra. CI has them all, so there it fails."""
+    """Skip for want of a program, an extra or a promised archive. CI has them all, so there it fails."""
     if not present and os.environ.get("CI") == "true":
         pytest.fail(reason)
     if not present:
@@ -72,10 +72,17 @@ def pinned(env, task_id, perturbation, seed=0):
     return env.reset(seed=seed, options={"task_id": task_id, "perturbation": perturbation})
 
 
-def valid_forms(env, perturbation, task_ids=None, seed=0):
-    """Reset on each task that the perturbation is valid for, and yield the observation and info."""
-    for task_id in task_ids or env.unwrapped.task_ids:
+def valid_forms(env, perturbation, task_ids=None, seed=0, *, at_least=1):
+    """Reset on each task that the perturbation is valid for, and yield the observation and info.
+
+    It fails at the end if fewer than `at_least` were valid, so that a loop over it cannot pass on nothing.
+    """
+    valid = 0
+    for task_id in env.unwrapped.task_ids if task_ids is None else task_ids:
         try:
-            yield pinned(env, task_id, perturbation, seed)
+            first = pinned(env, task_id, perturbation, seed)
         except NoValidPerturbation:
             continue
+        valid += 1
+        yield first
+    assert valid >= at_least, f"{perturbation} was valid on {valid} tasks, and not on at least {at_least}"

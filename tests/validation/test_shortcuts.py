@@ -63,21 +63,21 @@ def test_the_classifier_and_the_auc_agree_with_scikit_learn():
 
 
 @pytest.mark.parametrize(
-    ("world", "archive", "kinds", "seeds"),
+    ("world", "archive", "pairs", "seeds"),
     [
-        ("ALFWorld", None, ["swap.object", "swap.target", "swap.action"], 1),
+        ("ALFWorld", None, {"swap.object": 190, "swap.target": 160, "swap.action": 60}, 1),
         # There are few real games, and one draw's AUC on them is off by about 0.04.
-        ("ALFWorld", "alfworld-move", ["swap.object", "swap.target", "swap.action"], 4),
-        ("WebShop", None, ["swap"], 1),
-        ("WebShop", "webshop", ["swap"], 1),
+        ("ALFWorld", "alfworld-move", {"swap.object": 250, "swap.target": 220, "swap.action": 100}, 4),
+        ("WebShop", None, {"swap": 195}, 1),
+        ("WebShop", "webshop", {"swap": 190}, 1),
     ],
 )
-def test_no_built_in_swap_gives_itself_away(world, archive, kinds, seeds, real_data):
+def test_no_built_in_swap_gives_itself_away(world, archive, pairs, seeds, real_data):
     env = gym.make(f"TaskPerturb/{world}-v0", data=real_data(archive) if archive else "builtin", split="all")
     task_ids, samples = env.unwrapped.task_ids, defaultdict(list)
-    for task_id, kind, seed in product(task_ids[:: len(task_ids) // 200], kinds, range(seeds)):
-        for _ in valid_forms(env, kind, [task_id], seed):
+    for kind, seed in product(pairs, range(seeds)):
+        for _ in valid_forms(env, kind, task_ids[:: len(task_ids) // 200], seed, at_least=pairs[kind]):
             episode = env.unwrapped.episode
             samples[kind, seed].append(sample_of(episode.original_task, episode.shown_task))
-    for kind in kinds:
+    for kind in pairs:
         assert np.mean([audit(samples[kind, seed])["auc"] for seed in range(seeds)]) <= 0.6, kind

@@ -21,6 +21,7 @@ ENV_ID = "TaskPerturb/ALFWorld-v0"
 
 def test_a_builtin_room_is_the_one_that_textworld_is_given():
     games = BuiltinGames("test")
+    assert len(games.task_ids) == 240
     for task_id in games.task_ids:
         room = games.game(task_id).room
         read = Room.of(problem_of(room))

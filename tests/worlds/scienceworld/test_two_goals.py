@@ -71,14 +71,18 @@ def test_reset_task_does_not_pay_twice(env):
 @pytest.mark.parametrize("perturbation", ["swap", "corrupt.mask", "corrupt.blank", "reword.format"])
 def test_every_spelling_of_task_gives_the_shown_task(env, perturbation):
     observation, _ = pinned(env, SHORT, perturbation)
-    for step in play(env, SPELLINGS):
+    steps = play(env, SPELLINGS)
+    assert len(steps) == len(SPELLINGS)
+    for step in steps:
         heading, _, rest = step.observation["text"].partition("\n")
         assert (heading.lower(), rest) == ("task description:", observation["task"])
 
 
 def test_after_an_answer_task_gives_the_task_that_counts(env):
     _, info = pinned(env, "boil/0", "corrupt.mask")
-    for step in play(env, [ASK, *SPELLINGS]):
+    steps = play(env, [ASK, *SPELLINGS])
+    assert len(steps) == 1 + len(SPELLINGS)
+    for step in steps:
         assert step.observation["text"].endswith(info["original_task"])
 
 

@@ -70,6 +70,7 @@ def test_swaps_always_exist_and_stay_in_the_split(builtin, kind):
 
 
 def test_every_test_goal_can_be_won(builtin):
+    assert len(builtin.unwrapped.task_ids) == 2604
     for task_id in builtin.unwrapped.task_ids:
         pinned(builtin, task_id, None)
         assert len(builtin.unwrapped.solution()) <= 5

@@ -30,25 +30,31 @@ def shown_texts(env, task_id, kind):
     return {pinned(env, task_id, kind, seed)[0]["task"].partition(", and price")[0] for seed in range(12)}
 
 
-@pytest.mark.parametrize("goals", ["synthetic", "human"])
-@pytest.mark.parametrize("kind", ["swap.attribute", "swap.object"])
-def test_no_purchase_of_either_product_wins_both_tasks(shop, goals, kind):
+@pytest.mark.parametrize(
+    ("goals", "kind", "swaps"),
+    [
+        ("synthetic", "swap.attribute", 35),
+        ("synthetic", "swap.object", 37),
+        ("human", "swap.attribute", 6),
+        ("human", "swap.object", 13),
+    ],
+)
+def test_no_purchase_of_either_product_wins_both_tasks(shop, goals, kind, swaps):
     """Every purchase is tried, so this does not rest on the shortcut that the world takes."""
     env, store = make(data=shop, goals=goals), open_store(shop, "exact")
-    judge, swaps = NativeShop(Catalog(store, goals, 0)), 0
-    for _ in valid_forms(env, kind, env.unwrapped.task_ids[:40]):
-        both, swaps = env.unwrapped.episode.goals, swaps + 1
+    judge = NativeShop(Catalog(store, goals, 0))
+    for _ in valid_forms(env, kind, env.unwrapped.task_ids[:40], at_least=swaps):
+        both = env.unwrapped.episode.goals
         for asin in {goal["product"] for goal in both}:
             groups = [[(group, v) for v in values] for group, values in store.find(asin).options.items()]
             for chosen in combinations(*groups):
                 assert min(verdict.score for verdict in judge.buy(Place(asin=asin, options=chosen), both)) < 1
-    assert swaps >= 5
 
 
 def test_nine_in_ten_winnable_goals_can_be_swapped_in_one_slot(real, recorded):
     oracle = recorded("oracle_rewards_synthetic.json")
     winnable = [str(index) for index in range(500) if oracle[index] == 1]
-    assert sum(1 for _ in valid_forms(real, "swap.attribute", winnable)) >= 0.9 * len(winnable)
+    assert sum(1 for _ in valid_forms(real, "swap.attribute", winnable)) >= 0.9 * len(winnable) > 400
 
 
 def test_fuzzy_twins_are_never_swapped_even_by_a_user(tmp_path):
@@ -150,7 +156,7 @@ def test_an_impossible_task_defeats_itself(real):
 
 
 def test_a_paraphrase_keeps_every_slot_in_other_words(real):
-    for _, info in valid_forms(real, "reword.paraphrase", list(map(str, range(50)))):
+    for _, info in valid_forms(real, "reword.paraphrase", list(map(str, range(50))), at_least=50):
         episode = real.unwrapped.episode
         assert not info["shown_task"].startswith("Find me")
         for slot in episode.original_task.slots:
@@ -162,7 +168,7 @@ def test_all_of_the_human_instructions_can_be_reworded(recorded, tmp_path):
     products = [product(f"A{i}") for i in range(len(texts))]
     people = {f"A{i}": (text, ["long sleeve"], ["black"]) for i, text in enumerate(texts)}
     env = make(data=write_shop(tmp_path, products, human=people), goals="human")
-    assert sum(1 for _ in valid_forms(env, "reword.paraphrase")) == len(texts)
+    assert sum(1 for _ in valid_forms(env, "reword.paraphrase")) == len(texts) == 300
 
 
 def test_an_instruction_outside_the_template_keeps_its_text(tmp_path):

@@ -74,6 +74,7 @@ def test_hidden_prices_and_colours_are_upstreams(store, recorded):
 
 def test_rewards_and_their_parts_are_equal(store, recorded):
     catalog = Catalog(store, "synthetic", 0)
+    assert len(recorded("rewards.jsonl")) == 4210
     for purchase in recorded("rewards.jsonl"):
         place = Place("done", asin=purchase["asin"], options=tuple(purchase["options"].items()))
         (verdict,) = NativeShop(catalog).buy(place, [catalog.task(purchase["goal_index"]).goal])
@@ -85,6 +86,7 @@ def test_rewards_and_their_parts_are_equal(store, recorded):
 
 def test_the_right_purchase_is_exact_even_where_upstream_marks_it_down(store, recorded):
     catalog = Catalog(store, "synthetic", 0)
+    assert len(recorded("oracle_rewards_synthetic.json")) == 6910
     for index, expected in enumerate(recorded("oracle_rewards_synthetic.json")):
         goal = catalog.task(index).goal
         place = Place("done", asin=wish(goal).asin, options=wish(goal).options)
@@ -105,6 +107,7 @@ def test_only_goals_that_upstream_marks_down_have_no_solution(real, recorded):
 
 
 def test_terms_are_lucenes(store, recorded):
+    assert (len(recorded("doc_tokens.json")), len(recorded("search.jsonl"))) == (1000, 1171)
     for asin, tokens in recorded("doc_tokens.json").items():
         assert terms(store.find(asin).indexed_text()) == tokens
     for query in recorded("search.jsonl"):
@@ -112,6 +115,7 @@ def test_terms_are_lucenes(store, recorded):
 
 
 def test_searches_give_the_same_ordered_top_50(store, recorded):
+    assert len(recorded("search.jsonl")) == 1171
     for query in recorded("search.jsonl"):
         found = [store.product(row).asin for row in store.search(query["query"].lower()).tolist()]
         assert found == [asin for asin, _ in query["hits"]], query["query"]

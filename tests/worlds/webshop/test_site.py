@@ -80,6 +80,7 @@ def winning(recorded):
 @pytest.mark.parametrize("page_format", ["text", "text_rich"])
 def test_the_site_plays_as_the_native_engine_does(site, shop, recorded, page_format, perturbation):
     arguments = {"data": shop, "page_format": page_format, "goals": "human"}
+    assert len(recorded("http_episodes.jsonl")) == 26
     with make(engine="upstream", url=site.url, **arguments) as remote, make(**arguments) as native:
         for episode in recorded("http_episodes.jsonl"):
             task_id, actions = str(episode["goal_index"]), [page["action"] for page in episode["pages"][1:]]
