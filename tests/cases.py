@@ -39,7 +39,7 @@ class Case:
 
 CASES = [
     Case("alfworld-builtin", "alfworld"),
-    Case("alfworld-real", "alfworld", archive="alfworld-put"),
+    Case("alfworld-real", "alfworld", archive="alfworld"),
     Case(
         "alfworld-upstream",
         "alfworld",

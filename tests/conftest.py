@@ -1,15 +1,14 @@
 import os
-import tarfile
-from functools import cache
-from pathlib import Path
+from functools import cache, partial
 
 import gymnasium as gym
 import pytest
 from hypothesis import HealthCheck, settings
 
 import tests.toy  # noqa: F401  (registers the world "belfry")
+from tests.archives import provide
 from tests.cases import CASES
-from tests.support import SMALL_MODEL, need, need_module
+from tests.support import SMALL_MODEL, need_module
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
@@ -29,7 +28,7 @@ for name in ("OPENAI_BASE_URL", "OPENAI_API_KEY", "RAY_ADDRESS"):
 
 @pytest.fixture(scope="session", autouse=True)
 def no_user_data(tmp_path_factory):
-    """Neither read nor write the data and cache folders of whoever runs the tests."""
+    """Hide the data and cache folders of whoever runs the tests from the code under test."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("ALFWORLD_DATA", str(tmp_path_factory.mktemp("alfworld-data")))
         patch.setenv("TASKPERTURB_CACHE", str(tmp_path_factory.mktemp("cache")))
@@ -38,19 +37,8 @@ def no_user_data(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def real_data(tmp_path_factory):
-    """Unpack an archive from `TASKPERTURB_TEST_DATA`, once, and return its folder."""
-    root = tmp_path_factory.mktemp("real")
-    archives = os.environ.get("TASKPERTURB_TEST_DATA")
-    archives = archives and Path(archives).resolve()
-
-    @cache
-    def unpacked(name):
-        need(archives and (archives / f"{name}.tar.xz").exists(), f"needs {name} in TASKPERTURB_TEST_DATA")
-        with tarfile.open(archives / f"{name}.tar.xz") as archive:
-            archive.extractall(root, filter="data")
-        return root / name
-
-    return unpacked
+    """Return the folder of the real data of a name, which is prepared once. See `tests/archives.py`."""
+    return cache(partial(provide, root=tmp_path_factory.mktemp("real")))
 
 
 @pytest.fixture(scope="module", params=CASES, ids=lambda case: case.name)

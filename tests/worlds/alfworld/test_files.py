@@ -19,7 +19,7 @@ def make(**arguments):
 
 def test_the_real_splits_have_upstreams_sizes(real_data):
     sizes = {"valid": 140, "valid_seen": 140, "test": 134, "valid_unseen": 134, "all": 274}
-    folder = real_data("alfworld-put")
+    folder = real_data("alfworld")
     assert {split: len(make(data=folder, split=split).unwrapped.task_ids) for split in sizes} == sizes
 
 
@@ -91,7 +91,7 @@ def test_a_huge_file_is_refused_unread(tmp_path, name):
 
 
 def test_a_run_does_not_resume_on_other_annotations(tmp_path, real_data):
-    game = write_game(tmp_path / "valid_unseen", rules_of(real_data("alfworld-put")))
+    game = write_game(tmp_path / "valid_unseen", rules_of(real_data("alfworld")))
     beside, manifest = game.with_name("traj_data.json"), tmp_path / "run/manifest.json"
     beside.write_text(json.dumps({"turk_annotations": {"anns": [{"task_desc": "Put a mug on the shelf."}]}}))
     asked = {"data": tmp_path / "valid_unseen", "perturbation": "reword.human", "out": manifest.parent}
@@ -124,7 +124,7 @@ def test_bad_arguments_say_what_to_give(arguments, error, message):
 
 
 def test_a_world_keeps_no_game_but_its_latest(real_data):
-    env = gym.make("TaskPerturb/ALFWorld-v0", data=real_data("alfworld-put"))
+    env = gym.make("TaskPerturb/ALFWorld-v0", data=real_data("alfworld"))
     first, second = env.unwrapped.task_ids[60:62]
     env.reset(options={"task_id": first, "perturbation": "swap"})
     game = weakref.ref(env.unwrapped.world._game)

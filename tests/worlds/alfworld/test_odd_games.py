@@ -8,6 +8,7 @@ import pytest
 
 from taskperturb_envs import DataError, NoValidPerturbation, UsageError, diagnose, validate
 from taskperturb_envs.worlds.alfworld import dialects
+from tests.archives import ARCHIVES
 from tests.support import pinned, play
 from tests.worlds.alfworld.games import TASK_ID, rules_of, write_game
 
@@ -16,7 +17,8 @@ ENV_ID = "TaskPerturb/ALFWorld-v0"
 
 def test_every_train_game_loads_and_is_won(real_data):
     env = gym.make(ENV_ID, data=real_data("alfworld-train"), split="train")
-    assert len(env.unwrapped.task_ids) == 3554
+    # The archive has one game more than the download.
+    assert len(env.unwrapped.task_ids) == (3554 if ARCHIVES else 3553)
     for task_id in env.unwrapped.task_ids:
         pinned(env, task_id, None)
         assert play(env, env.unwrapped.solution())[-1].reward == 1, task_id
@@ -40,7 +42,7 @@ def test_a_game_that_is_not_marked_solvable_loads_by_its_path(real_data):
 
 @pytest.mark.parametrize("fault", [{"pddl_domain": "(define (domain other))"}, {"pddl_problem": "(define"}])
 def test_a_game_that_cannot_be_played_is_a_skip_and_is_never_drawn(real_data, tmp_path, fault):
-    rules = rules_of(real_data("alfworld-put"))
+    rules = rules_of(real_data("alfworld"))
     write_game(tmp_path / "valid_unseen", rules)
     bad = write_game(tmp_path / "valid_unseen", rules, "a_bad-1/trial", **fault)
     (row,) = diagnose("expert", data=tmp_path, perturbation="swap")["rows"]
@@ -56,7 +58,7 @@ def test_a_game_that_cannot_be_played_is_a_skip_and_is_never_drawn(real_data, tm
 
 @pytest.mark.parametrize("kind", ["swap.object", "swap.target", "reword.paraphrase"])
 def test_a_sentence_that_omits_part_of_the_goal_is_refused(real_data, tmp_path, kind):
-    real = min(real_data("alfworld-put").rglob("pick_cool*-Tomato-None-Microwave-10/*/game.tw-pddl"))
+    real = min(real_data("alfworld").rglob("pick_cool*-Tomato-None-Microwave-10/*/game.tw-pddl"))
     game = json.loads(real.read_bytes())
     grammar, _ = dialects.split_grammar(game["grammar"])
 

@@ -102,7 +102,7 @@ def test_the_comparison_finds_a_planted_difference(stock, real_data, tmp_path, m
 
 
 def test_textworld_confirms_a_swap_on_a_real_game(stock, real_data):
-    with gym.make(ENV_ID, data=real_data("alfworld-put"), engine="upstream") as env:
+    with gym.make(ENV_ID, data=real_data("alfworld"), engine="upstream") as env:
         assert confirm_swap(env, env.unwrapped.task_ids[40]) is None
 
 
@@ -134,13 +134,17 @@ def test_changed_rules_are_refused_and_left_to_textworld(stock, real_data, tmp_p
     assert steps[0].observation["text"].startswith("You reach" if name == "grammar" else "You arrive at")
 
 
-def test_spacing_and_comments_do_not_make_a_dialect(real_data, tmp_path):
-    domain, grammar = rules_of(real_data("alfworld-put"))
+@pytest.mark.parametrize(
+    ("archive", "last"),
+    [("alfworld-put", "put mug 1 in/on shelf 1"), ("alfworld-move", "move mug 1 to shelf 1")],
+)
+def test_spacing_and_comments_do_not_make_a_dialect(real_data, tmp_path, archive, last):
+    domain, grammar = rules_of(real_data(archive))
     rules = ("; a note\r\n" + domain.replace("\n", "\r\n\t"), grammar.replace("\n", "\n\n  "))
     write_game(tmp_path / "valid_unseen", rules)
     env = gym.make(ENV_ID, data=tmp_path)
     env.reset()
-    assert env.unwrapped.solution()[-1] == "put mug 1 in/on shelf 1"
+    assert env.unwrapped.solution()[-1] == last
 
 
 def test_a_game_that_textworld_cannot_load_is_named(stock, real_data, tmp_path):

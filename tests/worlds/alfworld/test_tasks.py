@@ -27,10 +27,11 @@ def every_task(request, real_data):
 
 @pytest.fixture(scope="module")
 def real(real_data):
-    return gym.make(ENV_ID, split="all", data=real_data("alfworld-put"))
+    return gym.make(ENV_ID, split="all", data=real_data("alfworld"))
 
 
 def test_every_task_has_a_swap_and_both_solutions_win(every_task):
+    assert len(every_task.unwrapped.task_ids) in (274, 4080)
     for task_id in every_task.unwrapped.task_ids:
         for goal in ("shown", "original"):
             pinned(every_task, task_id, "swap")
@@ -39,9 +40,9 @@ def test_every_task_has_a_swap_and_both_solutions_win(every_task):
 
 
 def test_the_explorer_wins_real_games_from_observations_alone(real_data):
-    (row,) = diagnose(
-        explorer, perturbation="none", data=real_data("alfworld-put"), split="all", episodes="all"
-    )["rows"]
+    (row,) = diagnose(explorer, perturbation="none", data=real_data("alfworld"), split="all", episodes="all")[
+        "rows"
+    ]
     assert row["pairs"] == 274
     assert row["original_success"] >= 270 / 274
 
@@ -52,7 +53,7 @@ def test_the_explorer_does_the_task_that_it_is_shown():
 
 
 def test_exploring_for_the_original_never_meets_a_swapped_target_on_the_way(real):
-    for observation, _ in valid_forms(real, "swap.target"):
+    for observation, _ in valid_forms(real, "swap.target", at_least=220):
         task, history = real.unwrapped.episode.original_task.text, []
         while real.unwrapped.episode.outcome == "neither":
             history.append((observation, explorer(observation | {"task": task}, history)))
@@ -62,7 +63,7 @@ def test_exploring_for_the_original_never_meets_a_swapped_target_on_the_way(real
 
 def test_every_kind_has_forms_in_the_real_games(real):
     task_ids = real.unwrapped.task_ids[::5]
-    counts = {kind: sum(1 for _ in valid_forms(real, kind, task_ids)) for kind in KINDS}
+    counts = {kind: sum(1 for _ in valid_forms(real, kind, task_ids, at_least=0)) for kind in KINDS}
     assert counts.pop("swap.attribute") == 0
     assert min(counts.values()) >= len(task_ids) / 4
 
@@ -75,7 +76,9 @@ def test_paraphrases_vary_in_wording_and_structure(real):
 
 
 def test_an_impossible_task_names_what_the_first_observation_lacks(real):
-    for observation, info in valid_forms(real, "corrupt.impossible", real.unwrapped.task_ids[::3]):
+    for observation, info in valid_forms(
+        real, "corrupt.impossible", real.unwrapped.task_ids[::3], at_least=92
+    ):
         (added,) = set(re.findall(r"\w+", info["shown_task"])) - set(
             re.findall(r"\w+", info["original_task"])
         )
@@ -114,7 +117,7 @@ def test_builtin_splits_are_large_have_every_type_and_share_no_room():
             goals.TASK_TYPES
         )
         one_of_each_room = {task_id.partition("/")[0].rpartition("-")[2]: task_id for task_id in task_ids}
-        rooms.update({first["actions"] for first, _ in valid_forms(env, None, one_of_each_room.values())})
+        rooms.update({pinned(env, task_id, None)[0]["actions"] for task_id in one_of_each_room.values()})
     assert set(rooms.values()) == {1}
 
 
