@@ -13,6 +13,7 @@ from itertools import chain, islice, product
 from numpy.random import Generator
 
 from taskperturb_envs.core.errors import NoSolution, UsageError
+from taskperturb_envs.core.reasons import plain_reason
 from taskperturb_envs.core.seeding import derive_rng, in_random_order, shuffled
 from taskperturb_envs.core.spaces import History, Observation
 from taskperturb_envs.core.task import Goal, Task
@@ -179,6 +180,18 @@ class Demonstrating(Solving):
         solution = self.solve(goal)
         on_path = solution[: len(history)] == tuple(action for _, action in history)
         return solution[len(history) : len(history) + 1] if on_path else ()
+
+    def needs_privilege(self, goal: Goal, observation: Observation, history: History, action: str) -> bool:
+        """Whether this action of the demonstrator's rests on more than an agent can see."""
+        return self.privileged_demonstrator
+
+    def reason(self, goal: Goal, observation: Observation, history: History, action: str) -> str:
+        """The thought before the demonstrator's action, on one line, for replies that have thoughts.
+
+        It must name nothing that the task and the observations have not. The default quotes the task, the
+        last action and the next.
+        """
+        return plain_reason(observation, history, action)
 
     def accepted(self, action: str, before: Observation, after: Observation) -> bool | None:
         """Whether the world took an action as a command. Only such actions are taught.

@@ -19,12 +19,19 @@ class DemonstratedEpisode(TypedDict):
 
 
 class DemonstratedStep(TypedDict):
+    """`reason` is the demonstrator's thought before `action`, and `perturbed_reason` before the other.
+
+    They are stored only for a user's replies that have thoughts, and a user's step has no `reason`.
+    """
+
     action: str
     accepted: bool
     perturbed_action: str | None
     serves_both: bool
     decisive: bool
     diverged: bool
+    reason: NotRequired[str]
+    perturbed_reason: NotRequired[str]
 
 
 class StoredReply(TypedDict):

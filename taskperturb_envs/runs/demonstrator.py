@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import count, filterfalse, groupby, islice, repeat
 
-from taskperturb_envs.core.asking import is_among, is_thought
+from taskperturb_envs.core.asking import is_among, is_ask, is_thought
 from taskperturb_envs.core.errors import NoSolution, NoValidPerturbation
 from taskperturb_envs.core.json_lines import quick_line
+from taskperturb_envs.core.reasons import reason_to_ask
 from taskperturb_envs.core.seeding import derive_seed
 from taskperturb_envs.core.spaces import Observation
 from taskperturb_envs.core.task import Goal, Task
@@ -22,6 +23,7 @@ from taskperturb_envs.runs.run_env import RunEnv
 from taskperturb_envs.runs.task_runner import Fields, Play, TaskRunner, skip_or_error
 from taskperturb_envs.runs.trajectories import (
     StepLabel,
+    Steps,
     Trajectory,
     demonstrate,
     label_steps,
@@ -38,6 +40,7 @@ _MOST_REPEATS = 12
 class Demonstrator(TaskRunner):
     own_keys = ("briefing", "steps")
     line = staticmethod(quick_line)
+    gives_reasons = False
 
     def pieces(self) -> Iterator[Callable[[RunEnv], Play[None]]]:
         """No policy is waited on, so one piece plays all of a task's rows."""
@@ -140,9 +143,28 @@ class Demonstrator(TaskRunner):
         ]
         briefing, found = world.briefing()._asdict(), trajectory.conversation
         told = {"conversation": retold_steps(env, found, seen, labels, steps)} if found else {}
+        if self.gives_reasons:
+            if not found:
+                for step, observation, history in _situations(steps, own):
+                    step["reason"] = world.reason(won.goal, observation, history, step["action"])
+            for step, observation, history in _situations(steps, seen):
+                if answer := step["perturbed_action"]:
+                    step["perturbed_reason"] = (
+                        reason_to_ask(observation, history)
+                        if is_ask(answer)
+                        else world.reason(other.goal, observation, history, answer)
+                    )
+        privileged = trajectory.privileged or (
+            episode.family == "swap"
+            and world.privileged_demonstrator
+            and any(
+                world.needs_privilege(other.goal, observation, history, answer)
+                for step, observation, history in _situations(steps, seen)
+                if (answer := step["perturbed_action"])
+            )
+        )
         return {
-            "privileged": trajectory.privileged
-            or (episode.family == "swap" and world.privileged_demonstrator),
+            "privileged": privileged,
             "kind": episode.kind,
             "unverified": episode.unverified,
             "original": {
@@ -163,6 +185,23 @@ class Demonstrator(TaskRunner):
             "steps": steps,
             **told,
         }
+
+
+class ReasoningDemonstrator(Demonstrator):
+    """The demonstrator for a user's replies that have thoughts, which stores its reason for each step."""
+
+    gives_reasons = True
+
+
+def _situations(
+    steps: Sequence[DemonstratedStep], observations: Sequence[Observation]
+) -> Iterator[tuple[DemonstratedStep, Observation, Steps]]:
+    """Each step with its observation, and with what the world had seen of play until then."""
+    history: Steps = []
+    for step, observation in zip(steps, observations, strict=False):
+        yield step, observation, history
+        if not is_thought(step["action"]):
+            history = [*history, (observation, step["action"])]
 
 
 def _check_encodable(actions: Sequence[str]) -> None:

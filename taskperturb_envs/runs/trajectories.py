@@ -68,7 +68,11 @@ def demonstrate(env: RunEnv, observation: Observation) -> Trajectory:
         observation, _, terminated, truncated, info = env.env.step(choices[0])
         if info["outcome"] == "shown":
             observations, actions = zip(*history, strict=True)
-            return Trajectory(actions, (*observations, observation), right, world.privileged_demonstrator)
+            privileged = any(
+                world.needs_privilege(goal, seen, history[:number], action)
+                for number, (seen, action) in enumerate(history)
+            )
+            return Trajectory(actions, (*observations, observation), right, privileged)
         if terminated or truncated:
             break
     raise NoSolution("the demonstrator does not win this task within the step limit")

@@ -14,7 +14,7 @@ from taskperturb_envs.core.task import Goal, Task
 from taskperturb_envs.core.views import Briefing, Facets, Labels, View, check_data
 from taskperturb_envs.core.words import named_slots
 from taskperturb_envs.core.world import Listing, World, values_by_slot
-from taskperturb_envs.worlds.alfworld import folders, goals, names, paraphrases, planner, proposals
+from taskperturb_envs.worlds.alfworld import folders, goals, names, paraphrases, planner, proposals, reasons
 from taskperturb_envs.worlds.alfworld.annotations import states_goal
 from taskperturb_envs.worlds.alfworld.briefing import briefing
 from taskperturb_envs.worlds.alfworld.builtin import NO_ANNOTATIONS, BuiltinGames
@@ -110,6 +110,9 @@ class ALFWorld(World, Listing):
 
     def demonstrate(self, goal: Goal, observation: Observation, history: History) -> Sequence[str]:
         return choices(goal, Memory.of(observation, history), observation["actions"])
+
+    def reason(self, goal: Goal, observation: Observation, history: History, action: str) -> str:
+        return reasons.reason(goal, Memory.of(observation, history), action)
 
     def solve(self, goal: Goal) -> tuple[str, ...]:
         if goal not in self._solutions:

@@ -12,12 +12,12 @@ from numpy.random import Generator
 
 from taskperturb_envs.core.errors import NoSolution, NoValidPerturbation, one_of
 from taskperturb_envs.core.seeding import in_random_order
-from taskperturb_envs.core.spaces import Observation
+from taskperturb_envs.core.spaces import History, Observation
 from taskperturb_envs.core.task import Goal, Task
 from taskperturb_envs.core.views import Briefing, Facets, Labels, Progress, Source, View
 from taskperturb_envs.core.words import words
 from taskperturb_envs.core.world import Listing, World, split_holding, values_by_slot
-from taskperturb_envs.worlds.scienceworld import catalog, descriptions
+from taskperturb_envs.worlds.scienceworld import catalog, descriptions, reasons
 from taskperturb_envs.worlds.scienceworld.alternatives import absent_swaps, alternatives, may_take
 from taskperturb_envs.worlds.scienceworld.briefing import briefing
 from taskperturb_envs.worlds.scienceworld.impossible import impossible
@@ -151,6 +151,9 @@ class ScienceWorld(World, Listing):
 
     def briefing(self) -> Briefing:
         return briefing(self._simplifications)
+
+    def reason(self, goal: Goal, observation: Observation, history: History, action: str) -> str:
+        return reasons.reason(observation, history, action)
 
     def solve(self, goal: Goal) -> tuple[str, ...]:
         return self._solver.solve(self._recipe(goal))

@@ -38,6 +38,7 @@ class Memory:
 
     view: str = "start"
     query: str = ""
+    page: int = 0
     opened: str = ""
     chosen: dict[str, str] = field(default_factory=dict)
     results: list[str] = field(default_factory=list)
@@ -71,6 +72,7 @@ class Memory:
             self.chosen |= {group: clicked for group, values in options.items() if clicked in values}
         elif nodes and (total := _TOTAL.fullmatch(nodes[0])):
             self.view, self.results, self.totals[self.query] = "results", [], int(total[2])
+            self.page = int(total[1])
             for link, title, tag in zip(nodes, nodes[1:], nodes[2:], strict=False):
                 if click(link) in actions and (price := _PRICE_TAG.fullmatch(tag)):
                     self.listings.setdefault(click(link), Listing(title, float(price[1])))

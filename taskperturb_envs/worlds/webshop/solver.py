@@ -10,7 +10,7 @@ from types import MappingProxyType
 from taskperturb_envs.core.errors import NoSolution
 from taskperturb_envs.worlds.webshop import navigation, pages, reward
 from taskperturb_envs.worlds.webshop.goals import Option, Wish
-from taskperturb_envs.worlds.webshop.memory import Memory, click
+from taskperturb_envs.worlds.webshop.memory import click
 from taskperturb_envs.worlds.webshop.product import OptionGroups, Product
 from taskperturb_envs.worlds.webshop.search import MOST_HITS
 from taskperturb_envs.worlds.webshop.store import Store
@@ -74,20 +74,9 @@ def solve(store: Store, product: Product, wish: Wish, price: float) -> tuple[str
     return (*_way_to(store, product, wish), *map(click, clicks))
 
 
-def next_actions(solution: Sequence[str], memory: Memory) -> list[str]:
-    """What leads on to a solution's purchase from where the shopper is. Options can come in any order."""
-    search, *rest = solution
-    link, *options, buy = rest[rest.count(click(pages.NEXT)) :]
-    if memory.view == "start":
-        return [search]
-    if memory.view == "results":
-        if link in memory.results:
-            return [link]
-        on_the_way = memory.query == navigation.parse(search)[1] and memory.results
-        return [click(pages.NEXT if on_the_way else pages.HOME)]
-    if memory.view == "item" and memory.opened == link:
-        return [option for option in options if option not in map(click, memory.chosen.values())] or [buy]
-    return [click(pages.PREVIOUS)]
+def as_query(parts: Sequence[str]) -> str:
+    """Join words for a search. Brackets would end the action, and "<" could start a special query."""
+    return " ".join(re.sub(r"[][<\ud800-\udfff]", " ", " ".join(parts)).lower().split())[:1000]
 
 
 def _way_to(store: Store, product: Product, wish: Wish) -> list[str]:
@@ -95,8 +84,7 @@ def _way_to(store: Store, product: Product, wish: Wish) -> list[str]:
     values = [option.value for option in wish.options]
     ways = []
     for parts in ([*wish.attributes, product.query, *values], [product.title], [product.title, *values]):
-        # Brackets would end the action, and "<" could start one of upstream's special queries.
-        query = " ".join(re.sub(r"[][<\ud800-\udfff]", " ", " ".join(parts)).lower().split())[:1000]
+        query = as_query(parts)
         hits = store.search(query).tolist()
         if product.row in hits:
             turns = hits.index(product.row) // pages.PER_PAGE

@@ -22,19 +22,19 @@ from taskperturb_envs.core.task import Goal, Task
 from taskperturb_envs.core.views import Briefing, Facets, Labels, Source, View, data_label
 from taskperturb_envs.core.words import words
 from taskperturb_envs.core.world import Listing, World, split_holding, values_by_slot
-from taskperturb_envs.worlds.webshop import navigation, pages, paraphrases, solver, wording
+from taskperturb_envs.worlds.webshop import navigation, pages, paraphrases, reasons, solver, wording
 from taskperturb_envs.worlds.webshop.briefing import briefing
 from taskperturb_envs.worlds.webshop.catalog import Catalog, TaskIds
 from taskperturb_envs.worlds.webshop.data import open_store
 from taskperturb_envs.worlds.webshop.engine import Shop, Visit
 from taskperturb_envs.worlds.webshop.goals import OPTION, PRODUCT, slots_of, wish
-from taskperturb_envs.worlds.webshop.memory import Memory
 from taskperturb_envs.worlds.webshop.native import NativeShop
 from taskperturb_envs.worlds.webshop.nouns import EXACT
 from taskperturb_envs.worlds.webshop.preparing import GOAL_SETS, HUMAN, SYNTHETIC
 from taskperturb_envs.worlds.webshop.product import Product
 from taskperturb_envs.worlds.webshop.proposals import Proposer
 from taskperturb_envs.worlds.webshop.reward import COLORS
+from taskperturb_envs.worlds.webshop.shopper import Shopper
 from taskperturb_envs.worlds.webshop.upstream import Site, check_arguments
 
 _SPLITS = {"train": "train", "valid": "valid", "test": "test", "all": "all", "dev": "valid", "eval": "valid"}
@@ -106,6 +106,7 @@ class WebShop(World, Listing):
         details |= {"products": len(store), "goals": goals, "catalog_seed": catalog_seed}
         self.source = Source(data_label(data), split, details)
         self._solved_for: Goal | None = None
+        self._shopper = Shopper(store)
 
     @staticmethod
     def task_named(name: str) -> str | None:
@@ -173,8 +174,13 @@ class WebShop(World, Listing):
         return briefing(self._page_format)
 
     def demonstrate(self, goal: Goal, observation: Observation, history: History) -> Sequence[str]:
-        """Privileged: it knows the product. It goes on from any page, however that was reached."""
-        return solver.next_actions(self.solve(goal), Memory.of(observation, history))
+        return self._shopper.choices(goal, self.solve(goal), observation, history)
+
+    def needs_privilege(self, goal: Goal, observation: Observation, history: History, action: str) -> bool:
+        return self._shopper.needs_privilege(goal, observation, history, action)
+
+    def reason(self, goal: Goal, observation: Observation, history: History, action: str) -> str:
+        return reasons.reason(observation, history, action)
 
     def solve(self, goal: Goal) -> tuple[str, ...]:
         if goal not in self._solutions:
