@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,6 @@ from taskperturb_envs.envs.arguments import DataArgument, join_arguments
 from taskperturb_envs.envs.registration import EnvArgument
 from taskperturb_envs.envs.task_lists import StepLimitsArgument, TasksArgument
 from taskperturb_envs.paired_data.card import CARD, describe_pairs
-from taskperturb_envs.paired_data.examples import SWAPPED
 from taskperturb_envs.paired_data.export import EXPORTS, export, file_name
 from taskperturb_envs.paired_data.forms import FORMS, TWO_PROMPT
 from taskperturb_envs.paired_data.writers import writer
@@ -29,16 +28,17 @@ from taskperturb_envs.runs.demonstrator import Demonstrator
 from taskperturb_envs.runs.execution.runner import Scale
 from taskperturb_envs.runs.kind import PlayedKind, warn_of_errors
 from taskperturb_envs.runs.output import Out, UnderRuns
-from taskperturb_envs.runs.plan import DEFAULT_PERTURBATIONS, Plan, Request
+from taskperturb_envs.runs.plan import DEFAULT_PERTURBATIONS, Plan
 from taskperturb_envs.runs.recordings import Conversations, source_of, with_every_win
-from taskperturb_envs.storage.run_folder import MANIFEST
+from taskperturb_envs.runs.swapped_episodes import swap_counts, tell_duration, with_swapped_episodes
+from taskperturb_envs.storage.run_folder import MANIFEST, SUMMARY, RunFolder
 
 
 def generate_pairs(
     env: EnvArgument | Sequence[EnvArgument] | None = None,
     *,
     perturbation: PerturbationArgument = DEFAULT_PERTURBATIONS,
-    swapped_episodes: int = 0,
+    swapped_episodes: int | None = None,
     trajectories: str | os.PathLike[str] | None = None,
     holdout: HoldoutArgument = None,
     side: str | None = None,
@@ -65,6 +65,7 @@ def generate_pairs(
         env: A world's short name, or a list. The default is "alfworld".
         perturbation: "none", a family, a kind, a user's object, or a list. Each gives its own examples.
         swapped_episodes: Also write whole winning episodes of up to so many different swaps of each task.
+            The default is 4, or 1 in ScienceWorld, or what a run in `out` began with.
         trajectories: Wins that stand in for the demonstrator's. A file of ShareGPT or `messages`
             conversations keeps its own wording, and its tasks are looked for in every split. A stored
             diagnosis gives the default worlds, data, split, episodes, seed and environment arguments.
@@ -85,6 +86,8 @@ def generate_pairs(
     The other arguments are those of `diagnose`.
     """
     scale, source = Scale(workers, executor, None, progress), source_of(trajectories)
+    is_stored = out is not None and (Path(out).expanduser() / MANIFEST).exists()
+    stored = RunFolder(Path(out).expanduser()).manifest if out is not None and is_stored else None
     one_of("form", form, FORMS)
     writer(format)
     wording: PromptRecord = {
@@ -112,18 +115,17 @@ def generate_pairs(
     plan, origin = source.add_to(
         Plan.make(worlds, [teacher], perturbation, *source.draw(episodes, seed, "all"), briefed=True)
     )
-    swaps = range(whole_number("swapped_episodes", swapped_episodes, 0))
-    plan = replace(
-        plan,
-        requests=[
-            *with_every_win(plan).requests,
-            *(Request(SWAPPED, "swap", "swap", variant=n) for n in swaps),
-        ],
-    )
+    plan = with_every_win(plan)
+    swaps = swap_counts(plan, swapped_episodes, stored)
+    plan = with_swapped_episodes(plan, swaps)
+    if stored is None or "swapped_episodes" in stored:
+        origin["swapped_episodes"] = swaps
     manifest = PAIRS.manifest(plan, **origin, prompt=wording)
     folder = UnderRuns().choose(manifest) if out is None else Path(out).expanduser()
     if not (folder / MANIFEST).exists() and (taken := [n for n in (CARD, *EXPORTS) if (folder / n).exists()]):
         raise UsageError(f"{folder} already holds {taken[0]}, which would be lost. Choose another --out.")
+    if not (folder / SUMMARY).exists():
+        tell_duration(plan, swaps, workers)
     with PAIRS.play(plan, manifest, folder, scale) as run:
         summary = export(run, form, format)
     warn_of_errors(summary["rows"], "gave no examples", stacklevel=3)

@@ -82,3 +82,31 @@ def test_a_task_with_fewer_swaps_has_the_rest_counted_as_skipped(tmp_path):
     generate_pairs("belfry", split="test", perturbation="none", swapped_episodes=5, out=tmp_path)
     row = json.loads((tmp_path / "summary.json").read_bytes())["rows"][1]
     assert (row["perturbation"], row["pairs"], row["skipped"]) == ("swapped-episodes", 12, 8)
+
+
+def swapped_by_world(folder):
+    rows = json.loads((folder / "summary.json").read_bytes())["rows"]
+    swapped = [row for row in rows if row["perturbation"] == "swapped-episodes"]
+    return {row["env"]: row["pairs"] + row["skipped"] + row["errors"] for row in swapped}
+
+
+def test_a_new_folder_has_four_swapped_episodes_but_one_in_scienceworld(tmp_path, caplog):
+    need_module("scienceworld", "scienceworld")
+    arguments = {"task_types": "find-plant"}
+    worlds = ["alfworld", "scienceworld"]
+    generate_pairs(worlds, perturbation="none", episodes=1, env_args=arguments, out=tmp_path)
+    assert swapped_by_world(tmp_path) == {"alfworld": 4, "scienceworld": 1}
+    assert "will take about 1 min" in caplog.text
+
+
+@pytest.mark.parametrize("recorded", [True, False])
+@pytest.mark.parametrize("count", [0, 1, 3])
+def test_a_stored_folder_keeps_its_number_of_swapped_episodes(count, recorded, tmp_path):
+    asked = {"perturbation": "none", "episodes": 2, "out": tmp_path}
+    generate_pairs(swapped_episodes=count, **asked)
+    manifest = json.loads((tmp_path / "manifest.json").read_bytes())
+    if not recorded:
+        del manifest["swapped_episodes"]
+    (tmp_path / "manifest.json").write_text(json.dumps(manifest))
+    generate_pairs(form="sharegpt", **asked)
+    assert swapped_by_world(tmp_path).get("alfworld", 0) == 2 * count
