@@ -25,10 +25,12 @@ def read_text(path: Path, most_bytes: int) -> str:
 
     try:
         with path.open("rb") as file:
-            content = file.read(most_bytes + 1)
+            # A pipe has no size, so there the limit is found by reading.
+            too_large = os.fstat(file.fileno()).st_size > most_bytes
+            content = b"" if too_large else file.read(most_bytes + 1)
     except OSError as error:
         raise DataError(f"Cannot read {path.absolute()}: {error.strerror}.") from None
-    if len(content) > most_bytes:
+    if too_large or len(content) > most_bytes:
         raise DataError(f"{path} is over the limit of {most_bytes >> 20} MiB. Split it.")
     if content.startswith(_ARCHIVES):
         raise DataError(f"{path} is a workbook or an archive. Save it as CSV or JSON Lines.")

@@ -52,7 +52,9 @@ def read_records(
         # A flag may be JSON's true or false, and a null is an empty cell.
         plain = [(key, str(value) if isinstance(value, bool) else value) for key, value in pairs]
         filled = {key for key, value in pairs if value is not None}
-        extras = {name: _cell(path, line, plain, name) if _key(name) in filled else "" for name in optional}
+        extras = {
+            name: _cell(path, line, plain, name) if column_key(name) in filled else "" for name in optional
+        }
         yield Record(line, {column: _cell(path, line, pairs, column) for column in columns} | extras)
 
 
@@ -61,7 +63,7 @@ def on_line(path: object, line: int, problem: str) -> DataError:
 
 
 @lru_cache(maxsize=256)
-def _key(name: str) -> str:
+def column_key(name: str) -> str:
     """One spelling for `task_id`, `Task ID` and `taskId`."""
     return re.sub(r"[\W_]+", "", name).lower()
 
@@ -74,9 +76,11 @@ class _Header(NamedTuple):
 
 def _header(text: str, columns: Sequence[str]) -> _Header | None:
     """The line and separator that give the most of the columns' names."""
-    wanted = set(map(_key, columns))
+    wanted = set(map(column_key, columns))
     found = [
-        _Header(len(wanted.intersection(map(_key, cells))), text.rfind("\n", 0, line.start()) + 1, separator)
+        _Header(
+            len(wanted.intersection(map(column_key, cells))), text.rfind("\n", 0, line.start()) + 1, separator
+        )
         for line in islice(_FILLED.finditer(text), _MOST_TITLE_LINES)
         for separator in _SEPARATORS
         for cells in [line[0][:LONGEST_ROW].split(separator, _MOST_COLUMNS)[:_MOST_COLUMNS]]
@@ -104,7 +108,7 @@ def _table(
 
     reader = csv.reader(lines(), delimiter=header.separator, skipinitialspace=True, strict=True)
     try:
-        names = [_key(name) for name in next(reader)]
+        names = [column_key(name) for name in next(reader)]
         for column in columns:
             _cell(path, line, [(name, "") for name in names], column)
         while names and not names[-1]:
@@ -112,7 +116,7 @@ def _table(
         # Two places are enough to tell that a column is repeated.
         places = [
             place
-            for key in map(_key, [*columns, *optional])
+            for key in map(column_key, [*columns, *optional])
             for place in [place for place, name in enumerate(names) if name == key][:2]
         ]
         line = first + reader.line_num
@@ -121,7 +125,7 @@ def _table(
                 raise on_line(
                     path, line, f"has more cells than the header. Quote a text with a {header.separator!r}."
                 )
-            if "".join(cells).strip() and [_key(cell) for cell in cells[: len(names)]] != names:
+            if "".join(cells).strip() and [column_key(cell) for cell in cells[: len(names)]] != names:
                 yield line, [(names[place], cells[place] if place < len(cells) else "") for place in places]
             line = first + reader.line_num
     except csv.Error as error:
@@ -146,12 +150,12 @@ def _objects(path: Path, text: str, start: int) -> Iterator[tuple[int, list[tupl
             raise on_line(path, line, f"is not valid JSON ({getattr(error, 'msg', error)}){other}.") from None
         if (end := end + offset) - start > LONGEST_ROW:
             raise on_line(path, line, f"{_TOO_LONG}. Write one task in each object.")
-        yield line, [(_key(name), value) for name, value in pairs]
+        yield line, [(column_key(name), value) for name, value in pairs]
         start = _BETWEEN_OBJECTS.match(text, end).end()  # type: ignore[union-attr]
 
 
 def _cell(path: Path, line: int, pairs: Sequence[tuple[str, Any]], column: str) -> str:
-    key = _key(column)
+    key = column_key(column)
     values = [value for name, value in pairs if name == key]
     if len(values) != 1:
         raise on_line(

@@ -54,6 +54,14 @@ def data_label(data: str | os.PathLike[str]) -> str:
     return os.path.abspath(Path(data).expanduser())  # noqa: PTH100
 
 
+class Listed(NamedTuple):
+    """A task as a list names it, with its `item_id` in AgentGym's mappings, and any `text` given for it."""
+
+    name: str
+    number: int | None = None
+    text: str = ""
+
+
 class Labels(NamedTuple):
     """A task's type, and the cluster of tasks that are not independent of it."""
 

@@ -17,7 +17,7 @@ from taskperturb_envs.core.reasons import plain_reason
 from taskperturb_envs.core.seeding import derive_rng, in_random_order, shuffled
 from taskperturb_envs.core.spaces import History, Observation
 from taskperturb_envs.core.task import Goal, Task
-from taskperturb_envs.core.views import Briefing, Facets, Labels, Source, View
+from taskperturb_envs.core.views import Briefing, Facets, Labels, Listed, Source, View
 from taskperturb_envs.core.words import words
 
 _SWAPS = {"object": "swap.object", "target": "swap.target", "action": "swap.action"}
@@ -245,6 +245,11 @@ class Listing(ABC):
     @abstractmethod
     def type_named(name: str) -> str | None:
         """The task type that a name stands for, or None if that cannot be told without the data."""
+
+    @staticmethod
+    def implied_arguments(entries: Sequence[Listed], arguments: Mapping[str, object]) -> dict[str, object]:
+        """The arguments that the user has left out, and without which the ids could mean other tasks."""
+        return {}
 
 
 def split_holding(task_ids: Sequence[str], splits: Mapping[str, Collection[str]]) -> str:

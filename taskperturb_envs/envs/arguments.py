@@ -9,8 +9,15 @@ from typing import Any
 from taskperturb_envs.core.errors import UsageError, as_list, check_names, one_of
 from taskperturb_envs.core.results import Settings
 from taskperturb_envs.envs.env import known_arguments, takes_argument, world_class
-from taskperturb_envs.envs.listing import limits_by_world, tasks_by_world
+from taskperturb_envs.envs.listing import (
+    MakeWorld,
+    entries_by_world,
+    implied_arguments,
+    limits_by_world,
+    listed_ids,
+)
 from taskperturb_envs.envs.registration import world_entry, world_name
+from taskperturb_envs.envs.task_lists import step_limit
 
 DataArgument = str | os.PathLike[str] | Mapping[str, str | os.PathLike[str]] | None
 DEFAULT_ENV = "alfworld"
@@ -29,6 +36,8 @@ def arguments_by_world(
     known = {name: known_arguments(world_entry(name).world) for name in names}
     for key in shared:
         one_of("environment argument", key, dict.fromkeys(k for keys in known.values() for k in keys))
+    if "max_episode_steps" in shared:
+        shared = {**shared, "max_episode_steps": step_limit("max_episode_steps", shared["max_episode_steps"])}
     folders = (
         {world_name(env): own for env, own in data.items()}
         if isinstance(data, Mapping)
@@ -42,15 +51,25 @@ def arguments_by_world(
         )
         for name in names
     }
-    for key, by_world in (("tasks", tasks_by_world), ("step_limits", limits_by_world)):
-        makers = {name: world_class(world_entry(name).world) for name in names}
-        makers = {name: make for name, make in makers.items() if not takes_argument(make, key)}
-        if makers and shared.get(key) is not None:
-            for name in makers:
-                del worlds[name][key]
-            for name, own in by_world(makers, shared[key]).items():
-                worlds[name][key] = own
+    if makers := _take_out("tasks", worlds):
+        for name, entries in entries_by_world(makers, shared["tasks"]).items():
+            worlds[name] |= implied_arguments(makers[name], entries, worlds[name])
+            worlds[name]["tasks"] = listed_ids(makers[name], entries)
+    if makers := _take_out("step_limits", worlds):
+        for name, limits in limits_by_world(makers, shared["step_limits"]).items():
+            worlds[name]["step_limits"] = limits
     return worlds
+
+
+def _take_out(key: str, worlds: Mapping[str, dict[str, Any]]) -> dict[str, MakeWorld]:
+    """Remove an argument from the worlds that do not read it themselves, and return their classes."""
+    makers = {}
+    for name, arguments in worlds.items():
+        make = world_class(world_entry(name).world)
+        if arguments.get(key) is not None and not takes_argument(make, key):
+            del arguments[key]
+            makers[name] = make
+    return makers
 
 
 def join_arguments(env_args: Settings | None, **named: object) -> dict[str, Any]:

@@ -70,7 +70,7 @@ def prepare_data(
     # A world's `installed` takes the data, and then whichever of its arguments affect preparing.
     known = {name: list(inspect.signature(modules[name].installed).parameters)[1:] for name in names}
     listed = (
-        {} if tasks is None else arguments_by_world(names, None, None, join_arguments(settings, tasks=tasks))
+        {} if tasks is None else arguments_by_world(names, data, None, join_arguments(settings, tasks=tasks))
     )
     if not listed and (unused := settings.keys() - {key for keys in known.values() for key in keys}):
         raise UsageError(

@@ -28,8 +28,15 @@ from taskperturb_envs.core.spaces import AnyText, Observation, observation_space
 from taskperturb_envs.core.views import Source
 from taskperturb_envs.core.world import World, searchable
 from taskperturb_envs.envs.episode import Episode
-from taskperturb_envs.envs.listing import check_types, limits_by_type, listed_ids, open_world
+from taskperturb_envs.envs.listing import (
+    check_types,
+    implied_arguments,
+    limits_by_type,
+    listed_ids,
+    open_world,
+)
 from taskperturb_envs.envs.sides import Side
+from taskperturb_envs.envs.task_lists import read_tasks
 from taskperturb_envs.perturbations.holdout import Holdout, HoldoutArgument
 from taskperturb_envs.perturbations.selection import (
     DEFAULT_SEVERITY,
@@ -122,7 +129,10 @@ class TaskPerturbEnv(gym.Env[Observation, str]):
             None if takes_argument(world, name) else world_arguments.pop(name, None)
             for name in LIST_ARGUMENTS
         )
-        listed = None if tasks is None else listed_ids(make, tasks)
+        listed = None
+        if tasks is not None:
+            listed = listed_ids(make, entries := read_tasks(tasks))
+            world_arguments |= implied_arguments(make, entries, world_arguments)
         self.step_limits = {} if limits is None else limits_by_type(make, limits)
         """By task type. Any other type has `max_episode_steps`."""
         self._make_world = partial(open_world, make, world_arguments, listed)

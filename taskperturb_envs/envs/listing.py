@@ -10,8 +10,9 @@ from functools import partial
 from itertools import filterfalse
 
 from taskperturb_envs.core.errors import UsageError, as_list, unknown
+from taskperturb_envs.core.views import Listed
 from taskperturb_envs.core.world import Listing, World, searchable
-from taskperturb_envs.envs.task_lists import Listed, read_step_limits, read_tasks
+from taskperturb_envs.envs.task_lists import read_step_limits, read_tasks
 
 MakeWorld = Callable[..., World]
 _LOG = logging.getLogger("taskperturb_envs")
@@ -59,9 +60,17 @@ def _missing(world: World, task_ids: Sequence[str]) -> list[str]:
     return list(filterfalse(searchable(world.task_ids).__contains__, task_ids))
 
 
-def listed_ids(make: MakeWorld, tasks: object) -> list[str]:
+def implied_arguments(
+    make: MakeWorld, entries: Sequence[Listed], arguments: Mapping[str, object]
+) -> dict[str, object]:
+    """What a list settles besides its tasks, as WebShop's `goals`."""
+    listing, bound = _listing(make), make.keywords if isinstance(make, partial) else {}
+    return listing.implied_arguments(entries, {**bound, **arguments}) if listing else {}
+
+
+def listed_ids(make: MakeWorld, entries: Sequence[Listed]) -> list[str]:
     """The world's own ids of the listed tasks, each once. A name that fits none is kept, to be reported."""
-    task_ids = [task_id_of(make, entry.name) for entry in read_tasks(tasks)]
+    task_ids = [task_id_of(make, entry.name) for entry in entries]
     once = list(dict.fromkeys(task_ids))
     if repeats := len(task_ids) - len(once):
         _LOG.warning("%d of the %d listed tasks are repeats. Each is played once.", repeats, len(task_ids))
@@ -101,12 +110,17 @@ def check_types(world: World, task_types: Iterable[str]) -> None:
 
 def tasks_by_world(worlds: Mapping[str, MakeWorld], tasks: object) -> dict[str, list[str]]:
     """Each world's task ids. A world that is given none is left out, and plays its split."""
+    entries = entries_by_world(worlds, tasks)
+    return {name: listed_ids(worlds[name], entries[name]) for name in entries}
+
+
+def entries_by_world(worlds: Mapping[str, MakeWorld], tasks: object) -> dict[str, list[Listed]]:
     own, shared = _by_prefix(worlds, tasks)
     if shared or not own:
         for entry in read_tasks(shared):
             name = _owner(worlds, entry.name, "task", lambda listing: listing.task_named)
-            own.setdefault(name, []).append(entry.name)
-    return {name: listed_ids(worlds[name], items) for name, items in own.items()}
+            own.setdefault(name, []).append(entry)
+    return {name: read_tasks(items) for name, items in own.items()}
 
 
 def limits_by_world(worlds: Mapping[str, MakeWorld], limits: object) -> dict[str, dict[str, int]]:

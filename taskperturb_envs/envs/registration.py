@@ -19,6 +19,7 @@ from taskperturb_envs.core.world import World
 from taskperturb_envs.envs.env import TaskPerturbEnv
 from taskperturb_envs.envs.gym_world import AnyEnv, GymWorld
 from taskperturb_envs.envs.sides import KNOWN_WORLDS
+from taskperturb_envs.envs.task_lists import step_limit
 from taskperturb_envs.envs.wrappers import is_perturbed
 
 W = TypeVar("W", bound=type[World])
@@ -163,7 +164,8 @@ def world_entry(env: EnvArgument) -> WorldEntry:
 def make(name: str, arguments: Settings) -> gym.Env[Observation, str]:
     """`gym.make` by a world's short name, always with a step limit."""
     if "max_episode_steps" in arguments:
-        whole_number("max_episode_steps", arguments["max_episode_steps"], 1)
+        limit = step_limit("max_episode_steps", arguments["max_episode_steps"])
+        arguments = {**arguments, "max_episode_steps": limit}
     return gym.make(world_entry(name).env_id, **arguments)
 
 

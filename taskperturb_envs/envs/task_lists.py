@@ -7,14 +7,16 @@ import os
 import re
 import reprlib
 from collections.abc import Iterable, Iterator, Mapping
-from numbers import Integral
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from taskperturb_envs.core.errors import DataError, UsageError, as_list, whole_number
 from taskperturb_envs.core.files import read_text
 from taskperturb_envs.core.limits import LARGEST_TASK_LIST
-from taskperturb_envs.core.records import on_line, read_records
+from taskperturb_envs.core.records import column_key, on_line, read_records
+from taskperturb_envs.core.views import Listed
+from taskperturb_envs.envs.list_entries import NAMING_KEYS, READ_KEYS, WHOLE, as_name, is_pair, read_entry
 
 FilePath = str | os.PathLike[str]
 TasksArgument = FilePath | Iterable[object] | Mapping[str, object] | None
@@ -23,18 +25,11 @@ StepLimitsArgument = FilePath | Mapping[str, object] | Iterable[object] | None
 _SUFFIXES = (".json", ".jsonl", ".ndjson", ".txt", ".csv", ".tsv")
 _FENCE = re.compile(r"^```.*", re.MULTILINE)
 _JSON_START = re.compile(r"^[^\S\n]*[\[{]", re.MULTILINE)
-_HEADER = re.compile(r"""(^|[,;\t|])[ "']*task[ _-]?id[ "']*($|[,;\t|])""", re.MULTILINE | re.IGNORECASE)
+_SEPARATOR = re.compile(r"[,;\t|]")
+_MOST_TITLE_LINES, _LONGEST_HEADER = 100, 10_000
+_LIST_KEYS = ("tasks", "taskids", "games", "gamefiles", "goals", "items", "data")
 _SPACE = re.compile(r"\s*")
-_WHOLE = re.compile(r"([0-9]{1,18})(\.0)?")
 _AROUND = " \t\xa0\0\"',;"
-_FORMS = 'Give a task id, a game\'s path, a goal\'s number, ["task type", variation], or {"task_id": ...}.'
-
-
-class Listed(NamedTuple):
-    """A task as a list names it, with its `item_id` if the list is one of AgentGym's mappings."""
-
-    name: str
-    number: int | None = None
 
 
 def read_tasks(tasks: object) -> list[Listed]:
@@ -53,12 +48,18 @@ def read_step_limits(limits: object) -> dict[str, int]:
     table: dict[str, int] = {}
     for item in as_list(limits):
         for task_type, limit in _limits(item):
-            limit = whole_number(f"The step limit of {task_type!r:.80}", limit, 1)
+            limit = step_limit(f"The step limit of {task_type!r:.80}", limit)
             if table.setdefault(str(task_type), limit) != limit:
                 raise UsageError(f"{task_type!r:.80} has two step limits, {table[task_type]} and {limit}.")
     if not table:
         raise UsageError("step_limits is empty. Leave it out, or give a limit for some task type.")
     return table
+
+
+def step_limit(what: str, limit: object) -> int:
+    """Spreadsheets and config files write 12 as `12.0` or `"12"`."""
+    whole = WHOLE.fullmatch(str(limit).strip())
+    return whole_number(what, int(whole[1]) if whole else limit, 1)
 
 
 def is_file_name(item: object) -> bool:
@@ -74,15 +75,23 @@ def _read_list(path: Path) -> list[Listed]:
         entries = [
             entry for value in _json_values(path, text, start.start()) for entry in _entries_in(value, path)
         ]
-    elif _HEADER.search(text):
-        records = read_records(path, ["task_id"], LARGEST_TASK_LIST, ["task_type", "item_id"])
+    elif columns := _columns(text):
+        records = read_records(path, columns, LARGEST_TASK_LIST)
         entries = [entry for record in records for entry in _entries(record.cells, path)]
     else:
         lines = (line.strip(_AROUND) for line in text.splitlines())
-        entries = [Listed(_name(line)) for line in lines if line and not line.startswith("#")]
+        entries = [Listed(as_name(line)) for line in lines if line and not line.startswith("#")]
     if not entries:
         raise DataError(f"{path} names no task. Write one task id on each line.")
     return entries
+
+
+def _columns(text: str) -> list[str]:
+    """Those that are read of a table. A plain list has none."""
+    lines = islice(filter(str.strip, text.splitlines()), _MOST_TITLE_LINES)
+    rows = (map(column_key, _SEPARATOR.split(line[:_LONGEST_HEADER])) for line in lines)
+    headers = (sorted(READ_KEYS.intersection(row)) for row in rows)
+    return max((header for header in headers if NAMING_KEYS.intersection(header)), key=len, default=[])
 
 
 def _json_values(path: Path, text: str, start: int) -> Iterator[Any]:
@@ -113,53 +122,19 @@ def _object(path: Path, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _entries_in(value: object, path: Path) -> Iterator[Listed]:
-    for item in value if isinstance(value, list) and not _is_pair(value) else [value]:
+    for item in value if isinstance(value, list) and not is_pair(value) else [value]:
         yield from _entries(item, path)
 
 
 def _entries(item: object, origin: object) -> Iterator[Listed]:
-    if isinstance(item, Mapping) and item and all(isinstance(own, list) for own in item.values()):
-        # AgentBench lists its games by type.
-        yield from (_entry(each, origin) for own in item.values() for each in own)
-    else:
-        yield _entry(item, origin)
-
-
-def _entry(item: Any, origin: object) -> Listed:
-    if _is_pair(item):
-        return Listed(f"{item[0]}/{item[1]}")
-    if _is_name(item):
-        return Listed(_name(item))
+    lists = {}
     if isinstance(item, Mapping):
-        task_id, folder, number = (item.get(key) for key in ("task_id", "task_type", "item_id"))
-        if _is_name(task_id):
-            # AgentGym's mappings hold a game's two folders in two fields.
-            name = f"{folder}/{task_id}" if folder and str(task_id).startswith("trial_") else _name(task_id)
-            whole = _WHOLE.fullmatch(str(number))
-            return Listed(name, int(whole[1]) if whole else None)
-        if task_id is None and isinstance(number, str) and number:
-            return Listed(number)
-    raise DataError(f"In {origin}, {reprlib.repr(item)} names no task. {_FORMS}")
-
-
-def _is_pair(item: object) -> bool:
-    """ETO's entries for ScienceWorld."""
-    match item:
-        case [str() as task_type, Integral() as variation]:
-            return not isinstance(variation, bool) and not task_type.isdecimal()
-    return False
-
-
-def _is_name(item: object) -> bool:
-    return (
-        isinstance(item, str | os.PathLike | Integral | float) and not isinstance(item, bool) and item != ""
-    )
-
-
-def _name(item: object) -> str:
-    """A spreadsheet takes the id 12 for a number, and may write 12.0."""
-    name = str(item).strip()
-    return whole[1] if (whole := _WHOLE.fullmatch(name)) else name
+        lists = {key: value for key, value in item.items() if isinstance(value, list)}
+        # AgentBench lists its games by type, and others put one list beside a name or a count.
+        if len(lists) < len(item):
+            lists = {key: value for key, value in lists.items() if column_key(str(key)) in _LIST_KEYS}
+    for entry in chain.from_iterable(lists.values()) if lists else [item]:
+        yield read_entry(entry, origin)
 
 
 def _limits(item: object) -> Iterable[tuple[Any, object]]:
@@ -174,8 +149,8 @@ def _limits(item: object) -> Iterable[tuple[Any, object]]:
             return [pair for table in tables for pair in table.items()]
         raise DataError(f'{path} must hold a JSON object of task types and limits, such as {{"boil": 100}}.')
     task_type, _, limit = str(item).rpartition("=")
-    if isinstance(item, str) and task_type and (whole := _WHOLE.fullmatch(limit)):
-        return [(task_type, int(whole[1]))]
+    if isinstance(item, str) and task_type and WHOLE.fullmatch(limit.strip()):
+        return [(task_type.strip(), limit)]
     raise UsageError(
         "step_limits takes a JSON file, TYPE=N, or a mapping of task types to limits, "
         f"not {reprlib.repr(item)}. For one limit on every task, give max_episode_steps."

@@ -11,6 +11,7 @@ from numpy.random import Generator
 
 from taskperturb_envs.core.errors import EngineError, NoValidPerturbation, PerturbationError
 from taskperturb_envs.core.limits import LONGEST_TASK
+from taskperturb_envs.core.splits import LEAK
 from taskperturb_envs.core.task import Goal, Task
 from taskperturb_envs.core.world import World
 from taskperturb_envs.perturbations import corrupt, reword
@@ -60,7 +61,10 @@ class Kind:
     def family(self) -> str:
         return self.name.partition(".")[0]
 
-    def __call__(self, task: Task, world: World, rng: Generator) -> Task:
+    def __call__(
+        self, task: Task, world: World, rng: Generator, leaks: Callable[[Task], bool] | None = None
+    ) -> Task:
+        """A candidate that `leaks` is passed over before its rule is checked, which can take seconds."""
         if self.name in world.unsupported:
             raise NoValidPerturbation(world.unsupported[self.name])
         propose = KINDS[self.name]
@@ -69,6 +73,9 @@ class Kind:
             propose(task, world, rng, self.severity) if propose else world.proposals(task, self.name, rng)
         ):
             if new.text == task.text:
+                continue
+            if leaks and leaks(new):
+                reasons[LEAK] += 1
                 continue
             try:
                 RULES[self.family](task, new, world)

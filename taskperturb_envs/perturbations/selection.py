@@ -8,9 +8,12 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
 from typing import NamedTuple, Protocol, runtime_checkable
 
+from numpy.random import Generator
+
 from taskperturb_envs.core.errors import NoValidPerturbation, UsageError, one_of, share, unknown
 from taskperturb_envs.core.importing import PREFIX, load_object
 from taskperturb_envs.core.seeding import derive_rng, in_random_order
+from taskperturb_envs.core.splits import LEAK, HasSplits, Stated
 from taskperturb_envs.core.task import Task
 from taskperturb_envs.core.words import words
 from taskperturb_envs.core.world import World
@@ -116,23 +119,47 @@ class Selection:
         """Apply one of the valid kinds, drawn uniformly.
 
         Each kind has a generator of its own, so naming the kind that a family drew gives the same text.
-        It draws again while a holdout does not admit its task and name.
+        It draws again while a holdout does not admit its task and name. Every perturbation comes through
+        here, so this is also where a train task is kept from the goals of validation and test tasks.
         """
         reasons = []
         for kind in in_random_order(self.kinds, derive_rng(seed, task_id)):
             if kind is None:
                 return Applied(task)
-            change = partial(kind.apply, task_id) if isinstance(kind, TaskFile) else kind
+            leaks = _leak_test(world, task_id, task, kind.family)
+            change: Callable[[Task, World, Generator], Task]
+            if isinstance(kind, Kind):
+                change, leaks = partial(kind, leaks=leaks), None
+            else:
+                change = partial(kind.apply, task_id) if isinstance(kind, TaskFile) else kind
             rng = derive_rng(seed, task_id, kind.name)
             try:
                 for _ in range(_MOST_DRAWS):
                     new = change(task, world, rng)
-                    if admits is None or admits(new, kind.name):
+                    if leaks and leaks(new):
+                        reason = LEAK
+                    elif admits and not admits(new, kind.name):
+                        reason = "it gives only tasks on the other side of the holdout"
+                    else:
                         return Applied(new, kind.name, kind.family, not _is_proved(kind, task, new, world))
-                reasons.append(f"{kind.name}: it gives only tasks on the other side of the holdout")
+                reasons.append(f"{kind.name}: {reason}")
             except NoValidPerturbation as refusal:
                 reasons.append(f"{kind.name}: {refusal}")
         raise NoValidPerturbation("; ".join(sorted(reasons)))
+
+
+def _leak_test(world: World, task_id: str, task: Task, family: str) -> Callable[[Task], bool] | None:
+    """None for a task that is not of the train split, and so may be changed to any other."""
+    if not (isinstance(world, HasSplits) and world.splits.is_train(task_id)):
+        return None
+    splits, original = world.splits, Stated(world.facets(task_id, task.goal), task.text)
+
+    def leaks(new: Task) -> bool:
+        # A corruption's goal need not be one that the world can make sense of.
+        facets = world.facets(task_id, new.goal) if family == "swap" else original.facets
+        return splits.leaks(original, Stated(facets, new.text), family)
+
+    return leaks
 
 
 def _is_proved(kind: Perturbation | TaskFile, original: Task, new: Task, world: World) -> bool:

@@ -47,7 +47,7 @@ def _listed_games(world: World, tasks: object) -> tuple[dict[int, str], str]:
     if all(entry.number is None for entry in entries):
         return {place: entry.name for place, entry in enumerate(entries)}, "place"
     numbered: dict[int, str] = {}
-    for task_id, number in entries:
+    for task_id, number, _ in entries:
         if number is None:
             raise DataError(f"{task_id} has no whole number as its item_id. Give one to every game or none.")
         if numbered.setdefault(number, task_id) != task_id:

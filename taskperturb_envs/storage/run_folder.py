@@ -4,7 +4,7 @@ import json
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -86,7 +86,19 @@ def read_manifest(folder: Path) -> Any:
     check_version(version, path)
     if _is_too_deep(manifest):
         raise damaged_manifest(folder)
+    _add_listed_goals(manifest)
     return manifest
+
+
+def _add_listed_goals(manifest: Any) -> None:
+    """Earlier releases took WebShop's listed numbers for synthetic goals, and stored no such argument."""
+    # A manifest that has not this shape is reported by whichever command needs its worlds.
+    with suppress(LookupError, TypeError, AttributeError):
+        for world in manifest["worlds"]:
+            arguments = world["arguments"]
+            listed = world["env"] == "webshop" and world["data"] != "builtin" and "tasks" in arguments
+            if listed and arguments.get("engine") != "upstream":
+                arguments.setdefault("goals", world["source"]["goals"])
 
 
 def _is_too_deep(value: object) -> bool:

@@ -8,9 +8,10 @@ import pytest
 
 from taskperturb_envs import DataError, UsageError, diagnose, prepare_data
 from taskperturb_envs.cli.main import main
+from taskperturb_envs.core.views import Listed
 from taskperturb_envs.envs.arguments import arguments_by_world
 from taskperturb_envs.envs.env import TaskPerturbEnv
-from taskperturb_envs.envs.task_lists import Listed, read_tasks
+from taskperturb_envs.envs.task_lists import read_tasks
 from taskperturb_envs.worlds.alfworld.world import ALFWorld
 from tests.support import pinned, play, stored_rows
 

@@ -63,6 +63,7 @@ def read_builder_arguments(
 
     Today that begins with `resources_per_worker`, and in older forks it is the arguments named in `older`.
     A later source of settings wins: `config`, the resources' section, `env_kwargs`, and other keywords.
+    Trainers hand the same settings to both batches, so only those under `validation` perturb that one.
     """
     is_older = bool(positional) and isinstance(positional[0], bool)
     names = older if is_older else ("resources_per_worker", "is_train", "env_kwargs")
@@ -80,9 +81,9 @@ def read_builder_arguments(
     }
     for_validation = _as_settings("validation", settings.pop("validation", None))
     if not is_train:
-        settings |= for_validation
-        if for_validation.get("paired") and "rate" not in for_validation:
-            settings.pop("rate", None)
+        # The perturbation is kept at a rate of 0, since `log_insensitivity` plays its pairs with it.
+        asked = for_validation.get("paired") or "perturbation" in for_validation
+        settings |= {"paired": False, "rate": None if asked else 0} | for_validation
     return is_train, settings
 
 

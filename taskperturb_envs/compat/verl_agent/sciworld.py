@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,10 +10,13 @@ from taskperturb_envs.compat.verl_agent.envs import NO_STEP_LIMIT, Envs, SlotInf
 from taskperturb_envs.core.errors import UsageError, whole_number
 from taskperturb_envs.envs.batch import Batch, make_batch
 from taskperturb_envs.envs.slot import Slot
+from taskperturb_envs.envs.task_lists import step_limit
 from taskperturb_envs.worlds.scienceworld import catalog
 
 # A task's number is its place in the package's `get_task_names()`.
 TASK_NAMES = sorted(catalog.VARIATIONS)
+_EVALUATED = ("valid", "dev", "test")
+_LOG = logging.getLogger("taskperturb_envs")
 _DETAILS = ("room", "inventory", "raw_score", "moves", "templates", "objects")
 
 
@@ -81,7 +85,17 @@ def build_sciworld_envs(
 
     `resources_per_worker`, `is_train`, `env_kwargs` and any argument of `make_batch` can be given by name.
     """
-    is_train, settings = read_builder_arguments((), (), keywords)
+    task_ids = [
+        f"{_task_name(number)}/{variation}"
+        for number, variation in (() if variations_idx is None else variations_idx)
+    ]
+    inferred = "is_train" not in keywords and _looks_like_validation(split, task_ids, group_n)
+    is_train, settings = read_builder_arguments((), (), {"is_train": not inferred, **keywords})
+    if inferred and settings.get("perturbation") and settings["rate"] == 0:
+        _LOG.warning(
+            "This batch has tasks from outside the train split, so it is taken for validation and is not "
+            "perturbed. If it is for training, pass is_train=True."
+        )
     if jar_path:
         raise UsageError(
             "jar_path is not offered, since a second goal needs the package's own jar. Pass None."
@@ -93,15 +107,20 @@ def build_sciworld_envs(
         "max_episode_steps": NO_STEP_LIMIT,
     }
     if variations_idx is not None:
-        task_ids = [f"{_task_name(number)}/{variation}" for number, variation in variations_idx]
         arguments |= {"split": "all", "task_ids": list(dict.fromkeys(task_ids))}
     elif task_nums is not None:
         arguments["task_types"] = list(
             map(_task_name, task_nums if isinstance(task_nums, Sequence) else [task_nums])
         )
-    most_moves = whole_number("env_step_limit", env_step_limit, 1)
+    most_moves = step_limit("env_step_limit", env_step_limit)
     arguments |= settings | {"details": _DETAILS}
     return SciWorldEnvs(make_batch("scienceworld", env_num, group_n, seed=seed, **arguments), most_moves)
+
+
+def _looks_like_validation(split: str | None, task_ids: Sequence[str], group_n: int) -> bool:
+    """Some forks pass no `is_train`. They validate in groups of one, and on other than train tasks."""
+    outside = set(task_ids).difference(catalog.task_ids("train")) if task_ids else split in _EVALUATED
+    return group_n == 1 and bool(outside)
 
 
 def _task_name(number: int) -> str:

@@ -24,7 +24,7 @@ from taskperturb_envs.worlds.alfworld.proposals import has_alternative, weight
 from taskperturb_envs.worlds.alfworld.room import Room
 
 NO_ANNOTATIONS = "built-in rooms have no human annotations; ALFRED's come with the official data"
-_ROOMS = {"test": range(20), "valid": range(20, 40), "train": range(40, ROOM_COUNT), "all": range(ROOM_COUNT)}
+ROOMS = {"test": range(20), "valid": range(20, 40), "train": range(40, ROOM_COUNT), "all": range(ROOM_COUNT)}
 _ALIASES = {"valid_seen": "valid", "valid_unseen": "test"}
 # Tasks in each room, in the order of `goals.TASK_TYPES`: put, clean, heat, cool, two, look.
 _TASK_COUNTS = {
@@ -37,13 +37,13 @@ _TASK_COUNTS = {
 
 class BuiltinGames:
     def __init__(self, split: str | None, listed: Sequence[str] | None = None) -> None:
-        split = one_of("split", "test" if split is None else split, [*_ROOMS, *_ALIASES])
+        split = one_of("split", "test" if split is None else split, [*ROOMS, *_ALIASES])
         if listed and split == "all":
-            split = split_holding(listed, {name: set(BuiltinGames(name).task_ids) for name in _ROOMS})
+            split = split_holding(listed, {name: set(BuiltinGames(name).task_ids) for name in ROOMS})
         self.source = Source("builtin", split, {})
         self.task_ids: list[str] = sorted(
             f"{task_type}-{kind}-{number:03}/trial_{trial}"
-            for number in _ROOMS[_ALIASES.get(split, split)]
+            for number in ROOMS[_ALIASES.get(split, split)]
             for kind in [kind_of(number)]
             for task_type, trials in zip(goals.TASK_TYPES, _TASK_COUNTS[kind], strict=True)
             for trial in range(trials)

@@ -131,7 +131,7 @@ def split_folders(folder: Path) -> dict[str, Path]:
     root = folder / ROOT if (folder / ROOT).is_dir() else folder
     if any(_game_paths(root)):
         return {root.name: root}
-    splits = {child.name: child for child in _subfolders(root) if any(_game_paths(child))}
+    splits = {child.name: child for child in subfolders(root) if any(_game_paths(child))}
     if not splits:
         raise NoGames(
             f"No ALFWorld games in {folder}. Looked for {ROOT}/<split>/<task>/<trial>/{GAME}, "
@@ -204,7 +204,7 @@ def _chosen(splits: dict[str, Path], split: str, folder: Path) -> list[Path]:
     raise UsageError(f"{unknown('split', split, list(dict.fromkeys(choices)))} Those are in {folder}.")
 
 
-def _subfolders(folder: Path) -> list[Path]:
+def subfolders(folder: Path) -> list[Path]:
     """Unlike `glob`, this does not pass over a folder that cannot be read."""
     try:
         return sorted(
@@ -215,7 +215,7 @@ def _subfolders(folder: Path) -> list[Path]:
 
 
 def _game_paths(split: Path) -> Iterator[Path]:
-    trials = (trial for task in _subfolders(split) for trial in _subfolders(task))
+    trials = (trial for task in subfolders(split) for trial in subfolders(task))
     return (trial / GAME for trial in trials if os.path.lexists(trial / GAME))
 
 

@@ -10,8 +10,9 @@ from numpy.random import Generator
 from taskperturb_envs.core.errors import DataError, NoSolution, NoValidPerturbation, one_of
 from taskperturb_envs.core.seeding import in_random_order
 from taskperturb_envs.core.spaces import History, Observation
+from taskperturb_envs.core.splits import HasSplits, Splits
 from taskperturb_envs.core.task import Goal, Task
-from taskperturb_envs.core.views import Briefing, Facets, Labels, View, check_data
+from taskperturb_envs.core.views import Briefing, Facets, Labels, Source, View, check_data
 from taskperturb_envs.core.words import named_slots
 from taskperturb_envs.core.world import Listing, World, values_by_slot
 from taskperturb_envs.worlds.alfworld import folders, goals, names, paraphrases, planner, proposals, reasons
@@ -23,12 +24,13 @@ from taskperturb_envs.worlds.alfworld.files import GameFiles, listed_id
 from taskperturb_envs.worlds.alfworld.game import Engine, Game, UnplayableGame
 from taskperturb_envs.worlds.alfworld.memory import Memory
 from taskperturb_envs.worlds.alfworld.native import NativeEngine
+from taskperturb_envs.worlds.alfworld.splits import splits_of
 from taskperturb_envs.worlds.alfworld.upstream import UpstreamEngine
 
 _GAMES_TRIED = 25
 
 
-class ALFWorld(World, Listing):
+class ALFWorld(World, Listing, HasSplits):
     """`split` defaults to "test", or to the split whose own folder `data` is."""
 
     step_limit = 50
@@ -51,12 +53,17 @@ class ALFWorld(World, Listing):
         self._engine: Engine = NativeEngine(self._native_understudy) if self._native else UpstreamEngine()
         self._real_understudy: Engine | None = None
         self.source = self._games.source
+        self.splits = splits_of(self.source)
         self.task_ids: Sequence[str] = self._games.task_ids
         unsupported = {"swap.attribute": "ALFWorld's tasks have no attribute"}
         if data == "builtin":
             unsupported["reword.human"] = NO_ANNOTATIONS
         self.unsupported: Mapping[str, str] = unsupported
         self._task_id: str | None = None
+
+    @staticmethod
+    def open_splits(source: Source) -> Splits:
+        return splits_of(source)
 
     @staticmethod
     def task_named(name: str) -> str | None:

@@ -80,11 +80,12 @@ class Engine:
             yield self._game
 
     @contextmanager
-    def game_aside(self) -> Iterator[Game]:
-        """A new game of the same variation, which leaves the one in play as it is."""
-        assert self._own is not None
+    def game_aside(self, recipe: Recipe | None = None) -> Iterator[Game]:
+        """A new game, by default of the same variation, which leaves the one in play as it is."""
+        recipe = recipe or self._own
+        assert recipe is not None
         with self._running() as simulator:
-            yield Game(simulator, self._own, self._simplifications)
+            yield Game(simulator, recipe, self._simplifications)
 
     @contextmanager
     def _running(self) -> Iterator[Simulator]:

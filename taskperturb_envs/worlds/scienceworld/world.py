@@ -13,6 +13,7 @@ from numpy.random import Generator
 from taskperturb_envs.core.errors import NoSolution, NoValidPerturbation, one_of
 from taskperturb_envs.core.seeding import in_random_order
 from taskperturb_envs.core.spaces import History, Observation
+from taskperturb_envs.core.splits import HasSplits, Splits
 from taskperturb_envs.core.task import Goal, Task
 from taskperturb_envs.core.views import Briefing, Facets, Labels, Progress, Source, View
 from taskperturb_envs.core.words import words
@@ -25,6 +26,7 @@ from taskperturb_envs.worlds.scienceworld.installation import find_java, find_pa
 from taskperturb_envs.worlds.scienceworld.paraphrases import paraphrases
 from taskperturb_envs.worlds.scienceworld.recipes import Recipe
 from taskperturb_envs.worlds.scienceworld.solver import LOOK, STEP_LIMIT, Solver
+from taskperturb_envs.worlds.scienceworld.splits import VariationSplits
 from taskperturb_envs.worlds.scienceworld.verdicts import Verdicts
 
 if TYPE_CHECKING:
@@ -41,7 +43,7 @@ _DETAILS: dict[str, Callable[[Game], Any]] = {
 }
 
 
-class ScienceWorld(World, Listing):
+class ScienceWorld(World, Listing, HasSplits):
     """`simplifications`, `details` and `task_types` each take a list, or a string with commas between.
 
     `details` names extra keys for `info`, out of "room", "inventory", "raw_score", "moves", "templates"
@@ -77,6 +79,7 @@ class ScienceWorld(World, Listing):
         from taskperturb_envs.worlds.scienceworld.engine import Engine
 
         self.engine = Engine(self._simplifications)
+        self.splits = VariationSplits(self.engine)
         facts = {
             "scienceworld": package.version,
             "simplifications": self._simplifications,
@@ -90,6 +93,13 @@ class ScienceWorld(World, Listing):
         }
         self._verdicts = Verdicts({**facts, "java": find_java().version})
         self._own: Recipe | None = None
+
+    @staticmethod
+    def open_splits(source: Source) -> Splits:
+        find_package()
+        from taskperturb_envs.worlds.scienceworld.engine import Engine
+
+        return VariationSplits(Engine(""))
 
     @staticmethod
     def task_named(name: str) -> str | None:

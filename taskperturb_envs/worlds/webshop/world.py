@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from types import MappingProxyType
+from typing import Any
 
 from numpy.random import Generator
 
@@ -18,8 +18,9 @@ from taskperturb_envs.core.errors import (
     whole_number,
 )
 from taskperturb_envs.core.spaces import History, Observation
+from taskperturb_envs.core.splits import HasSplits, Splits
 from taskperturb_envs.core.task import Goal, Task
-from taskperturb_envs.core.views import Briefing, Facets, Labels, Source, View, data_label
+from taskperturb_envs.core.views import Briefing, Facets, Labels, Listed, Source, View, data_label
 from taskperturb_envs.core.words import words
 from taskperturb_envs.core.world import Listing, World, split_holding, values_by_slot
 from taskperturb_envs.worlds.webshop import navigation, pages, paraphrases, reasons, solver, wording
@@ -28,13 +29,15 @@ from taskperturb_envs.worlds.webshop.catalog import Catalog, TaskIds
 from taskperturb_envs.worlds.webshop.data import open_store
 from taskperturb_envs.worlds.webshop.engine import Shop, Visit
 from taskperturb_envs.worlds.webshop.goals import OPTION, PRODUCT, slots_of, wish
+from taskperturb_envs.worlds.webshop.lists import GOAL_NAME, listed_goals
 from taskperturb_envs.worlds.webshop.native import NativeShop
-from taskperturb_envs.worlds.webshop.nouns import EXACT
+from taskperturb_envs.worlds.webshop.nouns import APPROXIMATE, EXACT
 from taskperturb_envs.worlds.webshop.preparing import GOAL_SETS, HUMAN, SYNTHETIC
 from taskperturb_envs.worlds.webshop.product import Product
 from taskperturb_envs.worlds.webshop.proposals import Proposer
 from taskperturb_envs.worlds.webshop.reward import COLORS
 from taskperturb_envs.worlds.webshop.shopper import Shopper
+from taskperturb_envs.worlds.webshop.splits import ShopSplits, combination
 from taskperturb_envs.worlds.webshop.upstream import Site, check_arguments
 
 _SPLITS = {"train": "train", "valid": "valid", "test": "test", "all": "all", "dev": "valid", "eval": "valid"}
@@ -44,7 +47,7 @@ _RANDOM_QUERIES = 64
 _CATEGORIES = ("beauty", "electronics", "fashion", "garden", "grocery")
 
 
-class WebShop(World, Listing):
+class WebShop(World, Listing, HasSplits):
     """`goals` defaults to "synthetic", or with `engine="upstream"` to "human", the only ones the site has.
 
     `title_nouns="approximate"` does without spaCy, and `timeout` is the seconds to wait for the site.
@@ -87,6 +90,7 @@ class WebShop(World, Listing):
         if goals == SYNTHETIC and (problem := store.facts.get("no_synthetic")):
             raise DataError(f"In {data}, {problem}. Synthetic goals need one for every product.")
         self._catalog = Catalog(store, goals, catalog_seed)
+        self.splits = ShopSplits(self._catalog)
         # A listed task is swapped as it is in its own split, whatever else the list holds.
         self._own_splits = {}
         if _listed and split == "all":
@@ -109,10 +113,21 @@ class WebShop(World, Listing):
         self._shopper = Shopper(store)
 
     @staticmethod
+    def open_splits(source: Source) -> Splits:
+        nouns = APPROXIMATE if source.details["title_nouns"] == APPROXIMATE else EXACT
+        return ShopSplits(Catalog(open_store(source.data, nouns), str(source.details["goals"]), 0))
+
+    @staticmethod
+    def implied_arguments(entries: Sequence[Listed], arguments: Mapping[str, object]) -> dict[str, object]:
+        data: Any = arguments.get("data", "builtin")
+        if data == "builtin" or arguments.get("goals") is not None or arguments.get("engine") == "upstream":
+            return {}
+        return {"goals": listed_goals(entries, open_store(data, str(arguments.get("title_nouns", EXACT))))}
+
+    @staticmethod
     def task_named(name: str) -> str | None:
-        """AgentGym writes goal 12 as "webshop_12", and ReAct as "fixed_12"."""
-        found = re.fullmatch("(?:webshop_|fixed_)?([0-9]+)", name)
-        return found[1] if found else None
+        found = GOAL_NAME.fullmatch(name)
+        return found["number"] if found else None
 
     @staticmethod
     def type_named(name: str) -> str | None:
@@ -166,9 +181,8 @@ class WebShop(World, Listing):
 
     def facets(self, task_id: str, goal: Goal) -> Facets:
         """The text names no product, and its price varies, so neither makes a combination another one."""
-        product, wanted = self._product_of(goal), wish(goal)
-        combination = sorted([*wanted.attributes, *(option.value for option in wanted.options)])
-        return Facets(self.name, product.category, ", ".join(combination), product.asin)
+        product = self._product_of(goal)
+        return Facets(self.name, product.category, combination(goal), product.asin)
 
     def briefing(self) -> Briefing:
         return briefing(self._page_format)

@@ -1,0 +1,52 @@
+"""A WebShop goal is its product, attributes and options, or its words, whatever the price limit."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from taskperturb_envs.core.splits import Splits, Stated
+from taskperturb_envs.core.task import Goal
+from taskperturb_envs.core.words import words
+from taskperturb_envs.worlds.webshop.catalog import Catalog
+from taskperturb_envs.worlds.webshop.goals import PRODUCT, wish
+
+_PRICE_WORDS = re.compile(r"(?: and)? price lower than \d+(?: \d+)? dollars")
+_EVALUATED: dict[tuple[str, str], frozenset[object]] = {}
+"""By a store's fingerprint and its goal set. Upstream has 1,500 such goals in a catalogue of any size."""
+
+
+class ShopSplits(Splits):
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog, self._train = catalog, catalog.split("train")
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> ShopSplits:
+        return self
+
+    def is_train(self, task_id: str) -> bool:
+        return int(task_id) in self._train
+
+    def is_evaluated(self, task: Stated) -> bool:
+        known = self._evaluated()
+        return (task.facets.environment, task.facets.combination) in known or _unpriced(task.text) in known
+
+    def _evaluated(self) -> frozenset[object]:
+        catalog = self._catalog
+        if (key := (catalog.store.facts["fingerprint"], catalog.goals)) not in _EVALUATED:
+            tasks = map(catalog.unpriced_task, [*catalog.split("test"), *catalog.split("valid")])
+            _EVALUATED[key] = frozenset(
+                name
+                for task in tasks
+                for name in ((task.goal[PRODUCT], combination(task.goal)), _unpriced(task.text))
+            )
+        return _EVALUATED[key]
+
+
+def combination(goal: Goal) -> str:
+    """The attributes and options that a goal asks for, in any order."""
+    wanted = wish(goal)
+    return ", ".join(sorted([*wanted.attributes, *(option.value for option in wanted.options)]))
+
+
+def _unpriced(text: str) -> str:
+    return _PRICE_WORDS.sub("", " ".join(words(text)))
