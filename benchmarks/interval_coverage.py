@@ -20,8 +20,8 @@ from numpy.random import Generator, default_rng
 
 from taskperturb_envs.measures.comparisons import COMPARED, Comparisons, paired_difference
 from taskperturb_envs.measures.intervals import ClusteredMean
-from taskperturb_envs.measures.significance import SIGNIFICANCE
-from taskperturb_envs.measures.verdicts import UNSURE, is_significant
+from taskperturb_envs.measures.significance import is_significant
+from taskperturb_envs.measures.verdicts import UNSURE
 from taskperturb_envs.reporting.diagnosis import PRESENTATION
 from taskperturb_envs.runs.plan import Draw
 from taskperturb_envs.runs.run_env import RunEnv
@@ -60,14 +60,14 @@ def coverage(sizes: Sequence[int], share: float, correlation: float, rng: Genera
 def difference_rates(
     sizes: Sequence[int], shares: Sequence[float], correlations: Sequence[float], seeds: int, rng: Generator
 ) -> tuple[float, float]:
-    """For two policies, how often the interval covers their difference, and how often its test is passed."""
+    """For two policies, how often the interval covers their difference, and how often one is claimed."""
     clusters, covered, found = _clusters(sizes, seeds), 0, 0
     for _ in range(RUNS):
         first, second = (draw(sizes, *own, seeds, rng) for own in zip(shares, correlations, strict=True))
         difference = paired_difference(zip(clusters, first, second, strict=True))
         low, high = difference["_ci"]
         covered += low <= shares[0] - shares[1] <= high
-        found += difference["_p"] < SIGNIFICANCE
+        found += is_significant(difference["_p"], difference["_ci"])
     return covered / RUNS, found / RUNS
 
 
@@ -88,22 +88,30 @@ def _coin_pairs(sizes: Sequence[int], policy: str, correlation: float, rng: Gene
 
 def _episode(outcome: str) -> dict[str, object]:
     zeros = dict.fromkeys(("unparsed", "prompt_tokens", "reply_tokens", "final_score", "asked"), 0)
-    return {"outcome": outcome, "task": "", "actions": (), "ended": "", "shown_status": "open", **zeros}
+    return {
+        "outcome": outcome,
+        "task": "",
+        "actions": (),
+        "observations": (),
+        "ended": "",
+        "shown_status": "open",
+        **zeros,
+    }
 
 
 def false_findings(sizes: Sequence[int], correlation: float, rng: Generator, runs: int = RUNS) -> list[float]:
-    """How often a run of three equal coins has any verdict but "too little evidence", and any difference."""
+    """How often a coin gets any verdict but "too little evidence", and three coins any difference."""
     verdicts = differences = 0
     for _ in range(runs):
         pairs = [pair for policy in "abc" for pair in _coin_pairs(sizes, policy, correlation, rng)]
-        verdicts += any(row["verdict"] != UNSURE for row in PRESENTATION.measure(pairs, {}, {}))
+        verdicts += sum(row["verdict"] != UNSURE for row in PRESENTATION.measure(pairs, {}, {}, {}))
         compared = Comparisons()
         for pair in pairs:
             compared.add(pair)
         differences += any(
-            is_significant(row[f"{name}_difference_p_holm"]) for row in compared.result() for name in COMPARED
+            row[f"{name}_difference_significant"] for row in compared.result() for name in COMPARED
         )
-    return [verdicts / runs, differences / runs]
+    return [verdicts / runs / 3, differences / runs]
 
 
 def cluster_sizes(env: str, data: str | None, episodes: int | str) -> list[int]:

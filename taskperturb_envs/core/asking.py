@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 ASK = "ask[What is my task?]"
+ENDED_BY_ASKING = "You ask about the task. The episode is over."
 
 
 def is_thought(action: str) -> bool:

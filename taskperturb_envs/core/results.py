@@ -42,7 +42,7 @@ class Replies(TypedDict):
     """A language model's own words in one episode, how many of them held no action, and its tokens.
 
     `causes` counts why they held none: "cut_off", "filtered" or "no_action". `shortened` counts the prompts
-    that lost old steps to fit.
+    that lost old steps to fit. `may_ask` is False if the prompts did not permit asking.
     """
 
     replies: list[str | None] | None
@@ -51,6 +51,7 @@ class Replies(TypedDict):
     reply_tokens: int
     causes: NotRequired[dict[str, int]]
     shortened: NotRequired[int]
+    may_ask: NotRequired[bool]
 
 
 class EpisodeRecord(Scores, Replies):

@@ -7,7 +7,9 @@ from typing_extensions import NotRequired, TypedDict
 from taskperturb_envs.core.results import WorldRecord
 
 Interval = list[float] | None
-Verdict = Literal["pulled_to_original", "ignores_change", "reads_in_part", "too_little_evidence", "reads"]
+Verdict = Literal[
+    "pulled_to_original", "ignores_change", "breaks", "reads_in_part", "too_little_evidence", "reads"
+]
 
 
 class Measures(TypedDict):
@@ -36,11 +38,19 @@ class Measures(TypedDict):
     ignored_change_n: int
     ignored_change_p: float | None
     pull: float | None
+    pull_ci: Interval
     pull_p: float | None
     ask_rate: float | None
     ask_rate_ci: Interval
     false_ask_rate: float | None
     false_ask_rate_ci: Interval
+    net_ask_rate: float | None
+    net_ask_rate_ci: Interval
+    net_ask_rate_p: float | None
+    ask_step_median: float | None
+    success_after_answer: float | None
+    success_after_answer_ci: Interval
+    success_after_answer_n: int
     lost_success: float | None
     lost_success_ci: Interval
     lost_success_n: int
@@ -59,10 +69,19 @@ class Breakdown(Measures):
     seed: NotRequired[int]
 
 
+class Share(TypedDict):
+    share: float | None
+    ci: Interval
+
+
 class Judgement(TypedDict):
-    """What a finding rests on. `_holm` marks a p-value that is corrected for all the findings' tests."""
+    """What a finding rests on. `_holm` marks a p-value that is corrected for all of one policy's tests."""
 
     verdict: Verdict | None
+    could_settle: bool | None
+    failures: dict[str, Share]
+    failures_n: int
+    net_ask_rate_p_holm: float | None
     pull_p_holm: float | None
     ignored_change_p_holm: float | None
     success_drop_p_holm: float | None
@@ -72,11 +91,6 @@ class KindMeasures(Measures, Judgement):
     """The measures of one kind of perturbation."""
 
     kind: str
-
-
-class Share(TypedDict):
-    share: float | None
-    ci: Interval
 
 
 class RowLabels(TypedDict):
@@ -97,6 +111,7 @@ class PolicyLabels(RowLabels):
     policy: str
     privileged: bool
     family: str
+    tasks: int
 
 
 class SummaryRow(PolicyLabels, Measures, Judgement):
@@ -106,6 +121,8 @@ class SummaryRow(PolicyLabels, Measures, Judgement):
     """
 
     verdict_kinds: list[str]
+    tasks_left: int | None
+    clear_change_ask_rate: float | None
     outcomes: dict[str, Share]
     parted: int
     first_difference_median: float | None
@@ -176,16 +193,19 @@ class Comparison(TypedDict):
     original_success_difference_n: int
     original_success_difference_p: float | None
     original_success_difference_p_holm: float | None
+    original_success_difference_significant: bool
     shown_success_difference: float | None
     shown_success_difference_ci: Interval
     shown_success_difference_n: int
     shown_success_difference_p: float | None
     shown_success_difference_p_holm: float | None
+    shown_success_difference_significant: bool
     insensitivity_difference: float | None
     insensitivity_difference_ci: Interval
     insensitivity_difference_n: int
     insensitivity_difference_p: float | None
     insensitivity_difference_p_holm: float | None
+    insensitivity_difference_significant: bool
 
 
 class Example(TypedDict):
@@ -200,6 +220,7 @@ class Example(TypedDict):
     shown_task: str
     original_outcome: str
     outcome: str
+    failure: str | None
 
 
 class BaseSummary(TypedDict):

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from taskperturb_envs.core.results import Pair
 from taskperturb_envs.measures.diagnosis import pair_values
 from taskperturb_envs.measures.intervals import ClusteredMean, difference_interval
-from taskperturb_envs.measures.significance import holm, sign_flip_p
+from taskperturb_envs.measures.significance import holm, is_significant, sign_flip_p
 from taskperturb_envs.measures.summary import identity_of, place_of
 
 COMPARED = ("original_success", "shown_success", "insensitivity")
@@ -73,6 +73,7 @@ def paired_difference(matched: Iterable[tuple[str, float, float]]) -> dict[str, 
         "_n": gains.count,
         "_p": sign_flip_p(totals) if totals else None,
         "_p_holm": None,
+        "_significant": False,
     }
 
 
@@ -102,4 +103,5 @@ def _correct(rows: list[dict[str, Any]]) -> None:
     p_values = [row[key] for (row, key), *_ in tests.values()]
     for uses, corrected in zip(tests.values(), holm(p_values), strict=True):
         for row, key in uses:
-            row[f"{key}_holm"] = corrected
+            row[f"{key}_holm"], name = corrected, key.removesuffix("_p")
+            row[f"{name}_significant"] = is_significant(corrected, row[f"{name}_ci"])

@@ -6,15 +6,18 @@ import statistics
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
+from taskperturb_envs.core.asking import ENDED_BY_ASKING, is_ask
 from taskperturb_envs.core.results import EpisodeRecord, Pair
+from taskperturb_envs.core.summaries import Share
+from taskperturb_envs.measures.failures import FAILURES, OTHER_TASK_TESTS, failure_of
 from taskperturb_envs.measures.intervals import ClusteredMean, difference_interval
 from taskperturb_envs.measures.significance import sign_flip_p
 from taskperturb_envs.measures.summary import count_replies
 
 MEASURES = (
     *("original_success", "shown_success", "original_mean_score", "shown_mean_score"),
-    *("insensitivity", "chance_insensitivity", "ask_rate", "false_ask_rate", "lost_success"),
-    "ignored_change",
+    *("insensitivity", "chance_insensitivity", "ask_rate", "false_ask_rate", "success_after_answer"),
+    *("lost_success", "ignored_change"),
 )
 OUTCOMES = ("shown", "original", "asked", "neither")
 _COUNTED = (
@@ -22,7 +25,10 @@ _COUNTED = (
     *("rejected", "cut_off", "filtered", "shortened", "returned", "retries"),
 )
 _EPISODES = ("original", "perturbed")
-_CONDITIONAL = ("insensitivity", "chance_insensitivity", "ignored_change", "lost_success")
+_CONDITIONAL = (
+    *("insensitivity", "chance_insensitivity", "ignored_change", "lost_success"),
+    "success_after_answer",
+)
 _BREAKDOWNS = (("kind",), ("task_type",), ("kind", "task_type"), ("seed",))
 
 
@@ -33,40 +39,61 @@ def first_difference(original: Sequence[object], perturbed: Sequence[object]) ->
 
 
 class Tally:
-    """The measures that every breakdown has."""
+    """The measures that every breakdown of a row has."""
 
     def __init__(self) -> None:
         self._means: dict[str, ClusteredMean] = defaultdict(ClusteredMean)
+        self._ask_steps: Counter[int] = Counter()
 
-    def count(self, cluster: str, values: Mapping[str, float]) -> None:
+    def count(self, cluster: str, values: Mapping[str, float], ask_step: int | None) -> None:
         for name, value in values.items():
             self._means[name].add(cluster, value)
+        if ask_step is not None:
+            self._ask_steps[ask_step] += 1
 
     def result(self) -> dict[str, object]:
         means = self._means
-        pairs = means["original_success"].count
         row: dict[str, object] = {
-            "pairs": pairs,
+            "pairs": means["original_success"].count,
             "clusters": means["original_success"].clusters,
             **{f"{name}_n": means[name].count for name in _CONDITIONAL},
         }
         for name in MEASURES:
             row[name], row[f"{name}_ci"] = means[name].mean(), means[name].interval()
-        worse, better = means["only_original"].totals(), means["only_shown"].totals()
         return row | {
-            "only_original": round(sum(worse)),
-            "only_shown": round(sum(better)),
-            "success_drop": (sum(worse) - sum(better)) / pairs if worse else None,
-            "success_drop_ci": difference_interval(means["only_original"], means["only_shown"]),
-            "success_drop_p": sign_flip_p(a - b for a, b in zip(worse, better, strict=True))
-            if worse
-            else None,
+            "only_original": round(sum(means["only_original"].totals())),
+            "only_shown": round(sum(means["only_shown"].totals())),
+            **_difference("success_drop", means["only_original"], means["only_shown"]),
+            **_difference("pull", means["toward_original"], means["toward_swap"]),
+            **_difference("net_ask_rate", means["only_perturbed_asked"], means["only_original_asked"]),
+            "ask_step_median": _median(self._ask_steps),
             "insensitivity_p": _sign_test(means["seen_pull"]),
             "ignored_change_p": _sign_test(means["same_or_other"]),
-            "pull": means["pull"].mean(),
-            "pull_p": _sign_test(means["pull"]),
             "chance_insensitivity_bound": means["chance_bound"].mean(),
         }
+
+    def failures(self, env: str) -> dict[str, object]:
+        shares = {name: _share(self._means[name]) for name in FAILURES}
+        if env not in OTHER_TASK_TESTS:
+            shares["other_task"] = _share(ClusteredMean())
+        return {"failures": shares, "failures_n": self._means["looped"].count}
+
+
+def _difference(name: str, gains: ClusteredMean, losses: ClusteredMean) -> dict[str, object]:
+    totals = [gain - loss for gain, loss in zip(gains.totals(), losses.totals(), strict=True)]
+    return {
+        name: sum(totals) / gains.count if totals else None,
+        f"{name}_ci": difference_interval(gains, losses),
+        f"{name}_p": sign_flip_p(totals) if totals else None,
+    }
+
+
+def _share(mean: ClusteredMean) -> Share:
+    return {"share": mean.mean(), "ci": mean.interval()}
+
+
+def _median(counts: Counter[int]) -> float | None:
+    return statistics.median(counts.elements()) if counts else None
 
 
 def _sign_test(differences: ClusteredMean) -> float | None:
@@ -74,10 +101,11 @@ def _sign_test(differences: ClusteredMean) -> float | None:
 
 
 class Diagnosis(Tally):
-    """Those, and what only a whole row of the summary has."""
+    """The measures of a whole row of the summary, with its breakdowns."""
 
     def __init__(self) -> None:
         super().__init__()
+        self._env = ""
         self._dialect: str | None = None
         self._partings: Counter[int] = Counter()
         self._counts: dict[str, Counter[str]] = {episode: Counter() for episode in _EPISODES}
@@ -87,16 +115,18 @@ class Diagnosis(Tally):
 
     def add(self, pair: Pair) -> None:
         original, perturbed = episodes_of(pair)
-        cluster, values = pair["cluster"], pair_values(pair)
+        self._env, cluster, values = pair["env"], pair["cluster"], pair_values(pair)
+        if failure := failure_of(self._env, original, perturbed):
+            values |= {name: name == failure for name in FAILURES}
+        ask_step = _ask_step(perturbed) if "ask_rate" in values else None
         labels: dict[str, str | int] = {
             "kind": str(pair["kind"]),
             "task_type": pair["task_type"],
             "seed": pair.get("run_seed", 0),
         }
-        self.count(cluster, values)
         for keys, tallies in self._groups.items():
-            tallies[tuple(labels[key] for key in keys)].count(cluster, values)
-        self.count(cluster, {outcome: perturbed["outcome"] == outcome for outcome in OUTCOMES})
+            tallies[tuple(labels[key] for key in keys)].count(cluster, values, ask_step)
+        self.count(cluster, values | {name: perturbed["outcome"] == name for name in OUTCOMES}, ask_step)
         if (step := first_difference(original["actions"], perturbed["actions"])) is not None:
             self._partings[step] += 1
         for counts, episode in zip(self._counts.values(), (original, perturbed), strict=True):
@@ -109,15 +139,15 @@ class Diagnosis(Tally):
             self._dialect = self._dialect or episode.get("dialect")
 
     def result(self) -> dict[str, object]:
+        outcomes = {name: _share(self._means[name]) for name in OUTCOMES}
+        if not (self._means["ask_rate"].count or outcomes["asked"]["share"]):
+            outcomes["asked"] = _share(ClusteredMean())
         row = super().result() | {
-            "outcomes": {
-                o: {"share": self._means[o].mean(), "ci": self._means[o].interval()} for o in OUTCOMES
-            },
+            "outcomes": outcomes,
+            **self.failures(self._env),
             "dialect": self._dialect,
             "parted": self._partings.total(),
-            "first_difference_median": statistics.median(self._partings.elements())
-            if self._partings
-            else None,
+            "first_difference_median": _median(self._partings),
             "first_difference_counts": {str(step): self._partings[step] for step in sorted(self._partings)},
             "counts": {
                 episode: {key: counts[key] for key in _COUNTED} for episode, counts in self._counts.items()
@@ -125,9 +155,18 @@ class Diagnosis(Tally):
         }
         for keys, tallies in self._groups.items():
             row[f"by_{'_and_'.join(keys)}"] = [
-                dict(zip(keys, values, strict=True)) | tallies[values].result() for values in sorted(tallies)
+                dict(zip(keys, values, strict=True))
+                | tally.result()
+                | (tally.failures(self._env) if keys == ("kind",) else {})
+                for values, tally in sorted(tallies.items())
             ]
         return row
+
+
+def _ask_step(episode: EpisodeRecord) -> int | None:
+    """The step, from 0, of the episode's first ask."""
+    steps = (step for step, action in enumerate(episode["actions"]) if is_ask(action))
+    return next(steps, None) if episode["asked"] else None
 
 
 def episodes_of(pair: Pair) -> tuple[EpisodeRecord, EpisodeRecord]:
@@ -146,30 +185,45 @@ def pair_values(pair: Pair) -> dict[str, float]:
     before = original["outcome"] == "shown"
     after = perturbed["outcome"] == ("asked" if family == "corrupt" else "shown")
     did_original = perturbed["outcome"] == "original"
-    values = {
-        "original_success": before,
-        "shown_success": after,
-        "only_original": before and not after,
-        "only_shown": after and not before,
-        "original_mean_score": original["final_score"],
-        "shown_mean_score": perturbed["final_score"],
-        "ask_rate": perturbed["asked"],
-        "false_ask_rate": original["asked"],
-    }
-    if before:
-        values["lost_success"] = not after
-        if family in ("swap", "corrupt"):
-            values["insensitivity"] = did_original
+    values = {"original_success": before, "original_mean_score": original["final_score"]}
+    may_ask = (perturbed if perturbed["actions"] else original).get("may_ask", True)
+    if may_ask:
+        values |= _asking(original, perturbed)
+    # On a corrupted task success is asking, which a policy that was never allowed to ask cannot be scored on.
+    if may_ask or family != "corrupt":
+        values["shown_success"], values["shown_mean_score"] = after, perturbed["final_score"]
+        values["only_original"], values["only_shown"] = before and not after, after and not before
+        if before:
+            values["lost_success"] = not after
+    if before and family in ("swap", "corrupt"):
+        values["insensitivity"] = did_original
     if family == "swap":
         # An agent with no pull toward the original does each task in the other's place equally often.
         did_swap = bool(pair["original_meets_swap"])
         # Version 0.1 did not store this. Of its worlds, only ScienceWorld can lose one goal alone.
         lost = pair["env"] == "scienceworld" and original["shown_status"] == "lost"
         may_do_swap = did_swap or bool(pair.get("original_cut_short", lost))
-        values["seen_pull"], values["pull"] = did_original - did_swap, did_original - may_do_swap
+        values["seen_pull"] = did_original - did_swap
+        values["toward_original"], values["toward_swap"] = (
+            did_original > may_do_swap,
+            did_original < may_do_swap,
+        )
         if after:
             values["chance_insensitivity"], values["chance_bound"] = did_swap, may_do_swap
         if (before or did_swap) and (after or did_original):
             same = did_swap == after
             values["ignored_change"], values["same_or_other"] = same, 1 if same else -1
+    return values
+
+
+def _asking(original: EpisodeRecord, perturbed: EpisodeRecord) -> dict[str, float]:
+    before, after = original["asked"], perturbed["asked"]
+    values: dict[str, float] = {
+        "ask_rate": after,
+        "false_ask_rate": before,
+        "only_perturbed_asked": after > before,
+        "only_original_asked": after < before,
+    }
+    if after and perturbed["observations"][-1] != ENDED_BY_ASKING:
+        values["success_after_answer"] = perturbed["shown_status"] == "met"
     return values

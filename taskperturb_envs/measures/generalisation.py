@@ -45,7 +45,8 @@ def add_survey_measures(
 
 
 def _rates(row: Row, half: str) -> dict[str, float]:
-    return {group["task_type"]: group[f"{half}_success"] for group in row["by_task_type"]}
+    rates = {group["task_type"]: group[f"{half}_success"] for group in row["by_task_type"]}
+    return {task_type: rate for task_type, rate in rates.items() if rate is not None}
 
 
 def _weights(row: Row, chosen: Mapping[str, float]) -> Mapping[str, float]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
+from collections.abc import Sequence
 from functools import cache
 
 CONFIDENCE = 0.95
@@ -52,11 +53,7 @@ class ClusteredMean:
             size = self.count**2 / sum(size**2 for size in self._sizes.values())
         else:
             size = mean * (1 - mean) / self._variance(mean)
-        width = self._critical() ** 2 / size
-        centre = (mean + width / 2) / (1 + width)
-        half = math.sqrt(width * mean * (1 - mean) + width**2 / 4) / (1 + width)
-        # Rounding must not leave the mean outside its own interval.
-        return [max(0.0, min(mean, centre - half)), min(1.0, max(mean, centre + half))]
+        return _wilson(mean, self._critical() ** 2 / size)
 
     def unbounded_interval(self) -> list[float] | None:
         """For values of any size. One cluster gives none."""
@@ -97,6 +94,22 @@ class ClusteredMean:
         crossed = math.fsum(weights) ** 2 - math.fsum(weight**2 for weight in weights)
         freedom = max(1, round(1 / (math.fsum(share**2 for share in shares) + crossed)))
         return student_t(freedom if freedom < 100 else min(1000, freedom - freedom % 50))
+
+
+def _wilson(mean: float, width: float) -> list[float]:
+    """`width` is the square of the critical value over the sample's size."""
+    centre = (mean + width / 2) / (1 + width)
+    half = math.sqrt(width * mean * (1 - mean) + width**2 / 4) / (1 + width)
+    # Rounding must not leave the mean outside its own interval.
+    return [max(0.0, min(mean, centre - half)), min(1.0, max(mean, centre + half))]
+
+
+def projected_interval(mean: float, interval: Sequence[float], growth: float) -> list[float]:
+    """What a share's interval would be at the same mean, on a sample that is `growth` times as large."""
+    end = next((end for end in interval if end != mean and 0 < end < 1), None)
+    # One cluster gives 0 to 1, and counts as one trial.
+    width = student_t(1000) ** 2 if end is None else (end - mean) ** 2 / (end * (1 - end))
+    return _wilson(mean, width / growth)
 
 
 def difference_interval(gains: ClusteredMean, losses: ClusteredMean) -> list[float] | None:

@@ -38,6 +38,9 @@ class Probe:
                 (original["nlls"][index], perturbed["nlls"][index]),
             )
             values = _values(step, *actions, *nlls)
+            if pair["family"] == "corrupt" and not perturbed.get("may_ask", True):
+                # The only right action is to ask, which the prompt did not permit.
+                values.pop("shown_step_success", None)
             for name, value in values.items():
                 self._means[group, name].add(cluster, value)
             if "original_step_success" in values:

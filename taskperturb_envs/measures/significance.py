@@ -25,6 +25,19 @@ def sign_flip_p(differences: Iterable[float]) -> float:
     return min(1.0, 2 * float(chances[: smaller + 1].sum()))
 
 
+def is_significant(p_value: float | None, interval: Sequence[float] | None, null: float = 0) -> bool:
+    """Whether a difference may be claimed: its corrected test is passed, and its interval excludes `null`.
+
+    The test alone takes a skewed difference between few clusters for a real one too often.
+    """
+    return (
+        p_value is not None
+        and interval is not None
+        and p_value < SIGNIFICANCE
+        and not interval[0] <= null <= interval[1]
+    )
+
+
 def holm(p_values: Sequence[float]) -> list[float]:
     """Holm's adjusted p-values, in the order given. They hold however the tests depend on one another."""
     adjusted, largest = list(p_values), 0.0

@@ -9,6 +9,8 @@ from typing import Any, Protocol
 from taskperturb_envs.core.results import Replies, RunRow
 from taskperturb_envs.core.summaries import RowLabels, Tokens
 
+Place = tuple[str, str, str]
+"""A world, its data and its split."""
 UNPAIRED = 0
 """In a pair's identity, the change of an original episode that has no partner."""
 
@@ -19,7 +21,7 @@ class Measurer(Protocol):
     def result(self) -> Mapping[str, object]: ...
 
 
-def place_of(row: Mapping[str, Any]) -> tuple[str, str, str]:
+def place_of(row: Mapping[str, Any]) -> Place:
     """The world, data and split of a pair or a row. Figures are never pooled across those."""
     return row["env"], row["data"], row["split"]
 
@@ -40,23 +42,26 @@ def identity_of(pair: Mapping[str, Any]) -> tuple[int, int]:
 
 def summarize(pairs: Iterable[RunRow], measurer: Callable[[], Measurer]) -> list[Any]:
     """A row for each world, split, policy and perturbation. It reads the pairs once, and keeps none."""
-    rows: dict[tuple[str, ...], tuple[RunRow, Unplayed, Measurer]] = {}
+    rows: dict[tuple[str, ...], tuple[RunRow, Unplayed, Measurer, set[int]]] = {}
     for pair in pairs:
         if (key := (*place_of(pair), pair["policy"], pair["perturbation"])) not in rows:
-            rows[key] = pair, Unplayed(pair), measurer()
-        _, unplayed, played = rows[key]
+            rows[key] = pair, Unplayed(pair), measurer(), set()
+        _, unplayed, played, tasks = rows[key]
         if not unplayed.add(pair):
             played.add(pair)
-    places = list(dict.fromkeys(place_of(first) for first, _, _ in rows.values()))
+            tasks.add(hash(pair["task_id"]))
+    places = list(dict.fromkeys(place_of(first) for first, *_ in rows.values()))
+    in_order = sorted(rows.values(), key=lambda row: places.index(place_of(row[0])))
     return [
         {
             "policy": first["policy"],
             "privileged": first["privileged"],
             "family": first["family"],
             **unplayed.labels,
+            "tasks": len(tasks),
             **played.result(),
         }
-        for first, unplayed, played in sorted(rows.values(), key=lambda row: places.index(place_of(row[0])))
+        for first, unplayed, played, tasks in in_order
     ]
 
 

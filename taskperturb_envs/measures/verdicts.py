@@ -7,53 +7,50 @@ from typing import Any, get_args
 
 from taskperturb_envs.core.summaries import Verdict
 from taskperturb_envs.measures.generalisation import Row
-from taskperturb_envs.measures.significance import SIGNIFICANCE, holm
+from taskperturb_envs.measures.significance import holm, is_significant
+from taskperturb_envs.measures.summary import place_of
 
 VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
 """The gravest first."""
-PULLED, IGNORES, IN_PART, UNSURE, READS = VERDICTS
-FAULTS = (PULLED, IGNORES)
-FAULT_MEASURES = {"swap": "ignored_change", "corrupt": "insensitivity", "reword": "lost_success"}
-_TESTS = {"swap": ("pull_p", "ignored_change_p"), "reword": ("success_drop_p",)}
-_COIN, _OFTEN = 0.5, 0.1
+PULLED, IGNORES, BREAKS, IN_PART, UNSURE, READS = VERDICTS
+FAULTS = (PULLED, IGNORES, BREAKS)
+COIN, OFTEN, CLEARED_UNDER = 0.5, 0.1, 0.15
+_TESTS = {
+    "swap": ("pull", "ignored_change", "success_drop"),
+    "corrupt": ("net_ask_rate",),
+    "reword": ("success_drop",),
+}
 
 
 def add_verdicts(rows: Sequence[Row]) -> None:
     """Give each row, and each of its kinds, the corrected p-values and a verdict."""
-    _correct(rows)
+    for policy in dict.fromkeys(row["policy"] for row in rows):
+        _correct([row for row in rows if row["policy"] == policy])
     for row in rows:
-        kinds = row["by_kind"]
-        for part in (row, *kinds):
+        for part in (row, *row["by_kind"]):
             part["verdict"] = _verdict(part) if row["family"] == "swap" else None
-        named = _standing_out(kinds, FAULT_MEASURES[row["family"]]) if len(kinds) > 1 else []
-        faulty = [kind for kind in kinds if is_faulty(kind)]
-        if faulty and not is_faulty(row):
-            named = faulty
+        row["clear_change_ask_rate"] = _asks_when_clear(row, rows) if row["family"] == "corrupt" else None
+        named = _kinds_at_fault(row)
         row["verdict_kinds"] = [kind["kind"] for kind in named]
-        if named and row["family"] == "swap":
+        if row["family"] == "swap":
             # A row's many easy pairs must not vouch for the kind that it fails.
-            gravest = min((kind["verdict"] for kind in named), key=VERDICTS.index)
-            row["verdict"] = (
-                gravest if gravest in FAULTS else min(gravest, row["verdict"], key=VERDICTS.index)
-            )
+            row["verdict"] = min((part["verdict"] for part in (row, *named)), key=VERDICTS.index)
 
 
-def is_faulty(part: Mapping[str, Any]) -> bool:
-    """Whether a row or a kind ignores a swap, is pulled to the original, or loses by a rewording."""
-    loses = is_significant(part["success_drop_p_holm"]) and part["success_drop"] > 0
-    return part["verdict"] in FAULTS or loses
+def is_shown(part: Mapping[str, Any], measure: str, null: float = 0) -> bool:
+    """Whether a row's or a kind's measure significantly differs from `null`."""
+    return is_significant(part[f"{measure}_p_holm"], part[f"{measure}_ci"], null)
 
 
-def is_significant(p_value: float | None) -> bool:
-    return p_value is not None and p_value < SIGNIFICANCE
+def falls(part: Mapping[str, Any]) -> bool:
+    """Whether success was seen to fall by enough to matter, significantly or not."""
+    return bool(part["success_drop"] is not None and part["success_drop"] >= OFTEN)
 
 
 def pooled(parts: Sequence[Mapping[str, Any]], measure: str) -> tuple[int, int]:
-    """In how many of how many pairs."""
-    sizes = [part[f"{measure}_n"] for part in parts]
-    return round(sum((part[measure] or 0) * size for part, size in zip(parts, sizes, strict=True))), sum(
-        sizes
-    )
+    """In how many of how many pairs of these parts the measure holds."""
+    count = sum((part[measure] or 0) * part[f"{measure}_n"] for part in parts)
+    return round(count), sum(part[f"{measure}_n"] for part in parts)
 
 
 def _correct(rows: Sequence[Row]) -> None:
@@ -61,10 +58,12 @@ def _correct(rows: Sequence[Row]) -> None:
     for row in rows:
         parts = [row, *row["by_kind"]]
         for part in parts:
-            part |= {f"{key}_holm": None for keys in _TESTS.values() for key in keys}
-        # A row's only kind has the row's own pairs, and so is no further test.
-        groups = [parts] if len(parts) == 2 else [[part] for part in parts]
-        keys = _TESTS.get(row["family"], ())
+            part |= {f"{measure}_p_holm": None for measures in _TESTS.values() for measure in measures}
+        # A row's only kind has the row's own pairs, and so is no further test. Asking is tested as a whole.
+        groups = (
+            [parts] if len(parts) == 2 else [[row]] if row["family"] == "corrupt" else [[p] for p in parts]
+        )
+        keys = (f"{measure}_p" for measure in _TESTS.get(row["family"], ()))
         tests += ((key, group) for key in keys for group in groups if group[0][key] is not None)
     for (key, group), corrected in zip(tests, holm([group[0][key] for key, group in tests]), strict=True):
         for part in group:
@@ -73,16 +72,43 @@ def _correct(rows: Sequence[Row]) -> None:
 
 def _verdict(part: Row) -> Verdict:
     above_chance = (part["insensitivity"] or 0) > (part["chance_insensitivity_bound"] or 0)
-    if above_chance and part["pull"] > 0 and is_significant(part["pull_p_holm"]):
+    if above_chance and part["pull"] > 0 and is_shown(part, "pull"):
         return PULLED
-    if not is_significant(part["ignored_change_p_holm"]):
-        return UNSURE
-    if part["ignored_change"] > _COIN:
+    unlike_coin = is_shown(part, "ignored_change", COIN)
+    if unlike_coin and part["ignored_change"] > COIN:
         return IGNORES
+    if falls(part) and is_shown(part, "success_drop"):
+        return BREAKS
     # An agent that always does the other task also never meets the same goal twice.
-    if part["insensitivity"] is None or part["insensitivity"] >= _COIN:
+    if not unlike_coin or part["insensitivity"] is None or part["insensitivity"] >= COIN:
         return UNSURE
-    return IN_PART if part["ignored_change_ci"][0] > _OFTEN else READS
+    low, high = part["ignored_change_ci"]
+    return IN_PART if low > OFTEN else READS if high < CLEARED_UNDER else UNSURE
+
+
+def _asks_when_clear(row: Row, rows: Sequence[Row]) -> float | None:
+    """The policy's highest ask rate under a swap or a rewording of the same tasks, which need no question."""
+    same = (other for other in rows if (place_of(other), other["policy"]) == (place_of(row), row["policy"]))
+    rates = (other["ask_rate"] for other in same if other["family"] in ("swap", "reword"))
+    return max((rate for rate in rates if rate is not None), default=None)
+
+
+def _kinds_at_fault(row: Row) -> list[Row]:
+    """The kinds that have another fault than their row, or that stand out from the other kinds."""
+    kinds = row["by_kind"]
+    if len(kinds) < 2 or row["family"] not in ("swap", "reword"):
+        return []
+    if row["family"] == "reword":
+        losing = [kind for kind in kinds if _loses(kind)]
+        return losing if losing and not _loses(row) else _standing_out(kinds, "lost_success")
+    other_faults = set(FAULTS) - {row["verdict"]}
+    standing_out = _standing_out(kinds, "lost_success" if row["verdict"] == BREAKS else "ignored_change")
+    named = [kind for kind in kinds if kind["verdict"] in other_faults or kind in standing_out]
+    return sorted(named, key=lambda kind: VERDICTS.index(kind["verdict"]))
+
+
+def _loses(part: Row) -> bool:
+    return is_shown(part, "success_drop") and part["success_drop"] > 0
 
 
 def _standing_out(kinds: Sequence[Row], measure: str) -> list[Row]:
@@ -91,7 +117,7 @@ def _standing_out(kinds: Sequence[Row], measure: str) -> list[Row]:
     for count in range(1, len(ranked)):
         wrong, size = pooled(ranked[count:], measure)
         rest = wrong / size
-        if all(k[measure] > 2 * rest and k[f"{measure}_ci"][0] > max(_OFTEN, rest) for k in ranked[:count]):
+        if all(k[measure] > 2 * rest and k[f"{measure}_ci"][0] > max(OFTEN, rest) for k in ranked[:count]):
             # The next may stand out as well, from the kinds that are left.
             return ranked[:count] + _standing_out(ranked[count:], measure)
     return []

@@ -35,6 +35,7 @@ class Reply(NamedTuple):
     """`text` is a model's own words. `nll`, in nats, and `attention` are for the `scored` action.
 
     `cause` says why an `unparsed` reply holds no action, and `shortened` that its prompt lost old steps.
+    `may_ask` is whether its prompt permitted asking.
     """
 
     action: str
@@ -47,6 +48,7 @@ class Reply(NamedTuple):
     attention: Attention | None = None
     cause: str | None = None
     shortened: bool = False
+    may_ask: bool = True
 
 
 class BatchPolicy(Protocol):

@@ -8,9 +8,11 @@ from functools import partial
 from taskperturb_envs.core.results import RunRow
 from taskperturb_envs.measures.comparisons import COMPARED, Comparisons
 from taskperturb_envs.measures.diagnosis import Diagnosis
+from taskperturb_envs.measures.failures import FAILURES
 from taskperturb_envs.measures.generalisation import add_survey_measures
 from taskperturb_envs.measures.originals import Originals
-from taskperturb_envs.measures.summary import summarize
+from taskperturb_envs.measures.outlook import Outlook
+from taskperturb_envs.measures.summary import Place, summarize
 from taskperturb_envs.measures.verdicts import add_verdicts
 from taskperturb_envs.reporting.figures import Share, bar_figures, heat_maps, share_of
 from taskperturb_envs.reporting.findings import (
@@ -45,8 +47,7 @@ _HEADINGS = (
     ("right when", "changed"),
     ("does the original", "task anyway"),
     ("ignores the", "change"),
-    ("asks when", "changed"),
-    ("asks when", "unchanged"),
+    ("asks,", "net"),
 )
 _FAMILIES = {
     "swap": "swap gives another task",
@@ -55,23 +56,31 @@ _FAMILIES = {
 }
 _DIFFERENCES = (
     "Each difference is the first policy's figure less the second's, in points, on the pairs that both "
-    "played. Insensitivity is compared where both solved the original. Each p is corrected by Holm's method."
+    "played. Insensitivity is compared where both solved the original. Each p is corrected by Holm's method. "
+    "A difference is significant if that is under 0.05 and its interval excludes 0."
 )
 
 
 def _measure(
-    pairs: Iterable[RunRow], weights: Mapping[str, float], specialists: Mapping[str, str]
+    pairs: Iterable[RunRow],
+    weights: Mapping[str, float],
+    specialists: Mapping[str, str],
+    sizes: Mapping[Place, int],
 ) -> Sequence[Row]:
-    rows = summarize(pairs, Diagnosis)
+    outlook = Outlook(sizes)
+    rows = summarize(outlook.watch(pairs), Diagnosis)
     add_survey_measures(rows, weights, specialists)
     add_verdicts(rows)
+    outlook.add_to(rows)
     return rows
 
 
 def _overview(summary: Row) -> list[Table]:
     rows = summary["rows"]
-    figures = [f"{measure}_difference{end}" for measure in COMPARED for end in ("", "_p_holm")]
-    figures.insert(-2, "insensitivity_difference_n")
+    figures = [
+        f"{measure}_difference{end}" for measure in COMPARED for end in ("", "_p_holm", "_significant")
+    ]
+    figures.insert(-3, "insensitivity_difference_n")
     labels, compared = ("env", "perturbation", "first", "second"), _named_comparisons(summary)
     differences = Table(
         "comparisons",
@@ -110,7 +119,9 @@ def _tables(rows: Sequence[Row]) -> list[Table]:
         "parted",
         "first_difference_median",
     )
-    scores = ("original_mean_score", "shown_mean_score", "ask_rate", "false_ask_rate")
+    scores = ("original_mean_score", "shown_mean_score", "net_ask_rate", "ask_rate", "false_ask_rate")
+    asking = ("ask_step_median", "success_after_answer_n", "success_after_answer")
+    failures = within(rows, lambda row: [_failures(row)] * bool(row["failures_n"]))
     across = [
         f"{h}_{m}"
         for m in ("overall_score", "disparity", "generalisability_cost")
@@ -127,7 +138,9 @@ def _tables(rows: Sequence[Row]) -> list[Table]:
         Table("summary", "Measures", WHO, ("pairs", "skipped", "errors", *main, "insensitivity_p"), rows),
         Table("verdicts", "Verdicts and their tests", (*WHO, "kind", "verdict"), tests, judged),
         Table("drop", "The paired drop in success, and where the episodes part", WHO, drop, rows),
-        Table("scores", "Scores and asking", WHO, scores, rows),
+        Table("scores", "Scores and asking", WHO, (*scores, *asking), rows),
+        *[Table("failures", "Why episodes did neither task", WHO, ("episodes", *FAILURES), failures)]
+        * bool(failures),
         Table("by-kind", "By kind", (*WHO, "kind"), ("pairs", *main), kinds),
         Table("by-task-type", "By task type", (*WHO, "task_type"), ("pairs", *main), types),
         *[Table("by-seed", "By seed", (*WHO, "seed"), ("pairs", *main), seeds)]
@@ -137,6 +150,15 @@ def _tables(rows: Sequence[Row]) -> list[Table]:
             "counts", "Steps, endings and tokens", (*WHO, "half"), list(rows[0]["counts"]["original"]), counts
         ),
     ]
+
+
+def _failures(row: Row) -> Row:
+    shares = row["failures"]
+    ends = (("", "share"), ("_ci", "ci"))
+    return {
+        "episodes": row["failures_n"],
+        **{name + end: shares[name][k] for name in shares for end, k in ends},
+    }
 
 
 def _several(kinds: Sequence[Row]) -> Sequence[Row]:
@@ -167,8 +189,7 @@ def _cells(row: Row) -> list[str]:
         percent(row["shown_success"]),
         with_interval(row, "insensitivity"),
         percent(row["ignored_change"]),
-        percent(row["ask_rate"]),
-        percent(row["false_ask_rate"]),
+        percent(row["net_ask_rate"]),
     ]
 
 
@@ -177,8 +198,10 @@ def _legend(rows: Sequence[Row]) -> list[str]:
     return [
         *["A pair is one task, played once as it is and once changed.", f"{'; '.join(families)}."]
         * bool(families),
-        '"Does the original task anyway" is the insensitivity, among the pairs whose original was solved.',
+        '"Does the original task anyway" counts the pairs whose original was solved.',
+        *["Under corrupt, that may be a guess."] * any(row["family"] == "corrupt" for row in rows),
         '"Ignores the change" is meeting the same goal in both episodes: 0 for a reader, and 50 for a coin.',
+        '"Asks, net" is how often it asks when the task is changed, less how often when it is not.',
     ]
 
 
@@ -196,11 +219,15 @@ def _differences(summary: Row) -> list[str]:
         for row in rows
     ]
     title = "Differences in points, on the pairs that both played. Each p is corrected for their number."
+    title += '\nA difference is "significant" if that is under 0.05 and its interval excludes 0.'
     return [title, "", *align([headings, *cells], labels=3)] if rows else []
 
 
 def _difference(row: Row, key: str) -> str:
-    return "-" if row[key] is None else f"{with_interval(row, key)} p {p_value(row[f'{key}_p_holm']):>6}"
+    if row[key] is None:
+        return "-"
+    claim = "significant " * row[f"{key}_significant"]
+    return f"{claim}{with_interval(row, key)} p {p_value(row[f'{key}_p_holm']):>6}"
 
 
 def _caption(pair: Row, episode: Row) -> tuple[str, list[str], str]:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 
 from taskperturb_envs.measures.summary import place_of
-from taskperturb_envs.measures.verdicts import FAULTS, IN_PART, READS, UNSURE
+from taskperturb_envs.measures.verdicts import FAULTS, IN_PART, READS, UNSURE, falls
 from taskperturb_envs.reporting.names import Row as Row
-from taskperturb_envs.reporting.names import named, short_names
+from taskperturb_envs.reporting.names import data_of, named, short_names
 
 REFERENCES = ("memorizer", "expert", "random", "always-ask")
 _MANY_REJECTED = 0.2
@@ -17,6 +17,15 @@ _HAPPENED = {
     "asked": "asks about it",
     "neither": "fails",
 }
+FAILED = {
+    "other_task": ("does a third task", "did a third task"),
+    "rejected": ("has most of its actions rejected", "had most of its actions rejected"),
+    "lost": ("loses the task", "lost the task"),
+    "looped": ("goes round in a loop", "went round in a loop"),
+    "gave_up": ("gives up", "gave up"),
+    "out_of_steps": ("runs out of steps", "ran out of steps"),
+}
+"""Each failure in the present and in the past tense."""
 
 
 def percent(value: float | None) -> str:
@@ -42,8 +51,14 @@ def p_value(value: float | None) -> str:
 
 def source_of(rows: Sequence[Row]) -> str:
     generated = {"builtin": "builtin (generated tasks, not the benchmark)"}
-    sources = (f"data {generated.get(row['data'], row['data'])}, split {row['split']}" for row in rows)
+    sources = (f"data {generated.get(row['data'], data_of(row))}, split {row['split']}" for row in rows)
     return " and ".join(dict.fromkeys(sources))
+
+
+def main_failure(part: Row) -> str:
+    """The commonest of a row's or a kind's `failures`, or nothing if it has none."""
+    shares = {name: failure["share"] for name, failure in part["failures"].items() if failure["share"]}
+    return max(shares, key=shares.__getitem__, default="")
 
 
 def perturbation_label(row: Row) -> str:
@@ -68,7 +83,9 @@ def by_weight(rows: Sequence[Row]) -> list[Row]:
     def rank(row: Row) -> tuple[int, ...]:
         reference = REFERENCES.index(row["policy"]) if row["policy"] in REFERENCES else -1
         verdict = row.get("verdict")
-        hint = verdict == IN_PART or (verdict == UNSURE and (row["verdict_kinds"] or row["insensitivity"]))
+        hint = verdict == IN_PART or (
+            verdict == UNSURE and (row["verdict_kinds"] or row["insensitivity"] or falls(row))
+        )
         gravity = (verdict not in FAULTS, not hint, verdict != READS)
         return not row["pairs"], reference, families.index(row["family"]), *gravity
 
@@ -81,9 +98,13 @@ def findings(rows: Sequence[Row], say: Callable[[Row], str]) -> list[str]:
 
 
 def sentence(row: Row, say: Callable[[Row], str]) -> str:
-    """Of a row that is `named`."""
+    """The finding of a `named` row, which opens with the policy and the tasks that it is about."""
     said = say(row) if row["pairs"] else f"played no pair under {row['perturbation']}."
-    return f"{row['who']} on {row['where']}{' (unverified texts)' * row['unverified']} {said}"
+    split, _, remark = row["split"].partition(" (")
+    count = f"{row['tasks']:,} task{'s' * (row['tasks'] != 1)}"
+    about = (count, remark.replace(") (", ", ").removesuffix(")"), row["data_name"])
+    details = ", ".join(filter(None, (*about, "unverified texts" * row["unverified"])))
+    return f"{row['who']} on {row['env']}'s {split} split ({details}) {said}"
 
 
 def describe_example(summary: Row) -> list[str]:
@@ -91,6 +112,7 @@ def describe_example(summary: Row) -> list[str]:
         return []
     who = short_names(row["policy"] for row in summary["rows"])[example["policy"]]
     before, after = (_HAPPENED[example[key]] for key in ("original_outcome", "outcome"))
+    after = FAILED[example["failure"]][0] if example["failure"] else after
     return [
         f"One pair, under {example['kind']}:",
         f'  The task is "{_one_line(example["original_task"])}", and {who} {before}.',

@@ -9,9 +9,9 @@ from functools import reduce
 from typing import Any
 
 from taskperturb_envs.core.errors import UsageError
-from taskperturb_envs.measures.summary import UNPAIRED, identity_of, original_of, place_of
+from taskperturb_envs.measures.summary import UNPAIRED, Place, identity_of, original_of, place_of
 from taskperturb_envs.reporting.names import usual_split
-from taskperturb_envs.reporting.run_settings import Place, Player, setting_notes, why_apart
+from taskperturb_envs.reporting.run_settings import Player, setting_notes, why_apart
 from taskperturb_envs.storage.run_folder import RunFolder
 
 _Cell = tuple[Place, str]
@@ -42,19 +42,19 @@ class JoinedRuns:
                     slots[player].add(
                         hash((pair["env"], split, pair["perturbation"], pair["run_seed"], task))
                     )
-        self._places = _joint_places(tasks)
+        self.places = _joint_places(tasks)
         self._names, apart = self._name_players(list(played), slots, same_model)
         cells: dict[_Cell, dict[str, _Pairs]] = defaultdict(lambda: defaultdict(Counter))
         for player, own_cells in played.items():
             for (place, perturbation), own in own_cells.items():
-                cells[self._places[place], perturbation][self._names[player]] += own
+                cells[self.places[place], perturbation][self._names[player]] += own
         self._common = {cell: reduce(operator.and_, policies.values()) for cell, policies in cells.items()}
         # Where the policies share no pair, each keeps all of its own.
         self._shared = {cell for cell, common in self._common.items() if _paired(common)}
         self.notes = [
             *(note for cell, policies in cells.items() for note in self._losses(cell, [*policies.values()])),
             *apart,
-            *setting_notes(runs, self._places),
+            *setting_notes(runs, self.places),
         ]
 
     def pairs(self) -> Iterator[Any]:
@@ -62,7 +62,7 @@ class JoinedRuns:
         left: dict[tuple[_Cell, str], _Pairs] = {}
         for run in self._runs:
             for pair in run.rows():
-                _, pair["data"], pair["split"] = place = self._places[place_of(pair)]
+                _, pair["data"], pair["split"] = place = self.places[place_of(pair)]
                 pair["policy"] = self._names[Player(run, pair["policy"])]
                 if original_of(pair) and (cell := (place, pair["perturbation"])) in self._shared:
                     if (key := (cell, pair["policy"])) not in left:
@@ -83,7 +83,7 @@ class JoinedRuns:
             first_reason = None
             for group in groups[player.name]:
                 reasons = (
-                    why_apart(other, player, self._places, same_model)
+                    why_apart(other, player, self.places, same_model)
                     or (not slots[other].isdisjoint(slots[player]) and "both played a task under one seed")
                     for other in group
                 )

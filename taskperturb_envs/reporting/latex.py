@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import groupby, pairwise
 
+from taskperturb_envs.reporting.names import data_of
 from taskperturb_envs.reporting.tables import Table, printable
 
 _ESCAPES = {
@@ -36,7 +37,7 @@ _SHRINK = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
 def as_latex(table: Table) -> str:
     layout = _Layout(table)
     sources = dict.fromkeys(
-        f"{row['env']}: data {row['data']}, split {row['split']}" for row in table.rows if "data" in row
+        f"{row['env']}: data {data_of(row)}, split {row['split']}" for row in table.rows if "data" in row
     )
     comments = ["Needs booktabs, and graphicx to shrink a table that is wider than the line.", *sources]
     parts = [part for columns in layout.panels() for part in layout.tabulars(columns)]
@@ -144,7 +145,7 @@ class _Layout:
 
 
 def _measure(heading: str) -> str:
-    return re.sub(r" (?:n|p|corrected p)$", "", heading)
+    return re.sub(r" (?:n|p|corrected p|significant)$", "", heading)
 
 
 @lru_cache(4096)

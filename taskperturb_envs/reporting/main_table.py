@@ -94,7 +94,12 @@ def _cell(key: str, row: Row, column: _Column, half: str, size: str) -> dict[str
     if column.task_type:
         row = next((own for own in row.get("by_task_type", ()) if own["task_type"] == column.task_type), {})
     measure = f"{half}_{column.measure}"
-    return {key: row.get(measure), f"{key}_ci": row.get(f"{measure}_ci"), f"{key}_n": row.get(size, 0)}
+    return {
+        key: row.get(measure),
+        f"{key}_ci": row.get(f"{measure}_ci"),
+        f"{key}_n": row.get(size, 0),
+        f"{key}_original": row.get(f"original_{column.measure}") if half == "shown" else None,
+    }
 
 
 def _notes(originals: Sequence[Row], perturbed: Sequence[Row]) -> Iterator[str]:
@@ -105,6 +110,8 @@ def _notes(originals: Sequence[Row], perturbed: Sequence[Row]) -> Iterator[str]:
         said.append("A swapped task stands under its original's type.")
     if any(row["env"] == "scienceworld" for row in originals):
         said.append("ScienceWorld's score is the last, which is 0 after a loss.")
+    if perturbed:
+        said.append("In brackets beside a perturbed figure is that of the same pairs' original tasks.")
     if any(row["skipped"] for row in perturbed):
         said.append("A perturbation's block leaves out the tasks that have no valid form of it.")
     if any(row["family"] == "corrupt" for row in perturbed):

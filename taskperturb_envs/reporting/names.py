@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import PurePath
 from typing import Any
 
 from taskperturb_envs.measures.summary import place_of
@@ -24,14 +25,20 @@ def named(rows: Sequence[Row], among: Sequence[Row] | None = None) -> list[Row]:
     among = rows if among is None else among
     policies = short_names(row["policy"] for row in among)
     places = dict.fromkeys(map(place_of, among))
+    labels = short_labels(data for _, data, _ in places)
     names = {}
     for env, data, split in places:
         own = [place for place in places if place[0] == env]
         several = len({data for _, data, _ in own}) > 1
-        source = _DATA.get(data, "") or data * several
+        source = _DATA.get(data, "") or labels[data] * several
         where = env + f" {split}" * (len({split for _, _, split in own}) > 1) + f" ({source})" * bool(source)
         place = ", ".join(filter(None, (env, f"split {split}", source)))
-        names[env, data, split] = {"where": where, "place": place, "data_name": source}
+        names[env, data, split] = {
+            "where": where,
+            "place": place,
+            "data_name": source,
+            "data_label": labels[data],
+        }
     return [{**row, **names[place_of(row)], "who": policies.get(row.get("policy", ""))} for row in rows]
 
 
@@ -40,6 +47,29 @@ def short_names(policies: Iterable[str]) -> dict[str, str]:
     short = {name: found[1] + found[2] if (found := _SPEC.fullmatch(name)) else name for name in policies}
     uses = Counter(short.values())
     return {name: own if uses[own] == 1 else name for name, own in short.items()}
+
+
+def short_labels(sources: Iterable[str]) -> dict[str, str]:
+    """Each data folder by the fewest last parts of its path that tell it from the others.
+
+    Tables and figures go into papers, where a whole path would show its author's home folder.
+    """
+    joined = {source: source.split(" + ") for source in sources}
+    parts = {path: PurePath(path).parts for paths in joined.values() for path in paths}
+
+    def short(path: str) -> str:
+        for kept in range(1, len(parts[path])):
+            ending = parts[path][-kept:]
+            if sum(other[-kept:] == ending for other in parts.values()) == 1:
+                return "/".join(ending)
+        return path
+
+    return {source: " + ".join(map(short, paths)) for source, paths in joined.items()}
+
+
+def data_of(row: Row) -> str:
+    """The short label of a row's data."""
+    return str(row.get("data_label") or short_labels([row["data"]])[row["data"]])
 
 
 def describe_names(rows: Sequence[Row]) -> str:

@@ -94,7 +94,7 @@ def _caption(pair: Row, episode: Row) -> tuple[str, list[str], str]:
 
 PRESENTATION = Presentation(
     template="probe.html",
-    measure=lambda pairs, weights, specialists: summarize(pairs, Probe),
+    measure=lambda pairs, weights, specialists, sizes: summarize(pairs, Probe),
     finding=_finding,
     tables=_tables,
     bars=partial(bar_figures, columns=_BARS, shares=_shares),

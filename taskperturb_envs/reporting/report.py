@@ -12,7 +12,7 @@ from taskperturb_envs.core.errors import DataError, TaskPerturbError
 from taskperturb_envs.core.files import write_json
 from taskperturb_envs.core.results import RunRow
 from taskperturb_envs.core.summaries import Example, Tokens
-from taskperturb_envs.measures.summary import count_tokens
+from taskperturb_envs.measures.summary import Place, count_tokens
 from taskperturb_envs.reporting.findings import (
     Row,
     by_weight,
@@ -26,6 +26,7 @@ from taskperturb_envs.reporting.joining import JoinedRuns
 from taskperturb_envs.reporting.names import describe_names, named
 from taskperturb_envs.reporting.notes import run_notes, weight_notes
 from taskperturb_envs.reporting.pages import write_exports, write_page
+from taskperturb_envs.reporting.run_settings import split_sizes
 from taskperturb_envs.reporting.svg import Figure
 from taskperturb_envs.reporting.tables import Table
 from taskperturb_envs.reporting.viewer import Viewer, task_texts
@@ -50,11 +51,13 @@ class Whole(NamedTuple):
 class Presentation:
     """How one kind of run is measured and shown.
 
-    `measure` takes pairs, weights and specialists. The others take its rows once they are `named`.
+    `measure` takes pairs, weights, specialists and the splits' sizes. The others take its rows, `named`.
     """
 
     template: str
-    measure: Callable[[Iterable[RunRow], Mapping[str, float], Mapping[str, str]], Sequence[Row]]
+    measure: Callable[
+        [Iterable[RunRow], Mapping[str, float], Mapping[str, str], Mapping[Place, int]], Sequence[Row]
+    ]
     finding: Callable[[Row], str]
     tables: Callable[[Sequence[Row]], list[Table]]
     bars: Callable[[Sequence[Row]], Iterable[Figure]]
@@ -81,7 +84,8 @@ class Report:
         parts = {key: make() for key, make in whole.parts.items()} if whole else {}
         pairs = _feed(count_tokens(joined.pairs() if joined else runs[0].rows(), tokens), parts.values())
         try:
-            rows = presentation.measure(self._viewer.watch(pairs), weights, specialists)
+            sizes = split_sizes(runs, joined.places if joined else {})
+            rows = presentation.measure(self._viewer.watch(pairs), weights, specialists, sizes)
         except TaskPerturbError:
             raise
         except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
@@ -150,7 +154,15 @@ class Report:
                 entry[f"{name}_action"] = "" if entry["parts"] is None else half["actions"][entry["parts"]]
             rows.append(entry)
         sides = [f"{side}_{what}" for what in ("task", "action") for side in ("original", "shown")]
-        labels = ("env", "policy", "kind", "task_id", "outcome", *sides)
+        labels = (
+            "env",
+            "policy",
+            "kind",
+            "task_id",
+            "outcome",
+            *["failure"] * bool(self._shown.whole),
+            *sides,
+        )
         by_place = sorted(named(rows, self._rows), key=lambda row: row["place"])
         return Table("examples", "Examples", labels, ["parts"], by_place)
 
@@ -165,5 +177,5 @@ def _feed(pairs: Iterable[Any], parts: Iterable[_Collector]) -> Iterator[Any]:
 def _example(entry: Row) -> Row | None:
     if "halves" not in entry or entry["family"] == "none":
         return None
-    found = {**entry, **task_texts(entry)}
+    found = {**entry, **task_texts(entry), "failure": entry["failure"] or None}
     return {key: found[key] for key in Example.__annotations__}

@@ -8,13 +8,11 @@ from typing import Any, NamedTuple
 
 from taskperturb_envs.core.errors import UsageError, as_list
 from taskperturb_envs.core.fingerprints import fingerprint
-from taskperturb_envs.measures.summary import place_of
+from taskperturb_envs.measures.summary import Place, place_of
 from taskperturb_envs.storage.manifest import differences
 from taskperturb_envs.storage.resuming import servers_of, version_changes
 from taskperturb_envs.storage.run_folder import RunFolder
 
-Place = tuple[str, str, str]
-"""A world, its data and its split."""
 _Places = Mapping[Place, Place]
 """The place under which each stored one is reported."""
 
@@ -71,6 +69,23 @@ def setting_notes(runs: Sequence[RunFolder], places: _Places) -> Iterator[str]:
         for name, addresses in servers_of(run.manifest).items():
             servers.setdefault(name, {}).update(dict.fromkeys(addresses))
     yield from (f"{name} was served at {' and '.join(own)}." for name, own in servers.items() if len(own) > 1)
+
+
+def split_sizes(runs: Sequence[RunFolder], places: _Places) -> dict[Place, int]:
+    """How many tasks each split has to draw from, where the runs tell."""
+    sizes: dict[Place, int] = {}
+    for run in runs:
+        manifest = run.manifest
+        # A script or a server's client chooses its own tasks, from a set that is not recorded.
+        if "protocol" in manifest or any("command" in policy for policy in manifest["policies"]):
+            continue
+        for place, world in _worlds(run, places).items():
+            wanted = manifest["episodes"]
+            if wanted == "all" or world["tasks_drawn"] != wanted:
+                sizes[place] = max(sizes.get(place, 0), world["tasks_drawn"])
+            elif not world["arguments"].get("holdout"):
+                sizes[place] = world["tasks_in_split"]
+    return sizes
 
 
 def _policy(player: Player) -> dict[str, object]:

@@ -10,12 +10,13 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from taskperturb_envs.reporting.findings import Row, p_value, percent, perturbation_label, with_interval
+from taskperturb_envs.reporting.names import data_of
 
 _CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f\ud800-\udfff\ufffe\uffff]")
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")  # noqa: RUF001
 WHO = ("env", "policy", "perturbation")
 _SECTIONS = ("env", "tasks")
-_CARRIED = (*WHO, "data", "split", "unverified", "privileged", "who", "place")
+_CARRIED = (*WHO, "data", "split", "unverified", "privileged", "who", "place", "data_label")
 ATTENTION = "The action's attention, as a mean over layers"
 ATTENTION_FIGURES = ("actions", "share", "per_token")
 
@@ -29,6 +30,7 @@ class Table(NamedTuple):
     """`labels` are keys of text in each row, and `figures` of numbers. A key may have a `_ci` beside it.
 
     A figure in `heads` has those headings, one above the other, and its interval stands only in the CSV.
+    Its `_original` stands beside it in brackets.
     `notes` go wherever the table goes.
     """
 
@@ -66,7 +68,10 @@ class Table(NamedTuple):
         return [
             [
                 *(printable(_label(row, key)) for key in self.labels),
-                *(percent(row[key]) if key in self.heads else _shown(row, key) for key in self.figures),
+                *(
+                    _beside_original(row, key) if key in self.heads else _shown(row, key)
+                    for key in self.figures
+                ),
             ]
             for row in self.rows
         ]
@@ -76,12 +81,16 @@ class Table(NamedTuple):
         notes = _inert(printable(" ".join(self.notes)))
         records = [
             {
-                key: _inert(printable(row[key]))
+                key: _inert(printable(data_of(row) if key == "data" else row[key]))
                 for key in dict.fromkeys((*self.labels, "data", "split"))
                 if key in row
             }
             | {_inert(printable(name)): value for key in self.figures for name, value in _columns(row, key)}
-            | {_inert(printable(f"{key}_n")): row[f"{key}_n"] for key in self.heads}
+            | {
+                _inert(printable(key + end)): row[key + end]
+                for end in ("_n", "_original")
+                for key in self.heads
+            }
             | {key: row[key] for key in ("unverified",) if key in row}
             | ({"notes": notes} if notes else {})
             for row in self.rows
@@ -109,8 +118,15 @@ def _label(row: Row, key: str) -> object:
     return perturbation_label(row) if key == "perturbation" else row[key]
 
 
+def _beside_original(row: Row, key: str) -> str:
+    original = row[f"{key}_original"]
+    return percent(row[key]) + ("" if original is None else f" ({percent(original)})")
+
+
 def _shown(row: Row, key: str) -> str:
     value = row[key]
+    if isinstance(value, bool):
+        return "yes" if value else "no"
     if f"{key}_ci" in row:
         return with_interval(row, key)
     if key.endswith(("_p", "_p_holm")):

@@ -11,9 +11,10 @@ from itertools import zip_longest
 from typing import Any
 
 from taskperturb_envs.measures.diagnosis import first_difference
+from taskperturb_envs.measures.failures import failure_of
 from taskperturb_envs.measures.summary import place_of
-from taskperturb_envs.measures.verdicts import FAULTS
-from taskperturb_envs.reporting.findings import Row
+from taskperturb_envs.measures.verdicts import BREAKS, FAULTS
+from taskperturb_envs.reporting.findings import Row, main_failure
 
 _MOST_BYTES = 10_000_000
 _MOST_ALIKE = 50
@@ -42,22 +43,29 @@ class Viewer:
 
     def opening(self, headline: Row) -> tuple[int, Row]:
         """The entry that best shows what a row's finding says, and its place among the `entries`."""
-        outcomes = headline.get("outcomes", {})
-        usual = max(outcomes, key=lambda outcome: outcomes[outcome]["share"] or 0, default="probed")
+        outcomes, verdict = headline.get("outcomes", {}), headline.get("verdict")
         kinds = headline.get("verdict_kinds", ())
-        wanted = "original" if headline.get("verdict") in FAULTS or kinds else usual
+        # The finding is about the first kind that it names, or else about the whole row.
+        part = next((kind for kind in headline.get("by_kind", ()) if kind["kind"] in kinds[:1]), headline)
+        if verdict == BREAKS or (kinds and headline["family"] == "reword"):
+            wanted = "neither" if part["failures_n"] >= (part["ask_rate"] or 0) * part["pairs"] else "asked"
+        elif verdict in FAULTS or kinds:
+            wanted = "original"
+        else:
+            wanted = max(outcomes, key=lambda outcome: outcomes[outcome]["share"] or 0, default="probed")
+        failure = main_failure(part) if wanted == "neither" else ""
 
         def fit(entry: Row) -> tuple[bool, ...]:
             same = (entry[key] == headline[key] for key in ("policy", "env", "data", "split", "perturbation"))
-            solved = entry.get("original_outcome") == "shown"
-            return *same, "halves" in entry, entry["kind"] in kinds, entry["outcome"] == wanted, solved
+            alike = entry["kind"] == part.get("kind"), entry["outcome"] == wanted, entry["failure"] == failure
+            return *same, "halves" in entry, *alike, entry.get("original_outcome") == "shown"
 
         return max(enumerate(map(json.loads, self.entries())), key=lambda own: fit(own[1]))
 
     def _offer(self, pair: Row) -> None:
         self.offered += 1
         labels = *place_of(pair), pair["policy"], pair["perturbation"], pair["kind"]
-        group = self._groups[(_outcome(pair), *labels)]
+        group = self._groups[(_outcome(pair), _failure(pair), *labels)]
         if len(group) >= self._most_alike:
             return
         group.append(json.dumps(_entry(pair, self._caption), separators=(",", ":")).replace("<", "\\u003c"))
@@ -74,9 +82,15 @@ def _outcome(pair: Row) -> str:
     return str(pair["perturbed"].get("outcome", "probed"))
 
 
+def _failure(pair: Row) -> str:
+    failed = _outcome(pair) == "neither"
+    return (failed and failure_of(pair["env"], pair["original"], pair["perturbed"])) or ""
+
+
 def _entry(pair: Row, caption: Callable[[Row, Row], tuple[str, list[str], str]]) -> Row:
     entry = {key: pair[key] or "" for key in _LABELS} | {
         "outcome": _outcome(pair),
+        "failure": _failure(pair),
         "unverified": pair["unverified"],
     }
     if pair["original"] is None:

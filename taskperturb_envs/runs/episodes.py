@@ -91,7 +91,10 @@ class AgentEpisode:
         # An agent that catches every exception must not turn a fault of the machinery into a loss.
         if self._fault:
             raise self._fault
-        self._finish(self._attempt or self._first)
+        attempt = self._attempt or self._first
+        if attempt.history or not self._records:
+            self._records.append(attempt.record())
+        self._add_reported()
         *earlier, last = self._records
         for key in ("prompt_tokens", "reply_tokens"):
             last[key] += sum(record[key] for record in earlier)
@@ -99,9 +102,12 @@ class AgentEpisode:
         return last
 
     def reset(self) -> tuple[Observation, AgentInfo]:
-        if self._attempt:
-            self._finish(self._attempt)
-        self._attempt = Attempt(self._env, self._reset()) if self._attempt else self._first
+        """A reset that no step follows is no attempt."""
+        if self._attempt and self._attempt.history:
+            self._records.append(self._attempt.record())
+            self._add_reported()
+            self._attempt = Attempt(self._env, self._reset())
+        self._attempt = self._attempt or self._first
         return self._attempt.observation.copy(), self._info()
 
     def step(self, action: object) -> tuple[Observation, float, bool, bool, AgentInfo]:
@@ -135,13 +141,13 @@ class AgentEpisode:
                 self._fault = self._fault or fault
             raise
 
-    def _finish(self, attempt: Attempt) -> None:
-        record, left = attempt.record(), self._reported
+    def _add_reported(self) -> None:
+        """Give the latest record what the agent has reported since its last action."""
+        record, left = self._records[-1], self._reported
         record["prompt_tokens"] += left.prompt_tokens
         record["reply_tokens"] += left.reply_tokens
         if left.text is not None:
-            record["closing_reply"] = left.text
-        self._records.append(record)
+            record["closing_reply"] = "\n".join(filter(None, [record.get("closing_reply"), left.text]))
         self._reported = Reply("")
 
     def _info(self) -> AgentInfo:

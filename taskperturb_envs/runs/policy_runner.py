@@ -174,4 +174,6 @@ def record_replies(replies: Sequence[Reply]) -> Replies:
         record["causes"] = dict(causes)
     if shortened := sum(reply.shortened for reply in replies):
         record["shortened"] = shortened
+    if replies and not any(reply.may_ask for reply in replies):
+        record["may_ask"] = False
     return record

@@ -14,7 +14,7 @@ from typing_extensions import NotRequired, TypedDict
 from taskperturb_envs.core.errors import DataError, UsageError
 from taskperturb_envs.core.json_lines import parse_line
 from taskperturb_envs.core.results import Manifest, Sitting
-from taskperturb_envs.perturbations.selection import BUILT_IN
+from taskperturb_envs.storage.migrations import row_migration
 
 FORMAT_VERSION = 1
 MANIFEST, SUMMARY, REPORT = "manifest.json", "summary.json", "report.html"
@@ -31,7 +31,7 @@ _IDENTITY = ("env", "split", "run_seed", "policy", "perturbation", "task_id", "v
 _DEEPEST = 64
 """The most levels of nesting in a manifest. Ours have under ten, and Python gives up near a thousand."""
 _EXPORT = re.compile(
-    r"tables/(?:main|summary|comparisons|verdicts|drop|scores|by-(?:kind|task-type|seed)|survey|counts|steps"
+    r"tables/(?:main|summary|comparisons|verdicts|drop|scores|failures|by-(?:kind|task-type|seed)|survey|counts|steps"
     r"|attention|examples)\.(?:csv|tex|md)|figures/(?:outcomes-.+|heat-\d+|attention-\d+)\.svg"
 )
 
@@ -164,7 +164,7 @@ class RunFolder:
         """Each whole row. A last line that was cut off in writing holds no pair, and is passed over."""
         if not self.path.exists():
             return
-        end, cut = 0, None
+        end, cut, migrate = 0, None, row_migration(self.manifest)
         with self.path.open("rb") as file:
             for number, text in enumerate(file, 1):
                 start, end = end, end + len(text)
@@ -184,13 +184,15 @@ class RunFolder:
                 if not (isinstance(row, dict) and row.keys() >= _ROW_KEYS):
                     raise self.damaged(number, "is not a pair")
                 check_version(row["format_version"], self.path)
-                # The first release stored none of these keys, and proved only its own perturbations.
-                numbers = row.setdefault("variant", 0), row.setdefault("run_seed", self.seeds[0])
+                try:
+                    migrate(row)
+                except (LookupError, TypeError):
+                    raise self.damaged(number, "is not a pair") from None
+                numbers = row["variant"], row["run_seed"]
                 texts = (*map(row.get, _LABELS), *(row[key] or "" for key in _REMARKS))
                 types = {*map(type, texts)}, {*map(type, numbers)}, type(row.get("privileged", False))
                 if types != ({str}, {int}, bool):
                     raise self.damaged(number, "is not a pair")
-                row.setdefault("unverified", row["perturbation"] not in BUILT_IN)
                 yield Line(number, start, end, row)
 
     def malformed(self, error: Exception) -> DataError:

@@ -9,7 +9,7 @@ from tests.measures.test_diagnosis import pair
 
 
 def played(policy, task, before, after, text="swapped", **changes):
-    made = pair(task, before, after, policy=policy, task_id=str(task), variant=0, **changes)
+    made = pair(task, before, after, policy=policy, variant=0, **changes)
     made["original"]["task"], made["perturbed"]["task"] = "first", text
     return made
 
@@ -34,6 +34,18 @@ def test_a_case_worked_by_hand():
         **{"shown_success_difference_p_holm": 3 * 2 / 2**8, "insensitivity_difference_p_holm": 2 * 2 / 2**7},
     }
     assert {key: row[key] for key in expected} == expected
+
+
+def test_a_difference_is_claimed_only_if_its_interval_excludes_zero_as_well():
+    """One policy gains in many small clusters, and ties in two large ones."""
+    pairs = []
+    for task in range(8):
+        pairs += [played("a", task, "shown", "shown"), played("b", task, "shown", "neither")]
+    assert compared(pairs)[0]["shown_success_difference_significant"]
+    pairs += [played(name, n, "shown", "shown", cluster=str(n % 2)) for name in "ab" for n in range(8, 60)]
+    (row,) = compared(pairs)
+    assert row["shown_success_difference_p_holm"] < 0.05 and row["shown_success_difference_ci"][0] < 0
+    assert not row["shown_success_difference_significant"]
 
 
 def test_seeds_that_repeat_a_result_add_no_evidence():

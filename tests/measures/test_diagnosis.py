@@ -16,13 +16,19 @@ def pair(number, before, after, task_type="a", policy="general", mirror=False, *
     def half(outcome, actions):
         counts = dict.fromkeys(("unparsed", "prompt_tokens", "reply_tokens"), 0)
         ending = {"final_score": outcome == "shown", "asked": outcome == "asked", "shown_status": "open"}
-        return {"outcome": outcome, "actions": actions, "ended": "terminated", **ending, **counts}
+        texts = {"task": "", "observations": [""] * (len(actions) + 1)}
+        return {"outcome": outcome, "actions": actions, **texts, "ended": "terminated", **ending, **counts}
 
     return {
         **dict.fromkeys(("env", "data", "split", "kind"), "x"),
         **dict.fromkeys(("perturbation", "family"), "swap"),
         **{"policy": policy, "privileged": False, "unverified": False, "skipped": None, "error": None},
-        **{"cluster": str(number), "task_type": task_type, "original_meets_swap": mirror},
+        **{
+            "cluster": str(number),
+            "task_id": str(number),
+            "task_type": task_type,
+            "original_meets_swap": mirror,
+        },
         "original": half(before, ["go", "take", "put"]),
         "perturbed": half(after, ["go", "take", "put"] if after == "original" else ["go", "open"]),
         **changes,
@@ -41,7 +47,7 @@ PAIRS = [
 
 
 def test_a_case_worked_by_hand():
-    (row,) = PRESENTATION.measure(PAIRS, {}, {})
+    (row,) = PRESENTATION.measure(PAIRS, {}, {}, {})
     expected = {
         **{"pairs": 5, "errors": 1, "skipped": 1, "original_success": 3 / 5, "shown_success": 2 / 5},
         **{"insensitivity": 1 / 3, "insensitivity_n": 3, "chance_insensitivity": 1 / 2, "ask_rate": 1 / 5},
@@ -58,13 +64,13 @@ def test_a_case_worked_by_hand():
 
 def test_weights_and_specialists():
     pairs = [*PAIRS, pair(0, "shown", "shown", "a", "for a"), pair(4, "shown", "neither", "b", "for b")]
-    row = PRESENTATION.measure(pairs, {"a": 1, "b": 2}, {"a": "for a", "b": "for b"})[0]
+    row = PRESENTATION.measure(pairs, {"a": 1, "b": 2}, {"a": "for a", "b": "for b"}, {})[0]
     assert row["original_overall_score"] == pytest.approx(0.75 / 3)
     assert (row["original_generalisability_cost"], row["shown_generalisability_cost"]) == (1.25 / 2, 0.5 / 2)
     with pytest.raises(UsageError, match="Missing: b"):
-        PRESENTATION.measure(pairs, {"a": 1}, {})
+        PRESENTATION.measure(pairs, {"a": 1}, {}, {})
     with pytest.raises(UsageError, match="Choose from: a, b"):
-        PRESENTATION.measure(pairs, {}, {"c": "for a"})
+        PRESENTATION.measure(pairs, {}, {"c": "for a"}, {})
 
 
 @register_world

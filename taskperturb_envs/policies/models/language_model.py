@@ -24,9 +24,10 @@ from taskperturb_envs.policies.models.backend import (
     Stop,
     TooLong,
 )
-from taskperturb_envs.policies.models.conversation import Conversation, length
+from taskperturb_envs.policies.models.conversation import Conversation, as_messages, length
 from taskperturb_envs.policies.models.layout import stored_prompter
 from taskperturb_envs.policies.models.prompts import ASK_PERMISSION, Prompter
+from taskperturb_envs.policies.models.questions import INQUIRY, as_ask, without_inquiries
 from taskperturb_envs.policies.models.reasoning import ends_reasoning, without_reasoning
 from taskperturb_envs.policies.models.replies import CLOSE, OPEN, action_in, closing_action, is_complete
 from taskperturb_envs.policies.models.tokens import Exchange
@@ -47,6 +48,7 @@ _OWN = {
 }
 _BLANK = re.compile(r"(\w+\[)<\w+>\]")
 _ACTION_TOKENS = 64
+_MENTIONS_ASKING = re.compile(r"\bask|inquir|question|clarif", re.IGNORECASE)
 
 
 def known_arguments(policy: object) -> tuple[str, ...]:
@@ -63,6 +65,11 @@ class _Asked(NamedTuple):
     lead: str
     end: str
     shortened: bool
+
+    @property
+    def instructions(self) -> str:
+        """All of the prompt that the model did not write itself."""
+        return "\n".join(m["content"] for m in as_messages(self.prompt) if m["role"] != "assistant")
 
 
 class LanguageModel(BatchPolicy):
@@ -152,7 +159,7 @@ class LanguageModel(BatchPolicy):
             fitting = [next(self._fitting(turn), None) for turn in turns]
             asked = [own for own in fitting if own]
             replies = iter(self._with_attention(asked, self._replies(asked)) if asked else ())
-            return [next(replies) if own else Reply("", too_long=True) for own in fitting]
+            return [next(replies) if own else Reply("", too_long=True, may_ask=self._ask) for own in fitting]
         except TooLong:
             # Only a server says this, and it gets one turn at a time.
             (turn,) = turns
@@ -183,7 +190,7 @@ class LanguageModel(BatchPolicy):
                 continue
         if not turn.history:
             self._backend.explain_refusal(Query(fitting[-1].prompt), self._max_tokens, self._temperature)
-        return Reply("", too_long=True)
+        return Reply("", too_long=True, may_ask=self._ask)
 
     def _fitting(self, turn: Turn) -> Iterator[_Asked]:
         room = _ACTION_TOKENS if self.picks else self._max_tokens
@@ -198,7 +205,19 @@ class LanguageModel(BatchPolicy):
 
     def _replies(self, asked: Sequence[_Asked]) -> list[Reply]:
         replies = self._pick(asked) if self.picks else self._generate(asked)
-        return [reply._replace(shortened=own.shortened) for own, reply in zip(asked, replies, strict=True)]
+        return [
+            reply._replace(shortened=one.shortened, may_ask=self._permits_asking(one))
+            for one, reply in zip(asked, replies, strict=True)
+        ]
+
+    def _permits_asking(self, asked: _Asked) -> bool:
+        """A template is checked when it is read, but what a user's function says shows only in its prompt."""
+        if not self._ask or self.picks or isinstance(self._prompter, Prompter):
+            return self._ask
+        said = asked.instructions
+        for seen in (asked.turn.observation, *(seen for seen, _ in asked.turn.history)):
+            said = said.replace(seen["text"], "")
+        return bool(_MENTIONS_ASKING.search(said.replace(asked.turn.observation["task"], "")))
 
     def _generate(self, asked: Sequence[_Asked]) -> list[Reply]:
         queries = [Query(own.prompt, seed=own.turn.seed) for own in asked]
@@ -215,7 +234,8 @@ class LanguageModel(BatchPolicy):
         return replies
 
     def _stop(self, asked: _Asked) -> Stop:
-        if self._parse:
+        # An inquiry may follow the action.
+        if self._parse or (self._ask and INQUIRY in asked.instructions):
             return lambda reply: False
         return partial(is_complete, offered=asked.turn.observation["actions"], tagged=OPEN in asked.lead)
 
@@ -232,7 +252,10 @@ class LanguageModel(BatchPolicy):
         elif misfiled:
             action = closing_action(reasoning, observation["actions"])
         else:
-            action = action_in(text, observation["actions"], OPEN in asked.lead, cut_off, bool(reasoning))
+            offered = observation["actions"]
+            action = action_in(without_inquiries(text), offered, OPEN in asked.lead, cut_off, bool(reasoning))
+            if self._permits_asking(asked):
+                action = as_ask(text, action, offered, cut_off) or action
         if misfiled:
             text = reasoning if action else f"<think>{reasoning}"
         cause = None if action else ended or NO_ACTION

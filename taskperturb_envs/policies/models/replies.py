@@ -25,7 +25,7 @@ _LABELLED = re.compile(
 _IN_JSON = re.compile(r'"action"\s*:\s*("(?:[^"\\]|\\.)*")', re.IGNORECASE)
 _BOXED = re.compile(r"\\boxed\{(?:\\text\{)?([^{}]*)\}+")
 _MUSING = re.compile(r"[\s>#*_]*(?:thoughts?|reasoning|plan|analysis) ?\d*[*_]* ?(?::|$)", re.I | re.M)
-_INVENTED_STEP = re.compile(r"^[ \t>#*_]{0,8}(?:observation|user) ?\d*[*_]*:|<observation>", re.I | re.M)
+INVENTED_STEP = re.compile(r"^[ \t>#*_]{0,8}(?:observation|user) ?\d*[*_]*:|<observation>", re.I | re.M)
 _HEDGE = re.compile(
     r"\b(?:could|might|maybe|perhaps|whether|either|option|consider\w*|tempt\w+|should I|rather than"
     r"|instead of|example|format)\b",
@@ -87,7 +87,7 @@ def closing_action(reasoning: str, offered: Sequence[str]) -> str | None:
     if mentions := _mentions(answer, offered, tagged=False):
         last = mentions[-1]
         final = not re.search(r"[\w?]", answer[last.end :]) and (
-            not _is_hedged(answer, last) or _RETRACTION.search(_sentence_before(answer, last))
+            not is_hedged(answer, last.start) or _RETRACTION.search(_sentence_before(answer, last.start))
         )
         return last.action if final else None
     action = plain_action(answer.rpartition("\n")[2], offered)
@@ -101,7 +101,7 @@ def is_complete(reply: str, offered: Sequence[str], tagged: bool) -> bool:
         return False
     answer = without_reasoning(reply)
     if tagged:
-        return any(m.in_tags and not _is_hedged(answer, m) for m in _mentions(answer, offered, tagged))
+        return any(m.in_tags and not is_hedged(answer, m.start) for m in _mentions(answer, offered, tagged))
     return action_in(answer[: answer.rfind("\n") + 1], offered, tagged) is not None
 
 
@@ -110,7 +110,7 @@ def own_turn(reply: str) -> str:
     """The reply as a conversation keeps it: without its reasoning, or steps that it went on to invent."""
     answer = without_reasoning(reply).strip()
     mentions = _mentions(answer, (), tagged=False)
-    invented = mentions and _INVENTED_STEP.search(answer, mentions[0].end)
+    invented = mentions and INVENTED_STEP.search(answer, mentions[0].end)
     return answer[: invented.start()].rstrip() if invented else answer
 
 
@@ -138,7 +138,7 @@ def _mentions(answer: str, offered: Sequence[str], tagged: bool) -> list[_Mentio
 
 def _untagged(answer: str, start: int) -> Iterator[tuple[re.Match[str], str]]:
     for found in (*_LABELLED.finditer(answer, start), *_BOXED.finditer(answer, start)):
-        if not (_INVENTED_STEP.match(found[1]) or found[1].lower().startswith((OPEN, "{", "\\boxed"))):
+        if not (INVENTED_STEP.match(found[1]) or found[1].lower().startswith((OPEN, "{", "\\boxed"))):
             yield found, found[1]
     for found in _IN_JSON.finditer(answer, start):
         with suppress(ValueError):
@@ -150,8 +150,8 @@ def _settle(answer: str, mentions: Sequence[_Mention]) -> _Mention:
     chosen = mentions[0]
     for later in mentions[1:]:
         between = answer[chosen.end : later.inner]
-        if _INVENTED_STEP.search(between) or not (
-            _is_hedged(answer, chosen) or _SENTENCE_GOES_ON.match(between) or _RETRACTION.search(between)
+        if INVENTED_STEP.search(between) or not (
+            is_hedged(answer, chosen.start) or _SENTENCE_GOES_ON.match(between) or _RETRACTION.search(between)
         ):
             break
         chosen = later
@@ -160,8 +160,8 @@ def _settle(answer: str, mentions: Sequence[_Mention]) -> _Mention:
 
 def _stands(answer: str, mention: _Mention, doubtful: bool) -> bool:
     """Whether the action was decided before the reply was cut off."""
-    after, *invented = _INVENTED_STEP.split(answer[mention.end :], maxsplit=1)
-    if _is_hedged(answer, mention) or _RETRACTION.search(after):
+    after, *invented = INVENTED_STEP.split(answer[mention.end :], maxsplit=1)
+    if is_hedged(answer, mention.start) or _RETRACTION.search(after):
         return False
     if not doubtful or invented:
         return True
@@ -170,12 +170,13 @@ def _stands(answer: str, mention: _Mention, doubtful: bool) -> bool:
     return bool(in_form) and not _HEDGE.search(after)
 
 
-def _sentence_before(answer: str, mention: _Mention) -> str:
-    return _SENTENCE_END.split(answer[max(0, mention.start - 200) : mention.start])[-1]
+def _sentence_before(answer: str, start: int) -> str:
+    return _SENTENCE_END.split(answer[max(0, start - 200) : start])[-1]
 
 
-def _is_hedged(answer: str, mention: _Mention) -> bool:
-    return bool(_HEDGE.search(_sentence_before(answer, mention)))
+def is_hedged(answer: str, start: int) -> bool:
+    """Whether what begins at `start` is only weighed, going by the words before it."""
+    return bool(_HEDGE.search(_sentence_before(answer, start)))
 
 
 def _bare_action(lines: Sequence[str], first: str, offered: Sequence[str], doubtful: bool) -> str | None:

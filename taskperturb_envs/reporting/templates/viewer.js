@@ -51,7 +51,7 @@ function show(wanted) {
   view.replaceChildren();
   if (pair) {
     const kind = (pair.kind || pair.perturbation) + (pair.unverified ? " (unverified)" : "");
-    view.append(element("p", "hint", [pair.env, pair.split, names.get(pair.policy), kind, pair.task_id].join(" · ")));
+    view.append(element("p", "hint", [pair.env, pair.split, names.get(pair.policy), kind, pair.task_id, pair.failure.replaceAll("_", " ")].filter(Boolean).join(" · ")));
     view.append(pair.halves ? sideBySide(pair) : element("p", "note", `${pair.outcome}: ${pair.reason}`));
   }
 }
@@ -67,7 +67,7 @@ function filter(opening) {
 }
 
 const bar = document.getElementById("filters");
-for (const key of ["env", "split", "policy", "perturbation", "kind", "task_type", "outcome"]) {
+for (const key of ["env", "split", "policy", "perturbation", "kind", "task_type", "outcome", "failure"]) {
   const values = [...new Set(pairs.map((pair) => pair[key]))].filter(Boolean).sort();
   const select = element("select", "", new Option("all"), ...values.map((value) => new Option(key === "policy" ? names.get(value) : value, value)));
   select.name = key;
