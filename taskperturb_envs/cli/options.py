@@ -108,6 +108,7 @@ FLAGS = {
     "split": Flag("train, valid, test, all, or upstream's own name (default: test, or train for training)"),
     "tasks": _repeated(
         "a list of the tasks to play, in whichever split: plain, AgentGym's, AgentBench's or ETO's; "
+        "or paired data, a trained model's folder or conversations, for the tasks trained on; "
         "or ENV=FILE; repeats",
         metavar="FILE",
     ),
@@ -133,7 +134,9 @@ FLAGS = {
         metavar="N|all",
     ),
     "seed": _count("fixes every draw (default: 0)"),
-    "swapped_episodes": _count("also whole winning episodes of up to N different swaps of each task"),
+    "swapped_episodes": _count(
+        "also whole winning episodes of up to N different swaps of each task (default: 4, or 1 in ScienceWorld)"
+    ),
     "trajectories": _path(
         "a file of conversations (ShareGPT or messages), or a stored diagnosis (default: a demonstrator)"
     ),

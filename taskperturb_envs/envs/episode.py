@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from taskperturb_envs.core.asking import ENDED_BY_ASKING
 from taskperturb_envs.core.results import Info, Outcome, Scores, Status
 from taskperturb_envs.core.task import Task
 from taskperturb_envs.core.views import MET, Progress
 from taskperturb_envs.perturbations.selection import Applied
-
-ENDED_BY_ASKING = "You ask about the task. The episode is over."
 
 
 @dataclass(slots=True)

@@ -1,5 +1,6 @@
 import io
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -19,7 +20,9 @@ def test_diagnose_prints_a_table_and_stores_a_run(capsys):
     assert main(["diagnose", "--episodes", "20", "--env-arg", "max_episode_steps=30"]) == 0
     printed = capsys.readouterr()
     assert "builtin (generated tasks, not the benchmark)" in printed.out and "240/240" in printed.err
-    assert "memorizer on alfworld (built-in data) is task-insensitive" in printed.out
+    assert re.search(
+        r"memorizer on alfworld's test split \(\d+ tasks, built-in data\) is task-ins", printed.out
+    )
     assert "and memorizer still does the first task" in printed.out.splitlines()[2]
     (folder,) = Path("runs").iterdir()
     assert {path.name for path in folder.glob("[!.]*")} == {

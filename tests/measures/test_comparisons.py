@@ -58,7 +58,7 @@ def test_seeds_that_repeat_a_result_add_no_evidence():
 
 
 def test_coverage_and_false_positives_in_real_clusters(real_data):
-    sizes = cluster_sizes("alfworld", real_data("alfworld-put"), "all")
+    sizes = cluster_sizes("alfworld", real_data("alfworld"), "all")
     covered, found = difference_rates(sizes, (0.5, 0.5), (0.6, 0.6), 3, default_rng(0))
     assert 0.92 <= covered <= 0.99 and 0.02 <= found <= 0.07
     assert max(false_findings(sizes, 0.6, default_rng(0), runs=100)) <= 0.07

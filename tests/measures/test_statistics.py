@@ -37,7 +37,7 @@ def test_none_and_all_keep_a_width_that_repeats_within_a_cluster_do_not_narrow()
 
 
 @pytest.mark.parametrize("share", [0.1, 0.5])
-@pytest.mark.parametrize(("world", "archive"), [("alfworld", "alfworld-put"), ("webshop", "webshop")])
+@pytest.mark.parametrize(("world", "archive"), [("alfworld", "alfworld"), ("webshop", "webshop")])
 def test_the_interval_covers_a_known_insensitivity_in_real_clusters(real_data, world, archive, share):
     sizes = cluster_sizes(world, real_data(archive), "all")
     assert 0.92 <= coverage(sizes, share, 0.6, default_rng(0)) <= 0.99

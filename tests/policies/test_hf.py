@@ -136,6 +136,7 @@ def test_picking_writes_webshops_query_and_then_clicks(tiny_model, tmp_path):
         "policy_args": {"mode": "pick", "ask": False, "max_tokens": 4},
     }
     diagnose(f"hf:{tiny_model}", env="webshop", perturbation="none", episodes=2, out=tmp_path, **arguments)
+    assert len(stored_rows(tmp_path)) == 2
     for half in (row["original"] for row in stored_rows(tmp_path)):
         search, click = half["actions"]
         assert search == f"search[{half['replies'][0].strip()}]" and click.startswith("click[")

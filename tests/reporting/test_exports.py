@@ -12,6 +12,8 @@ from taskperturb_envs import FailedPairsWarning, diagnose, report
 from taskperturb_envs.cli.main import main
 from taskperturb_envs.worlds.alfworld import explorer
 from taskperturb_envs.worlds.webshop import explorer as shopper
+from taskperturb_envs.reporting.names import short_labels
+from taskperturb_envs.worlds.alfworld import explorer
 from tests.support import stored_rows
 
 COMMAND = (
@@ -55,6 +57,32 @@ def test_the_main_table_is_laid_out_as_papers_print_it(paper):
     assert "seen 3;" in lines[0]["notes"] and "Seeds 0, 1 are pooled" in lines[0]["notes"]
 
 
+def test_a_perturbed_figure_stands_beside_the_original_success_of_its_own_pairs(tmp_path):
+    def no_cooler(observation, history):
+        return "look" if "cool" in observation["task"] else explorer(observation, history)
+
+    summary = diagnose(no_cooler, perturbation=["none", "swap.action"], episodes=30, out=tmp_path)
+    before, after = (summary["rows"][1][f"{half}_success"] for half in ("original", "shown"))
+    assert before != summary["originals"][0]["original_success"]
+    assert f"| {100 * after:.1f} ({100 * before:.1f}) |\n" in (tmp_path / "tables/main.md").read_text()
+    assert float(table(tmp_path, "main")[1]["ALFWorld (built-in data) unseen All_original"]) == before
+
+
+def test_no_table_or_figure_holds_the_path_of_the_data(real_data, tmp_path):
+    data = real_data("alfworld-move")
+    diagnose("memorizer", data=data, perturbation="swap", episodes=3, out=tmp_path)
+    files = exports(tmp_path)
+    assert not [name for name, text in files.items() if data.parent.name in text]
+    assert all(
+        "alfworld-move" in files[name] for name in ("summary.csv", "summary.tex", "outcomes-alfworld.svg")
+    )
+    assert short_labels(["/a/x/games", "/a/y/games + /b/shop", "builtin"]) == {
+        "/a/x/games": "x/games",
+        "/a/y/games + /b/shop": "y/games + shop",
+        "builtin": "builtin",
+    }
+
+
 def test_seeds_stay_available_and_each_split_has_its_comparison(paper):
     summary = json.loads((paper / "summary.json").read_bytes())
     assert [(own["seed"], own["pairs"]) for own in summary["rows"][0]["by_seed"]] == [(0, 3), (1, 3)]
@@ -80,6 +108,7 @@ def test_unwinnable_goals_count_in_the_benchmarks_own_figures(real_data, tmp_pat
 
 def test_a_kind_plays_no_task_that_it_skips_and_the_table_says_so(tmp_path):
     (row,) = diagnose("expert", perturbation="swap.action", episodes=10, out=tmp_path)["rows"]
+    assert 0 < row["skipped"] < 10
     assert f"leave out {row['skipped']} of 10 episodes" in table(tmp_path, "main")[0]["notes"]
 
 

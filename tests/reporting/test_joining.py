@@ -28,6 +28,7 @@ def test_separate_runs_give_the_figures_of_one_run(run):
     policies, given = ["expert", "memorizer"], {"tasks": first_tasks(4), "env_args": {"max_episode_steps": 9}}
     together = report(run("all", policies, seed=[0, 1], **given))
     summary = joined(*(run(f"{own}{seed}", own, seed=seed, **given) for own in policies for seed in (0, 1)))
+    assert [row["pairs"] for row in together["rows"]] == [8, 8]
     for key in ("rows", "originals", "comparisons"):
         assert summary[key] == together[key]
 

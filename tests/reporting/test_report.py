@@ -69,7 +69,9 @@ def choose(browser, **filters):
 
 def test_the_page_leads_with_the_finding_and_marks_what_differs(browser, run):
     browser.get((run / "report.html").as_uri())
-    assert found(browser, "h1")[0].text.startswith("explorer on alfworld (built-in data) shows no pull")
+    assert found(browser, "h1")[0].text.startswith(
+        "explorer on alfworld's test split (8 tasks, built-in data) gives"
+    )
     assert found(browser, "#outcomes svg path") and found(browser, "#heat svg")[0].is_displayed()
     assert "swap.action on alfworld: skipped" in found(browser, "#cautions")[0].text
 
@@ -104,7 +106,7 @@ def test_the_page_opens_on_the_policy_of_its_headline_under_a_short_name(browser
     diagnose(["expert", "py:examples.habit_agent:habit_agent"], perturbation="swap.action", out=tmp_path)
     browser.get((tmp_path / "report.html").as_uri())
     assert found(browser, "h1")[0].text.startswith(
-        "habit_agent on alfworld (built-in data) ignores the change"
+        "habit_agent on alfworld's test split (26 tasks, built-in data) ignores the change"
     )
     assert found(browser, "#heat summary")[0].text.startswith("habit_agent on")
     assert " · habit_agent · swap.action" in found(browser, "#pair")[0].text

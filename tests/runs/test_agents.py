@@ -15,7 +15,7 @@ from pathlib import Path
 import gymnasium as gym
 import pytest
 
-from taskperturb_envs import FailedPairsWarning, UsageError, agent, diagnose, probe
+from taskperturb_envs import FailedPairsWarning, UsageError, agent, diagnose, probe, report
 from taskperturb_envs.cli.main import main
 from taskperturb_envs.worlds.alfworld import explorer
 from tests.agents import looper
@@ -73,9 +73,33 @@ def test_an_agent_sees_the_end_and_nothing_of_the_original(tmp_path):
         assert call["last"][1:3] == (float(pair["family"] == "corrupt"), True)
         assert call["last"][4] == {
             "key": call["attributes"]["key"],
-            "attempt": 2,
+            "attempt": 1,
             "won": pair["family"] == "corrupt",
         }
+
+
+def test_a_reset_with_no_step_after_it_is_no_attempt(tmp_path):
+    @agent
+    def tidy(env):
+        env.reset()
+        env.step(right(env.reset()[0]))
+        env.reset()
+        env.report("Done.", reply_tokens=3)
+
+    (row,) = diagnose(tidy, **BELFRY, out=tmp_path)["rows"]
+    assert (row["original_success"], row["shown_success"], row["counts"]["original"]["retries"]) == (1, 1, 0)
+    pairs = stored_rows(tmp_path)
+    assert {(pair["original"]["closing_reply"], pair["original"]["reply_tokens"]) for pair in pairs} == {
+        ("Done.", 3)
+    }
+
+    # A stored run may have such a reset as its last attempt.
+    for pair in pairs:
+        for half in ("original", "perturbed"):
+            empty = {"actions": [], "outcome": "neither", "ended": "returned", "final_score": 0}
+            pair[half] = pair[half] | empty | {"earlier_attempts": [pair[half]]}
+    (tmp_path / "pairs.jsonl").write_text("".join(json.dumps(pair) + "\n" for pair in pairs))
+    assert report(tmp_path)["rows"] == [row]
 
 
 def test_the_last_attempt_is_scored_and_all_are_stored_with_their_replies_and_tokens(tmp_path, monkeypatch):

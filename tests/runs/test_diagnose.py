@@ -46,6 +46,7 @@ def test_every_row_has_the_same_tasks_and_its_counts_add_up(tmp_path):
     )["rows"]
     assert [row["pairs"] + row["skipped"] + row["errors"] for row in rows] == [30] * 4
     assert rows[0]["skipped"] == rows[2]["skipped"] > 0 == rows[1]["skipped"]
+    assert rows[0]["pairs"] >= 8
     assert set(Counter(row["task_id"] for row in stored_rows(tmp_path)).values()) == {4}
 
 
@@ -104,6 +105,7 @@ def test_batches_span_episodes_and_shrink_if_they_fail(tmp_path, most):
     for row in stored_rows(tmp_path):
         halves[row["policy"]].append((row["original"], row["perturbed"], row["original_meets_swap"]))
     assert halves["Batching"] == halves["explorer"]
+    assert sum(perturbed is not None for _, perturbed, _ in halves["explorer"]) == 36
 
 
 @pytest.mark.parametrize(

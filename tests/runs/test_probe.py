@@ -21,7 +21,9 @@ def test_a_reader_changes_its_action_on_decisive_steps_and_a_memorizer_does_not(
 )
 def test_searching_serves_both_tasks_and_steps_after_a_decisive_one_are_diverged(tmp_path, kind, first):
     probe("random", perturbation=kind, episodes=30, out=tmp_path)
-    for steps in (row["steps"] for row in stored_rows(tmp_path, "probes.jsonl") if row["steps"]):
+    probed = [row["steps"] for row in stored_rows(tmp_path, "probes.jsonl") if row["steps"]]
+    assert len(probed) >= {"swap.action": 8, "swap.target": 22}[kind]
+    for steps in probed:
         at = [step["decisive"] for step in steps].index(True)
         assert at > 0 and steps[at]["action"].startswith(first)
         assert [step["diverged"] for step in steps] == [index > at for index in range(len(steps))]

@@ -33,7 +33,13 @@ def test_a_thought_takes_a_turn_and_changes_nothing(tmp_path):
     assert (row["counts"]["original"]["steps"], row["counts"]["original"]["step_limit"]) == (15, 1)
     # Its recorded thoughts are not taught.
     steps = plain["counts"]["original"]["steps"]
-    path = generate_pairs(perturbation="swap", trajectories=tmp_path / "run", out=tmp_path / "pairs")
+    path = generate_pairs(
+        perturbation="swap",
+        swapped_episodes=0,
+        split="test",
+        trajectories=tmp_path / "run",
+        out=tmp_path / "pairs",
+    )
     assert len(stored_rows(path.parent, path.name)) == steps
 
 
@@ -91,6 +97,7 @@ def in_the_old_dialect(observation, history):
 @pytest.mark.parametrize("policy", [in_the_old_dialect, explorer])
 def test_rejected_actions_are_counted_and_the_dialect_is_named(policy, tmp_path):
     (row,) = diagnose(policy, perturbation="swap", episodes=10, out=tmp_path)["rows"]
+    assert row["pairs"] == 10
     refusals = sum(
         pair["original"]["observations"].count("Nothing happens.")
         for pair in stored_rows(tmp_path)

@@ -109,7 +109,7 @@ def test_an_interrupted_sweep_resumes_where_it_stopped(validate, tmp_path, monke
     assert not (tmp_path / "out" / "validation.json").exists()
     (journal,) = tmp_path.glob("out/unfinished-*/checks.jsonl")
     journal.write_bytes(journal.read_bytes()[:-9])
-    assert validate(*BELFRY) == whole
+    assert validate(*BELFRY) == whole and whole[2]["passed"]
     assert seen[4:] == seen[2:4] and not journal.exists()
 
 

@@ -23,6 +23,7 @@ _LABELLED = re.compile(
     re.MULTILINE,
 )
 _IN_JSON = re.compile(r'"action"\s*:\s*("(?:[^"\\]|\\.)*")', re.IGNORECASE)
+_TOOL_ARGUMENT = re.compile(r'"(search|click)_action"[^{}]*\{\s*"\w+"\s*:\s*("(?:[^"\\]|\\.)*")')
 _BOXED = re.compile(r"\\boxed\{(?:\\text\{)?([^{}]*)\}+")
 _MUSING = re.compile(r"[\s>#*_]*(?:thoughts?|reasoning|plan|analysis) ?\d*[*_]* ?(?::|$)", re.I | re.M)
 INVENTED_STEP = re.compile(r"^[ \t>#*_]{0,8}(?:observation|user) ?\d*[*_]*:|<observation>", re.I | re.M)
@@ -143,6 +144,10 @@ def _untagged(answer: str, start: int) -> Iterator[tuple[re.Match[str], str]]:
     for found in _IN_JSON.finditer(answer, start):
         with suppress(ValueError):
             yield found, json.loads(found[1])
+    # AgentBench's WebShop has a tool for each verb.
+    for found in _TOOL_ARGUMENT.finditer(answer, start):
+        with suppress(ValueError):
+            yield found, f"{found[1]}[{json.loads(found[2])}]"
 
 
 def _settle(answer: str, mentions: Sequence[_Mention]) -> _Mention:
