@@ -135,7 +135,7 @@ FLAGS = {
     ),
     "seed": _count("fixes every draw (default: 0)"),
     "swapped_episodes": _count(
-        "also whole winning episodes of up to N different swaps of each task (default: 4, or 1 in ScienceWorld)"
+        "also winning episodes of up to N swaps of each task (default: 4, or 1 in ScienceWorld)"
     ),
     "trajectories": _path(
         "a file of conversations (ShareGPT or messages), or a stored diagnosis (default: a demonstrator)"

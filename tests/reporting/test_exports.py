@@ -10,10 +10,9 @@ import pytest
 
 from taskperturb_envs import FailedPairsWarning, diagnose, report
 from taskperturb_envs.cli.main import main
-from taskperturb_envs.worlds.alfworld import explorer
-from taskperturb_envs.worlds.webshop import explorer as shopper
 from taskperturb_envs.reporting.names import short_labels
 from taskperturb_envs.worlds.alfworld import explorer
+from taskperturb_envs.worlds.webshop import explorer as shopper
 from tests.support import stored_rows
 
 COMMAND = (
