@@ -16,6 +16,20 @@ class AuditFinding(TypedDict):
     first: str | None
 
 
+class OverlapFinding(TypedDict):
+    """How one world's stored train tasks stand to the goals of its validation and test tasks.
+
+    The benchmark's own `overlapping_train_tasks` stay. `pairs_left_out` were changed to such a goal.
+    `unchecked` says why not all such goals are known.
+    """
+
+    env: str
+    train_tasks: int
+    overlapping_train_tasks: int
+    pairs_left_out: int
+    unchecked: str | None
+
+
 class PairsRow(RowLabels):
     pairs: int
     examples: int
@@ -38,6 +52,7 @@ class PairsSummary(BaseSummary):
     left_out: dict[str, int]
     longest_prompt: int
     audit: list[AuditFinding] | None
+    overlap: list[OverlapFinding]
     files: dict[str, ExportedFile]
     conversations: NotRequired[ConversationCounts]
 
@@ -67,6 +82,10 @@ class EvaluatedStep(TypedDict):
     insensitivity_ci: Interval
     cautions: list[str]
     folder: str
+    trained_on: NotRequired[bool]
+    """Whether the tasks are ones that the model was trained on. Earlier releases did not store it."""
+    trained_swaps: NotRequired[int]
+    """The pairs whose swap was trained on too."""
 
 
 class TrainingSummary(BaseSummary):

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from taskperturb_envs.conversations.finding import describe_counts
 from taskperturb_envs.core.results import Manifest, WorldRecord
-from taskperturb_envs.core.training_summaries import PairsSummary
+from taskperturb_envs.core.training_summaries import OverlapFinding, PairsSummary
 from taskperturb_envs.paired_data.forms import FORMS, TWO_PROMPT
 from taskperturb_envs.reporting.findings import perturbation_label, source_of
 from taskperturb_envs.reporting.markdown import as_text
@@ -119,7 +119,20 @@ def notes(summary: PairsSummary) -> list[str]:
         lines.append(
             f"Audit of {finding['holdout']}: {held} of {tasks:,} original and changed tasks are held out."
         )
-    return lines
+    return lines + [line for overlap in summary["overlap"] for line in _overlap_notes(overlap)]
+
+
+def _overlap_notes(finding: OverlapFinding) -> Iterator[str]:
+    env, goal = finding["env"], "the goal of a validation or test task"
+    if cause := finding["unchecked"]:
+        yield f"Swaps of {env} are NOT CHECKED against validation and test goals, since {cause}."
+    elif tasks := finding["train_tasks"]:
+        yield (
+            f"Audit of {env}: no exported change of a train task gives {goal}. Of the benchmark's own "
+            f"{tasks:,} train tasks here, {finding['overlapping_train_tasks']:,} have one, and stay."
+        )
+    if left_out := finding["pairs_left_out"]:
+        yield f"{left_out:,} stored pairs of {env} give {goal}. They are left out, and counted as skipped."
 
 
 def _source(world: WorldRecord) -> str:

@@ -5,16 +5,19 @@ from __future__ import annotations
 import json
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import closing
 from typing import Any
 
 from taskperturb_envs.core.errors import DataError
 from taskperturb_envs.core.files import replace_file, write_json
+from taskperturb_envs.core.splits import LEAK
 from taskperturb_envs.core.training_summaries import ExportedFile, PairsSummary
 from taskperturb_envs.measures.summary import Unplayed
 from taskperturb_envs.paired_data.audit import Audit
 from taskperturb_envs.paired_data.card import CARD, COUNTS, card
 from taskperturb_envs.paired_data.examples import Example, ExampleMaker
 from taskperturb_envs.paired_data.forms import FORMS, Record
+from taskperturb_envs.paired_data.overlap import OverlapAudit
 from taskperturb_envs.paired_data.writers import FORMATS, writer
 from taskperturb_envs.perturbations.holdout import KEPT, Holdout
 from taskperturb_envs.perturbations.selection import BUILT_IN
@@ -35,13 +38,20 @@ def export(run: RunFolder, form: str, format: str) -> PairsSummary:
     files: dict[str, ExportedFile] = {}
     if stored := _stored_summary(run):
         files = {name: file for name, file in stored["files"].items() if (run.folder / name).exists()}
+        if "overlap" not in stored:
+            stored = _audit_earlier_files(run, {**stored, "files": files})
+            files = stored["files"]
         if name in files:
             return stored
     else:
         # The run has gone on since these were written.
         for stale in EXPORTS:
             (run.folder / stale).unlink(missing_ok=True)
-    reading, file = _Reading(run), ExportedFile(form=form, rows=0)
+    return _store(run, _write(run, form, format, files))
+
+
+def _write(run: RunFolder, form: str, format: str, others: dict[str, ExportedFile]) -> PairsSummary:
+    name, file = file_name(form, format), ExportedFile(form=form, rows=0)
 
     def rows() -> Iterator[Record]:
         count = 0
@@ -50,11 +60,26 @@ def export(run: RunFolder, form: str, format: str) -> PairsSummary:
         reading.check(count, form)
         file["rows"] = count
 
-    writer(format)(run.folder / name, FORMS[form].columns(reading.multi_turn), rows())
-    summary = reading.summary(dict(sorted({**files, name: file}.items())))
+    with closing(OverlapAudit(run.manifest["worlds"])) as overlap:
+        reading = _Reading(run, overlap)
+        writer(format)(run.folder / name, FORMS[form].columns(reading.multi_turn), rows())
+    return reading.summary(dict(sorted({**others, name: file}.items())))
+
+
+def _store(run: RunFolder, summary: PairsSummary) -> PairsSummary:
     replace_file(run.folder / CARD, [card(run.manifest, summary).encode()])
     write_json(run.folder / SUMMARY, summary)
     return summary
+
+
+def _audit_earlier_files(run: RunFolder, summary: PairsSummary) -> PairsSummary:
+    """Earlier releases had no such audit. Their files are written again only if it leaves a pair out."""
+    with closing(OverlapAudit(run.manifest["worlds"])) as overlap:
+        left_out = sum(not overlap.admits(pair) for pair in run.rows())
+    summary["overlap"] = list(overlap.findings.values())
+    for name, file in summary["files"].items() if left_out else ():
+        summary = _write(run, file["form"], name.rpartition(".")[2], summary["files"])
+    return _store(run, summary)
 
 
 def _stored_summary(run: RunFolder) -> PairsSummary | None:
@@ -71,7 +96,8 @@ def _stored_summary(run: RunFolder) -> PairsSummary | None:
 class _Reading:
     """One pass over the run, which counts and audits as it goes."""
 
-    def __init__(self, run: RunFolder) -> None:
+    def __init__(self, run: RunFolder, overlap: OverlapAudit) -> None:
+        self._overlap = overlap
         self._run, settings = run, run.manifest["prompt"]
         prompter = stored_prompter(settings["template"], settings["ask"], settings.get("layout"))
         self.multi_turn = prompter.multi_turn
@@ -87,6 +113,8 @@ class _Reading:
             if (key := (pair["env"], pair["perturbation"])) not in self._rows:
                 self._rows[key] = Unplayed(pair), Counter()
             unplayed, counts = self._rows[key]
+            if not self._overlap.admits(pair):
+                pair["skipped"] = f"The audit left it out: {LEAK}."
             if unplayed.add(pair):
                 continue
             counts["pairs"] += 1
@@ -137,6 +165,7 @@ class _Reading:
             "left_out": self._maker.left_out,
             "longest_prompt": self._longest,
             "audit": self._audit.findings if self._audit else None,
+            "overlap": list(self._overlap.findings.values()),
             "files": files,
         }
         if counts := self._run.manifest.get("conversations"):
