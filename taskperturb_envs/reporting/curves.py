@@ -59,22 +59,30 @@ def probe_attention(rows: Sequence[Row]) -> Iterator[Figure]:
         yield Figure(f"attention-{number}", title, _chart(f"{title}, {source_of([row])}", panels, _COLOURS))
 
 
-def by_world(evaluation: Sequence[Row]) -> list[list[Row]]:
-    return [list(rows) for _, rows in groupby(evaluation, lambda row: row["env"])]
+def tasks_of(row: Row) -> str:
+    """Name the tasks of an evaluation's row. Earlier releases did not store whether they were trained on."""
+    if "trained_on" not in row:
+        return f"{row['split']} tasks"
+    return "tasks trained on" if row["trained_on"] else "unseen tasks"
+
+
+def by_tasks(evaluation: Sequence[Row]) -> list[list[Row]]:
+    """Group an evaluation's rows by their world and tasks."""
+    return [list(rows) for _, rows in groupby(evaluation, lambda row: (row["env"], tasks_of(row)))]
 
 
 def training_curves(summary: Row) -> Iterator[Figure]:
     evaluation = summary.get("evaluation", ())
     panels = [
         _Panel(
-            f"{rows[0]['env']}: {name}",
+            f"{rows[0]['env']}, {tasks_of(rows[0])}: {name}",
             "step",
             {
                 colour: _shares(((row["step"], row) for row in rows), f"{task}_{measure}")
                 for task, colour in zip(("shown", "original"), _TASKS.values(), strict=True)
             },
         )
-        for rows in by_world(evaluation)
+        for rows in by_tasks(evaluation)
         for measure, name in _OUTCOMES.items()
         if len(rows) > 1 and rows[-1]["decisive_steps"] and rows[-1]["pairs"]
     ]

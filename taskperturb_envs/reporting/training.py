@@ -8,7 +8,7 @@ from pathlib import Path
 
 from taskperturb_envs.core.errors import DataError
 from taskperturb_envs.core.training_summaries import TrainingSummary
-from taskperturb_envs.reporting.curves import by_world, training_curves
+from taskperturb_envs.reporting.curves import by_tasks, tasks_of, training_curves
 from taskperturb_envs.reporting.findings import Row, share_in_words, source_of, with_interval
 from taskperturb_envs.reporting.pages import write_exports, write_page
 from taskperturb_envs.reporting.tables import ATTENTION, ATTENTION_FIGURES, Table, by_part
@@ -19,6 +19,10 @@ _FIGURES = (
     *("decisive_steps", "shown_step_success", "original_step_success"),
     *("pairs", "shown_success", "original_success", "insensitivity"),
 )
+_NOT_LEARNED = {
+    "repeated": "of those rows repeat another's reply, which is learned once in an epoch.",
+    "outside_train": "more rows were left out, as their tasks are outside the train split.",
+}
 _NOT_EVALUATED = (
     "Whether this model takes the right action under a swap, and succeeds, is not measured yet. "
     "Add --evaluate 50 to the same command, or run `probe` and `diagnose`."
@@ -46,7 +50,10 @@ def write_training_report(run: Path, summary: Row, out: Path, exports: bool) -> 
     tables = [Table("attention", ATTENTION, ("step", "part"), ATTENTION_FIGURES, parts)] if parts else []
     if rows := summary.get("evaluation"):
         notes = [f"On {source_of(rows)}.", *_cautions(rows)]
-        tables.insert(0, Table("evaluation", _EVALUATION, ("env", "step"), _FIGURES, rows, notes=notes))
+        named = [{**row, "tasks": tasks_of(row)} for row in rows]
+        tables.insert(
+            0, Table("evaluation", _EVALUATION, ("env", "tasks", "step"), _FIGURES, named, notes=notes)
+        )
     manifests = [(run / MANIFEST).read_text(encoding="utf-8")]
     write_page(
         out,
@@ -68,6 +75,7 @@ def training_findings(summary: Row) -> list[str]:
         *_cautions(evaluation),
         f"Trained for {summary['steps']:,} steps, "
         f"or {summary['epochs']:.3g} epochs of {counts['rows']:,} rows.",
+        *(f"{counts[key]:,} {said}" for key, said in _NOT_LEARNED.items() if counts.get(key)),
         f"{counts['paired']:,} rows have the second term, {counts['imitated']:,} are also imitated under the "
         f"perturbed task, and {counts['shortened']:,} examples lost history to fit.",
         f"The steps forwarded {summary['original_tokens']:,} tokens for the first term and "
@@ -97,13 +105,21 @@ def training_findings(summary: Row) -> list[str]:
 
 
 def _outcomes(evaluation: Sequence[Row]) -> Iterator[str]:
-    """The finished model in each world, and then its first kept step."""
-    for first, *later in by_world(evaluation):
+    """The finished model on each world's trained and unseen tasks, and then its first kept step."""
+    for first, *later in by_tasks(evaluation):
         last = later[-1] if later else first
-        yield f"On {last['env']}, the trained model {_outcome(last)}"
+        yield f"On {last['env']}'s {tasks_of(last)}, the trained model {_outcome(last)}"
         if later:
             yield f"At step {first['step']:,} it {_outcome(first)}"
         yield f"Those tasks are from {source_of([last])}. Both runs are in {last['folder']}."
+        if taught := last.get("trained_swaps"):
+            yield f"{taught:,} of those {last['pairs']:,} swaps were themselves trained on."
+    for env in dict.fromkeys(row["env"] for row in evaluation if "trained_on" in row):
+        measured = {row["trained_on"] for row in evaluation if row["env"] == env}
+        if True not in measured:
+            yield f"The examples name no task of {env}, so nothing is measured there on tasks trained on."
+        if False not in measured:
+            yield f"Every evaluated task of {env} was trained on. For unseen ones, change --evaluate-split."
 
 
 def _outcome(row: Row) -> str:

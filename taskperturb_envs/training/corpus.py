@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import logging
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -20,6 +21,7 @@ from taskperturb_envs.policies.models.truncation import shorten, stored_prompt
 from taskperturb_envs.training.example_file import ExampleFile
 from taskperturb_envs.training.packing import SCHEMA, Pack
 from taskperturb_envs.training.recipe import ROW_CHOICES, Recipe
+from taskperturb_envs.training.screening import OUTSIDE, Screen, split_of
 
 _LOG = logging.getLogger("taskperturb_envs")
 _FRAME = ("reply_start", "reply_end", "perturbed_reply_start", "perturbed_action_start")
@@ -29,12 +31,16 @@ _PROMPTS = ("prompt", "perturbed_prompt")
 
 
 class _Lesson(NamedTuple):
-    """An action to learn under the first of `prompts`, and to unlearn under the second, if there is one."""
+    """An action to learn under the first of `prompts`, and to unlearn under the second, if there is one.
+
+    It is not `learned` if an earlier row has taught the same reply.
+    """
 
     number: int
     row: UncheckedRow
     prompts: Sequence[str]
     action: str
+    learned: bool = True
 
     @property
     def exchanges(self) -> list[Exchange]:
@@ -64,7 +70,7 @@ def write_corpus(
     source: ExampleFile, recipe: Recipe, tokenizer: Any, most: int, path: Path
 ) -> dict[str, int]:
     """No sequence has more than `most` tokens. Returns counts of what was written."""
-    names = ("rows", "imitated", "paired", "shortened", "longest", "longest_reply")
+    names = ("rows", "repeated", "imitated", "paired", "shortened", "longest", "longest_reply")
     counts, faults = Counter(dict.fromkeys(names, 0)), _Faults(source)
     packs = _packs(
         _tokenised(_lessons(source, recipe, counts, faults), tokenizer, most, counts, faults), counts
@@ -87,9 +93,10 @@ def write_corpus(
         )
     if recipe.imitate and not counts["imitated"]:
         raise DataError(
-            f"None of the {counts['rows']} rows of {source.path} has a perturbed_action. Leave out imitate."
+            f"None of the {counts['rows']} rows of {source.path} has a perturbed_action that is new. "
+            "Leave out imitate."
         )
-    if counts["sequences"] > _FEW_SEQUENCES and counts["sequences"] == counts["rows"] + counts["imitated"]:
+    if counts.pop("turns", 0) == counts["sequences"] > _FEW_SEQUENCES:
         _LOG.warning(
             "No prompt of %s begins with the turn before it, so each turn is computed apart, which is slow. "
             "Either the rows are not in order, or the prompt or the chat template rewrites earlier turns.",
@@ -119,18 +126,26 @@ def _packs(lessons: Iterator[tuple[_Lesson, list[Tokens]]], counts: Counter[str]
     unfinished: dict[str, Pack] = {}
     for lesson, sides in lessons:
         if isinstance(lesson.row[lesson.prompts[0]], str):
-            (alone := Pack()).add(sides)
+            (alone := Pack()).add(sides, lesson.learned)
             yield alone
             continue
+        counts["turns"] += 1
         if lesson.action in unfinished and not unfinished[lesson.action].leads_to(sides):
             yield unfinished.pop(lesson.action)
         counts["sequences"] += lesson.action not in unfinished
-        unfinished.setdefault(lesson.action, Pack()).add(sides)
+        unfinished.setdefault(lesson.action, Pack()).add(sides, lesson.learned)
     yield from unfinished.values()
 
 
 def _lessons(source: ExampleFile, recipe: Recipe, counts: Counter[str], faults: _Faults) -> Iterator[_Lesson]:
-    for number, row in source.rows():
+    taught: set[bytes] = set()
+
+    def is_new(row: UncheckedRow, prompt: str, action: str) -> bool:
+        before = len(taught)
+        taught.add(_identity(row, prompt, action, cut=source.max_prompt_chars is not None))
+        return len(taught) > before or not recipe.screened
+
+    for number, row in _admitted(source, recipe, counts):
         counts["rows"] += 1
         if wrong := list(_wrong_columns(row, recipe)):
             for fault in wrong:
@@ -140,10 +155,49 @@ def _lessons(source: ExampleFile, recipe: Recipe, counts: Counter[str], faults: 
         counts["paired"] += paired
         if row.get("unverified"):
             counts["unverified"] += 1
-        yield _Lesson(number, row, _PROMPTS[: 1 + paired], "action")
-        if recipe.imitate and row["perturbed_action"] is not None:
+        learned = is_new(row, "prompt", "action")
+        counts["repeated"] += not learned
+        if learned or paired:
+            yield _Lesson(number, row, _PROMPTS[: 1 + paired], "action", learned)
+        imitable = recipe.imitate and row["perturbed_action"] is not None
+        if imitable and is_new(row, "perturbed_prompt", "perturbed_action"):
             counts["imitated"] += 1
             yield _Lesson(number, row, _PROMPTS[1:], "perturbed_action")
+
+
+def _admitted(
+    source: ExampleFile, recipe: Recipe, counts: Counter[str]
+) -> Iterator[tuple[int, UncheckedRow]]:
+    if not recipe.screened:
+        yield from source.rows()
+        return
+    screen, splits = Screen(source, recipe.split), set[str]()
+    for number, row in source.rows():
+        if fault := screen.fault(row):
+            counts[fault] += 1
+            splits.update([split_of(row)] * (fault == OUTSIDE))
+        else:
+            yield number, row
+    if splits:
+        told = (
+            f"{counts[OUTSIDE]} rows of {source.path} are outside the train split, and are left out. "
+            f"To train on them all the same, add --split {splits.pop() if len(splits) == 1 else 'all'}."
+        )
+        if not counts["rows"]:
+            raise DataError(f"All {told}")
+        _LOG.warning("%s", told)
+
+
+def _identity(row: UncheckedRow, prompt: str, action: str, cut: bool) -> bytes:
+    """What is the same in each perturbation's row of one reply.
+
+    Where prompts were `cut` to a length, each perturbation may have left another part of the history.
+    """
+    exchange = Exchange.of(row, prompt, action)
+    if cut and prompt == "prompt" and "task" in row:
+        exchange = exchange._replace(prompt=row["task"])
+    origin = [row.get(name) for name in ("env", "task_id", "conversation", "step")]
+    return hashlib.blake2b(ascii([origin, exchange]).encode(), digest_size=16).digest()
 
 
 def _is_paired(row: UncheckedRow, recipe: Recipe) -> bool:

@@ -22,13 +22,14 @@ def training_manifest(
     model: str, weights: str, source: ExampleFile, watched: ExampleFile | None, recipe: Recipe, processes: int
 ) -> TrainingManifest:
     """The model and the examples are known by their content, so either can move."""
+    # Earlier releases had no such settings, and their runs must still resume.
+    unknown = ["fsdp"] * (not recipe.fsdp) + ["split", "screened"] * (not recipe.screened)
     settings = {
         "model": weights,
         "examples": file_sha256(source.path),
         "attention_examples": watched and file_sha256(watched.path),
         "prompt": source.prompter and asdict(source.prompter),
-        # The first release had no such setting, and its runs must still resume.
-        **{name: value for name, value in asdict(recipe).items() if name != "fsdp" or value},
+        **{name: value for name, value in asdict(recipe).items() if name not in unknown},
         "processes": processes,
         "notes": {"model": model, "examples": str(source.path)},
     }

@@ -20,7 +20,8 @@ class PackedTurn(NamedTuple):
     """`ids[reply:end]` is the reply, and `ids[first:last]` its action.
 
     The reply's last token is `closing`, whatever a later turn has in its place. The action stands again at
-    `perturbed_ids[perturbed_first:]`, unless that is 0.
+    `perturbed_ids[perturbed_first:]`, unless that is 0. A reply that another row teaches is empty here, and
+    only its action is scored, for the second term.
     """
 
     reply: int
@@ -45,14 +46,16 @@ class Pack:
             for before, side in zip(shared, sides, strict=False)
         )
 
-    def add(self, sides: Sequence[Tokens]) -> None:
+    def add(self, sides: Sequence[Tokens], learned: bool = True) -> None:
         """A turn under its prompt, and under a perturbed one if it gets the second term."""
         (self.ids, reply, first, last), *others = sides
         if others:
             # Nothing after the action is scored, so nothing after it is forwarded.
             self.perturbed_ids = others[0].ids[: others[0].last]
         moved = others[0].first if others else 0
-        self.turns.append(PackedTurn(reply, first, last, len(self.ids), self.ids[-1], moved))
+        self.turns.append(
+            PackedTurn(reply if learned else len(self.ids), first, last, len(self.ids), self.ids[-1], moved)
+        )
 
     def record(self) -> dict[str, object]:
         return {**vars(self), "length": len(self.ids)}

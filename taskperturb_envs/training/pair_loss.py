@@ -42,9 +42,10 @@ def pair_dataset(
     max_length: int,
     rows: str = "undiverged",
     imitate: bool = False,
+    split: str = "train",
 ) -> datasets.Dataset:
     """The examples as tokens in memory, checked and shortened. The arguments are those of `train`."""
-    recipe = Recipe(rows=rows, imitate=imitate, max_length=max_length)
+    recipe = Recipe(rows=rows, imitate=imitate, max_length=max_length, split=split)
     with tempfile.TemporaryDirectory() as folder, explain_full_disk(folder, "TMPDIR names another disk."):
         path = Path(folder, "tokens.arrow")
         write_corpus(ExampleFile.find(examples), recipe, tokenizer, max_length, path)
@@ -56,7 +57,8 @@ def collate_pairs(records: Sequence[Mapping[str, Any]], divisible: bool = False)
 
     Padding is on the right, where a causal model needs no mask. `targets` has the tokens to score, and -1
     elsewhere: each reply, and each action after a perturbed prompt. `terms` numbers those actions from 1,
-    under both prompts. The first `originals` rows are those with an original prompt.
+    under both prompts. `learned` marks the tokens of the first term. The first `originals` rows are those
+    with an original prompt.
     """
     sequences = [record["ids"] for record in records]
     sequences += filter(None, (record["perturbed_ids"] for record in records))
@@ -64,13 +66,15 @@ def collate_pairs(records: Sequence[Mapping[str, Any]], divisible: bool = False)
     targets, terms = np.full_like(ids, -1), np.zeros_like(ids)
     for row, sequence in enumerate(sequences):
         ids[row, : len(sequence)] = sequence
+    learned = np.zeros_like(ids[: len(records)], bool)
     extra, paired = len(records), 0
     for row, record in enumerate(records):
         for reply, first, last, end, closing, moved in record["turns"]:
             targets[row, reply:end] = *ids[row, reply : end - 1], closing
+            learned[row, reply:end] = True
             if moved:
                 paired, there = paired + 1, slice(moved, moved + last - first)
-                targets[extra, there] = ids[extra, there]
+                targets[row, first:last] = targets[extra, there] = ids[extra, there]
                 terms[row, first:last] = terms[extra, there] = paired
         extra += bool(record["perturbed_ids"])
     # A sequence's last token is only ever a target.
@@ -84,6 +88,7 @@ def collate_pairs(records: Sequence[Mapping[str, Any]], divisible: bool = False)
         "ids": torch.from_numpy(ids),
         "targets": torch.from_numpy(targets),
         "terms": torch.from_numpy(terms),
+        "learned": torch.from_numpy(learned),
         "originals": len(records),
         "paired": paired,
         "reply_tokens": int((targets[: len(records)] >= 0).sum()),
@@ -162,7 +167,7 @@ class PairLoss:
         nll = torch.zeros(ids[:, 1:].shape, device=ids.device)
         for group, width in inputs["passes"]:
             nll[group, : width - 1] = self._token_nlls(model, ids[group, :width], targets[group, :width])
-        replies, sums = nll[:rows].sum(1), nll.new_zeros(inputs["paired"] + 1)
+        replies, sums = (nll[:rows] * inputs["learned"][:, 1:]).sum(1), nll.new_zeros(inputs["paired"] + 1)
         actions, perturbed = (
             sums.index_add(0, terms[side, 1:].flatten(), nll[side].flatten())[1:]
             for side in (slice(rows), slice(rows, None))

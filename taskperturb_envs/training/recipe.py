@@ -38,7 +38,11 @@ _FIXED = {
 
 @dataclass(frozen=True)
 class Recipe:
-    """The fields are the arguments of `train`."""
+    """The fields are the arguments of `train`.
+
+    `split` is one whose examples are learned beside the train split's. A run that an earlier release began
+    is not `screened`: it goes on learning every row of its file, repeats included.
+    """
 
     weight: float = DEFAULT_WEIGHT
     margin: float = DEFAULT_MARGIN
@@ -57,6 +61,8 @@ class Recipe:
     attention_every: int | None = None
     chat_template_kwargs: Mapping[str, object] | None = None
     trainer_args: Settings = field(default_factory=dict)
+    split: str = "train"
+    screened: bool = True
 
     def __post_init__(self) -> None:
         one_of("row choice", self.rows, ROW_CHOICES)

@@ -1,4 +1,4 @@
-"""`train`: fine-tuning with Task-Perturbed NLL."""
+"""`train` fine-tunes a model on paired data, plainly or with Task-Perturbed NLL."""
 
 from __future__ import annotations
 
@@ -20,12 +20,13 @@ from taskperturb_envs.perturbations.holdout import HoldoutArgument
 from taskperturb_envs.perturbations.selection import PerturbationArgument
 from taskperturb_envs.policies.models.prompts import Prompter
 from taskperturb_envs.runs.pairs import generate_pairs
+from taskperturb_envs.runs.report import TRAIN
 from taskperturb_envs.storage.run_folder import MANIFEST, read_manifest
 from taskperturb_envs.training.evaluation import WORLD_ARGUMENTS, Evaluation
 from taskperturb_envs.training.example_file import ExampleFile
 from taskperturb_envs.training.loss import DEFAULT_MARGIN, DEFAULT_WEIGHT
 from taskperturb_envs.training.output import PAIRS
-from taskperturb_envs.training.recipe import DEFAULT_BATCH_SIZE, ROW_CHOICES, Recipe
+from taskperturb_envs.training.recipe import DEFAULT_BATCH_SIZE, Recipe
 
 _LOG = logging.getLogger("taskperturb_envs")
 
@@ -35,8 +36,8 @@ def train(
     examples: str | os.PathLike[str] | None = None,
     *,
     out: str | os.PathLike[str],
-    weight: float = DEFAULT_WEIGHT,
-    margin: float = DEFAULT_MARGIN,
+    weight: float | None = None,
+    margin: float | None = None,
     rows: str | None = None,
     imitate: bool = False,
     lora: int = 0,
@@ -70,17 +71,18 @@ def train(
     env_args: Settings | None = None,
     progress: bool = False,
 ) -> TrainingSummary:
-    """Train with Task-Perturbed NLL, and return what `summary.json` holds. `out` is then an `hf:` policy.
+    """Fine-tune a model, and return what `summary.json` holds. `out` is then an `hf:` policy.
 
     Args:
         model: A hub name or a folder.
         examples: A folder that `generate_pairs` wrote, or a JSON Lines or Parquet file. Without it,
             `generate_pairs` writes them to `out/pairs`, and gets `seed` and the arguments from `prompt` on.
         out: A folder for the run. The same call again finishes a run that is there.
-        weight: Of the second term. 0 is plain fine-tuning.
-        margin: The gap in nats that the second term asks for.
+        weight: Of the second term of Task-Perturbed NLL. The default is 0, which is plain fine-tuning, or 1
+            if `margin` or `rows` is given. For these three, a run in `out` keeps what it began with.
+        margin: The gap in nats that the second term asks for, by default 5.
         rows: Which rows get the second term: "undiverged" (and decisive), "decisive" or "all". The default
-            is "undiverged", or what a run in `out` began with.
+            is "undiverged".
         imitate: Whether each `perturbed_action` under its `perturbed_prompt` is an example too.
         lora: The rank of a LoRA adapter on every linear layer. 0 trains all the weights.
         dtype: "bfloat16" loads, trains and saves the weights in half the memory of "float32".
@@ -95,18 +97,24 @@ def train(
         trainer_args: Any other `transformers.TrainingArguments`.
         chat_template_kwargs: Settings of the chat template, such as `enable_thinking`. The saved tokenizer
             keeps them as its defaults.
-        evaluate: After training, probe and play the model and each kept step under swaps of so many tasks.
-            The worlds are those of the examples, unless `env`, `data`, `env_args` or `step_limits` say
-            otherwise. It can be added to the call of a finished run.
-        evaluate_split: The split of those tasks.
+        evaluate: After training, probe and play the model and each kept step under swaps of so many tasks
+            that it was trained on, and of so many unseen ones. The worlds are those of the examples, unless
+            `env`, `data`, `env_args` or `step_limits` say otherwise. It can be added to a finished run.
+        evaluate_split: The split of the unseen tasks.
         attention_every: Measure attention at the start, after every so many steps, and at the end.
         attention_examples: Examples to draw the measured rows from, in place of those trained on.
         prompt: With `ask`, also tells how a user's own file is worded, so that the policy is prompted alike.
+        split: With `examples`, those from outside the train split are left out unless this names their
+            split, or is "all".
     """
+    folder = Path(out).expanduser()
+    begun = _begun(folder)
+    if weight is None:
+        weight = begun.get("weight", 0 if margin is None and rows is None else DEFAULT_WEIGHT)
     recipe = Recipe(
         weight=weight,
-        margin=margin,
-        rows="undiverged" if rows is None else rows,
+        margin=begun.get("margin", DEFAULT_MARGIN) if margin is None else margin,
+        rows=begun.get("rows", "undiverged") if rows is None else rows,
         imitate=imitate,
         lora=lora,
         dtype=dtype,
@@ -121,8 +129,10 @@ def train(
         attention_every=attention_every,
         chat_template_kwargs=chat_template_kwargs,
         trainer_args=dict(trainer_args or {}),
+        # Examples that are generated here are of the tasks that the user chose.
+        split="all" if examples is None else split or begun.get("split", "train"),
+        screened=not begun or "screened" in begun,
     )
-    folder = Path(out).expanduser()
     if attention_examples is not None and not attention_every:
         raise UsageError("attention_examples needs attention_every. Give that too.")
     watched = None if attention_examples is None else ExampleFile.find(attention_examples)
@@ -142,13 +152,14 @@ def train(
     )
     if evaluate is not None:
         whole_number("evaluate", evaluate, 1)
-    unused = [name for name in drawing if not (evaluate and name in WORLD_ARGUMENTS)]
+    unused = [name for name in drawing if name != "split" and not (evaluate and name in WORLD_ARGUMENTS)]
     if examples is not None and unused:
         raise UsageError(f"{unused[0]} is for generating examples. Leave out either it or examples.")
     stored = None if examples is None else _worded(ExampleFile.find(examples), wording)
 
-    if rows is None:
-        recipe = replace(recipe, rows=_default_rows(folder, stored))
+    if rows is None and recipe.weight and not begun and stored and _lacks_diverged(stored):
+        _LOG.warning("%s has no diverged column, so every decisive row gets the second term.", stored.path)
+        recipe = replace(recipe, rows="decisive")
 
     evaluation: Evaluation | None = None
 
@@ -158,7 +169,7 @@ def train(
             generate_pairs(**drawing, **wording, seed=seed, out=folder / PAIRS, progress=progress)
         )
         # Only the first of several processes comes here, and so only that one evaluates.
-        evaluation = Evaluation.plan(found, evaluate, evaluate_split, drawing) if evaluate else None
+        evaluation = Evaluation.plan(found, recipe, evaluate, evaluate_split, drawing) if evaluate else None
         return found
 
     try:
@@ -174,14 +185,14 @@ def train(
     return summary
 
 
-def _default_rows(out: Path, examples: ExampleFile | None) -> str:
-    if (out / MANIFEST).exists():
-        stored = read_manifest(out).get("rows")
-        return stored if stored in ROW_CHOICES else "undiverged"
-    if examples and any("decisive" in row and "diverged" not in row for _, row in islice(examples.rows(), 1)):
-        _LOG.warning("%s has no diverged column, so every decisive row gets the second term.", examples.path)
-        return "decisive"
-    return "undiverged"
+def _begun(out: Path) -> Mapping[str, Any]:
+    """The settings of the training run that a folder holds, if it holds one."""
+    manifest: Mapping[str, Any] = read_manifest(out) if (out / MANIFEST).exists() else {}
+    return manifest if manifest.get("command") == TRAIN.name else {}
+
+
+def _lacks_diverged(examples: ExampleFile) -> bool:
+    return any("decisive" in row and "diverged" not in row for _, row in islice(examples.rows(), 1))
 
 
 def _given(**arguments: Any) -> dict[str, Any]:

@@ -47,7 +47,7 @@ class PairTrainer(PairLoss, WholeSaves, Sharding, transformers.Trainer):  # type
         loss, replies, gaps = self._loss_parts(model, inputs, num_items_in_batch)
         sums = torch.stack([loss, replies.sum(), gaps.sum(), (gaps >= self._margin).sum()]).tolist()
         self._step.update(dict(zip(("loss", "reply_nll", "gap", "margin_met"), sums, strict=True)))
-        self._step.update(inputs["spent"], reply_tokens=inputs["reply_tokens"], paired=len(gaps))
+        self._step.update(inputs["spent"], reply_tokens=int(inputs["learned"].sum()), paired=len(gaps))
         return loss
 
     def account(self) -> None:
@@ -67,7 +67,8 @@ class PairTrainer(PairLoss, WholeSaves, Sharding, transformers.Trainer):  # type
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
         if "loss" in logs and (seen := self._unlogged):
-            logs["nll"] = seen["reply_nll"] / seen["reply_tokens"]
+            if seen["reply_tokens"]:
+                logs["nll"] = seen["reply_nll"] / seen["reply_tokens"]
             if seen["paired"]:
                 logs.update({name: seen[name] / seen["paired"] for name in ("gap", "margin_met")})
             seen.clear()

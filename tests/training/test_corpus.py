@@ -101,7 +101,7 @@ def test_imitation_adds_examples_and_a_reworded_task_is_never_pushed_away(corpus
 def test_a_file_reads_the_same_however_it_was_saved(corpus, tmp_path):
     rows = small.rows()
     wanted = corpus(rows)
-    assert corpus([{key: row[key] for key in NEEDED} for row in rows]) == wanted
+    assert corpus([{key: row[key] for key in (*NEEDED, "task_id")} for row in rows]) == wanted
     pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), tmp_path / "examples.parquet")
     assert corpus(tmp_path) == wanted
     for encoding, ending in (("utf-8-sig", "\r\n\r\n"), ("utf-16", "\r")):
@@ -133,7 +133,7 @@ def changed(**values):
 def test_bad_rows_are_told_with_their_count_and_line_before_training(model, tmp_path, edit, message):
     rows = [edit(row) if number in (3, 6) else row for number, row in enumerate(small.rows(), 1)]
     with pytest.raises(DataError, match=f"In 2 of 48 rows, .*{message}.* The first is line 3"):
-        train(model, small.write(tmp_path / "rows.jsonl", rows), out=tmp_path / "out")
+        train(model, small.write(tmp_path / "rows.jsonl", rows), out=tmp_path / "out", weight=1)
     assert {path.name for path in (tmp_path / "out").iterdir()} <= {".lock"}
 
 
@@ -160,7 +160,7 @@ def test_a_file_with_nothing_to_train_on_is_refused(corpus, tmp_path, content, m
         ({"steps": 2, "epochs": 1}, "either steps or epochs"),
         ({"keep": [7]}, "training ends at step 6"),
         ({"max_length": 257}, "context is 256 tokens"),
-        ({"split": "test"}, "split is for generating examples"),
+        ({"episodes": 3}, "episodes is for generating examples"),
         ({"prompt": "react"}, "names its prompt"),
         ({"trainer_args": {"warmup_step": 1}}, "such as: warmup_steps"),
         ({"trainer_args": {"max_steps": 1}}, "Set steps instead"),
@@ -187,9 +187,7 @@ def test_a_users_own_file_can_name_the_prompt_that_the_policy_gets(model, tmp_pa
     rows = [{key: row[key] for key in ("prompt", "action")} for row in small.rows()]
     (tmp_path / "prompt.txt").write_text(small.TEMPLATE)
     wording = {"prompt": tmp_path / "prompt.txt", "ask": False}
-    train(
-        model, small.write(tmp_path / "own.jsonl", rows), out=tmp_path / "out", weight=0, steps=1, **wording
-    )
+    train(model, small.write(tmp_path / "own.jsonl", rows), out=tmp_path / "out", steps=1, **wording)
     assert load_policy(f"hf:{tmp_path / 'out'}", {}).settings["template"] == small.TEMPLATE
     with pytest.raises(UsageError, match="never mentions asking"):
         load_policy(f"hf:{tmp_path / 'out'}", {"ask": True})

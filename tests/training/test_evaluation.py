@@ -1,6 +1,7 @@
 """What `train` plays: the tasks of its examples, and those on which it judges the model."""
 
 # ruff: noqa: E402
+import html
 import json
 import re
 
@@ -39,7 +40,13 @@ def test_the_report_leads_with_the_right_action_and_success(wording, tmp_path):
     report(out)
 
     # It knows the bells that it was trained on, and has never written another's colour.
-    unseen = train(model, pairs, **settings, evaluate=5, evaluate_split="test")["evaluation"][-1]
+    _, trained, _, unseen = train(model, pairs, **settings, evaluate=5, evaluate_split="test")["evaluation"]
+    assert (trained["trained_on"], trained["pairs"], trained["shown_success"]) == (True, 5, 1)
+    assert (unseen["trained_on"], unseen["trained_swaps"], trained["trained_swaps"]) == (False, 0, 5)
+    page = html.unescape((out / "report.html").read_text())
+    assert "On belfry's unseen tasks, the trained model took the right action under a swap on 0%" in page
+    assert "5 of those 5 swaps were themselves trained on" in page
+    assert "belfry, tasks trained on: success" in page and "belfry, unseen tasks: success" in page
     assert (unseen["pairs"], unseen["shown_step_success"], unseen["shown_success"]) == (4, 0, 0)
     summary = train(model, pairs, **settings, evaluate=5, evaluate_split="train")
     assert summary == json.loads((out / "summary.json").read_text()) == train(model, pairs, **settings)
@@ -51,28 +58,38 @@ def test_the_report_leads_with_the_right_action_and_success(wording, tmp_path):
     assert played["worlds"][0]["max_episode_steps"] == 1
 
     page = (out / "report.html").read_text()
-    assert re.search(r"<h1>On belfry, the trained model took the right action under a swap on 100%", page)
+    assert re.search(r"<h1>On belfry.*s tasks trained on, the trained model .* under a swap on 100%", page)
+    assert "Every evaluated task of belfry was trained on" in page and "s unseen tasks" not in page
     assert "It won 100%" in page and "At step 0 it took the right action under a swap on 0%" in page
     assert page.index('id="evaluation"') < page.index('id="loss"')
     assert (out / "figures/evaluation.svg").read_text() in page
-    assert (out / "tables/evaluation.csv").read_text().count(",train,") == 2
+    assert (out / "tables/evaluation.csv").read_text().count(",tasks trained on,") == 2
+
+    # An earlier release stored neither key, so nothing is claimed of its tasks.
+    for row in summary["evaluation"]:
+        del row["trained_on"], row["trained_swaps"]
+    (out / "summary.json").write_text(json.dumps(summary))
+    assert training_findings(report(out))[0].startswith("On belfry's train tasks, the trained model")
 
 
 def test_listed_tasks_are_trained_on_and_step_limits_hold_for_every_episode(wording, tmp_path, capsys):
     listed = make("alfworld", {"split": "train"}).unwrapped.task_ids[3:6]
     (tmp_path / "tasks.txt").write_text("\n".join(listed))
-    pairs = generate_pairs(env_args={"tasks": listed}, **wording, out=tmp_path / "pairs")
+    pairs = generate_pairs(
+        env_args={"tasks": listed, "max_episode_steps": 12}, **wording, out=tmp_path / "pairs"
+    )
     model = small.save_model(tmp_path / "model", sorted(set(re.findall(r"\w+", pairs.read_text()))))
     out, kind = tmp_path / "out", "pick_and_place_simple"
     flags = ["--model", model, "--prompt", wording["prompt"], "--tasks", tmp_path / "tasks.txt", "--out", out]
-    flags += ["--step-limits", f"{kind}=45", "--env-arg", "max_episode_steps=44"]
+    flags += ["--step-limits", f"{kind}=12", "--env-arg", "max_episode_steps=11"]
     assert main(["train", *map(str, flags), "--no-ask", "--steps", "1", "--evaluate", "1"]) == 0
     said = capsys.readouterr().out
-    assert said.index("On alfworld, the trained model") < said.index("Trained for 1 steps")
+    assert said.index("'s tasks trained on,") < said.index("'s unseen tasks,") < said.index("Trained for 1 ")
     assert {row["task_id"] for row in stored_rows(out / "pairs", "examples.jsonl")} == set(listed)
     manifests = [json.loads(path.read_text())["worlds"][0] for path in out.glob("*/**/manifest.json")]
-    assert [list(own["arguments"]["step_limits"].values()) for own in manifests] == [[45]] * 3
-    assert sorted("tasks" in own["arguments"] for own in manifests) == [False, False, True]
+    assert [list(own["arguments"]["step_limits"].values()) for own in manifests] == [[12]] * 5
+    played = sorted(sorted(own["arguments"].get("tasks", ())) for own in manifests)
+    assert played == [[], [], *[sorted(listed)] * 3]
 
 
 @pytest.mark.parametrize(

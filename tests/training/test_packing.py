@@ -25,7 +25,9 @@ def examples(tmp_path_factory):
     folder = tmp_path_factory.mktemp("pairs")
     (folder / "prompt.txt").write_text("Reply with Action: and an action.\n{task}\n{messages}")
     wording = {"prompt": folder / "prompt.txt", "ask": False}
-    return generate_pairs(perturbation="swap", episodes=3, **wording, out=folder / "pairs")
+    return generate_pairs(
+        perturbation="swap", episodes=3, swapped_episodes=0, **wording, out=folder / "pairs"
+    )
 
 
 def tiny(tokenizer):
@@ -58,7 +60,9 @@ def test_an_episode_in_one_sequence_has_the_loss_of_its_turns_apart(examples, na
 
 
 def test_a_prompt_that_rewrites_earlier_turns_is_computed_apart_with_a_warning(tmp_path, caplog):
-    examples = generate_pairs(perturbation="swap", episodes=2, prompt="chat", out=tmp_path)
+    examples = generate_pairs(
+        perturbation="swap", episodes=2, swapped_episodes=0, prompt="chat", out=tmp_path
+    )
     rows = pair_dataset(examples, transformers.AutoTokenizer.from_pretrained(SMALL_MODEL), max_length=4096)
     assert len(rows) == len(examples.read_text().splitlines())
     assert "each turn is computed apart" in caplog.text

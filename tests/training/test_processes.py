@@ -24,7 +24,7 @@ LAUNCHED = {"activation_checkpointing": True, "state_dict_type": "SHARDED_STATE_
 
 
 def train_in_two(model, pairs, out, flags, more):
-    flags = f"--steps 8 --batch-size 2 --attention-every 4 --keep 0 4 {flags}".split()
+    flags = f"--weight 1 --steps 8 --batch-size 2 --attention-every 4 --keep 0 4 {flags}".split()
     flags += [f"--trainer-arg={key}={json.dumps(value)}" for key, value in more.items()]
     done = in_two_processes(
         "tests.training.counted", "--model", model, "--examples", pairs, "--out", out, *flags
@@ -48,7 +48,7 @@ def test_two_processes_train_and_resume_as_one_does(pairs, tmp_path, fsdp, lora,
     model, out = small.save_model(tmp_path / "model", tie_word_embeddings=tied), tmp_path / "two"
     more, flags = MORE | optimiser, f"--lora {lora} --learning-rate {rate}" + " --fsdp" * fsdp
     settings = {"steps": 8, "batch_size": 4, "learning_rate": rate, "attention_every": 4, "keep": [4]}
-    one = train(model, pairs, out=tmp_path / "one", lora=lora, trainer_args=more, **settings)
+    one = train(model, pairs, out=tmp_path / "one", weight=1, lora=lora, trainer_args=more, **settings)
     two, held = train_in_two(model, pairs, out, flags, more)
 
     for own in held:

@@ -121,7 +121,9 @@ def test_two_passes_train_as_one_does_with_less_padding(model, pairs, tmp_path, 
     padding = {}
     for name, least_saving in {"one": 1, "two": 0.01}.items():
         monkeypatch.setattr("taskperturb_envs.training.pair_loss._LEAST_SAVING", least_saving)
-        summary = train(model, pairs, out=tmp_path / name, steps=4, learning_rate=0.1, trainer_args=SGD)
+        summary = train(
+            model, pairs, out=tmp_path / name, weight=1, steps=4, learning_rate=0.1, trainer_args=SGD
+        )
         padding[name] = summary["padding_tokens"]
     assert padding["two"] < padding["one"]
     assert_same_training(tmp_path / "one", tmp_path / "two", model)
@@ -148,6 +150,7 @@ def test_an_interrupted_run_goes_on_to_the_same_model(pairs, tmp_path, monkeypat
     model = small.save_model(tmp_path / "model", attention_dropout=0.2)
     more = {"save_steps": 4, "logging_steps": 2, "use_cpu": True}
     settings = {"steps": 14, "learning_rate": 1e-2, "lora": lora, "trainer_args": more, "attention_every": 5}
+    settings["weight"] = 1
     whole = train(model, pairs, out=tmp_path / "whole", **settings)
     account, taken = PairTrainer.account, []
 
@@ -223,7 +226,7 @@ def test_training_that_diverges_stops_and_keeps_the_last_good_checkpoint(
 def test_the_command_generates_its_examples_and_reports_attention(tmp_path, capsys):
     (tmp_path / "prompt.txt").write_text(small.TEMPLATE)
     wording = {"prompt": tmp_path / "prompt.txt", "ask": False}
-    path = generate_pairs(episodes=2, seed=3, **wording, out=tmp_path / "pairs")
+    path = generate_pairs(episodes=2, swapped_episodes=4, seed=3, **wording, out=tmp_path / "pairs")
     words = sorted(set(re.findall(r"\w+", path.read_text())))
     model = small.save_model(tmp_path / "model", words)
     flags = (
@@ -245,7 +248,9 @@ def test_the_default_leaves_diverged_rows_out_and_a_stored_run_keeps_its_own_cho
     path = small.write(tmp_path / "rows.jsonl", rows)
 
     def paired(examples, name, **settings):
-        return train(model, examples, out=tmp_path / name, steps=1, **settings)["examples"]["paired"]
+        return train(model, examples, out=tmp_path / name, steps=1, weight=1, **settings)["examples"][
+            "paired"
+        ]
 
     assert (paired(path, "new"), paired(path, "old", rows="decisive"), paired(path, "old")) == (1, 2, 2)
     unmarked = [{key: value for key, value in row.items() if key != "diverged"} for row in rows]

@@ -11,23 +11,23 @@ from dataclasses import dataclass, field
 
 from taskperturb_envs.core.reasons import counted, enumerated
 from taskperturb_envs.core.spaces import History, Observation
-from taskperturb_envs.core.words import FUNCTION_WORDS, words
 
 _AIM = re.compile(r"Your task is to (.+?)(?:, which is located|\.(?!\d)|$)", re.DOTALL)
 _ROOM = re.compile(r"(?:This (?:room|outside location) is called|You (?:move|teleport) to) the ([a-z ]+)\.")
 _MOVED = re.compile(r"You move the (.+?) to the (.+?)\.")
 _FOCUSED = re.compile(r"You focus on the (.+?)\.")
 _MEASURED = re.compile(r"measures a temperature of (-?\d+) degrees")
+_DETAIL = re.compile(r" in inventory|^(?:anode|cathode|terminal \d) in | (?:anode|cathode|terminal \d)$")
 _PURPOSES = [
     (re.compile(command), purpose)
     for command, purpose in {
         r"open door to (.+)": "I open the door to {0}, so that I can go through",
         r"(?:go|teleport) (?:to )?(.+)": "I go on to {0}",
         r"look around": "I look around to see what is here now",
-        r"(?:look at|look in|examine) (.+)": "I look at {0} to see what state it is in",
-        r"open (.+)": "I open {0} to get at what is inside",
+        r"(?:look at|look in|examine) (.+)": "I look at {0}, to see what state it is in",
+        r"open (.+)": "I open {0}, to get at what is inside",
         r"close (.+)": "I close {0}",
-        r"pick up (.+)": "I pick up {0} to have it at hand",
+        r"pick up (.+)": "I pick up {0}, to have it at hand",
         r"(?:put down|drop) (.+)": "I put down {0}",
         r"focus on (.+)": "The task has me show my choice by focusing, so I focus on {0}",
         r"move (.+?) to (.+ box)": "The task has my answer go in a box, so I move {0} to {1}",
@@ -52,16 +52,16 @@ _PURPOSES = [
 
 @dataclass
 class _Situation:
-    """What the observations have told so far. `known` has every word of them and of the task."""
+    """What the observations have told so far. `known` is all their text, after the task's."""
 
-    known: set[str]
+    known: str
     room: str = ""
     held: list[str] = field(default_factory=list)
     focus: str = ""
     degrees: str = ""
 
     def read(self, text: str) -> None:
-        self.known.update(words(text))
+        self.known += f"\n{text}"
         if found := _ROOM.search(text):
             self.room = found[1]
         elif found := _MOVED.search(text):
@@ -73,8 +73,9 @@ class _Situation:
             self.degrees = found[1]
 
     def named(self, thing: str) -> str:
-        thing = thing.replace(" in inventory", "")
-        return f"the {thing}" if self.known.issuperset(words(thing)) else "something that I have yet to see"
+        parts = _DETAIL.sub("", thing).split(" in ")
+        seen = all(re.search(rf"\b{re.escape(part)}\b", self.known) for part in parts)
+        return f"the {' in the '.join(parts)}" if seen else "what I expect to find"
 
     def told(self) -> str:
         facts = [
@@ -89,7 +90,7 @@ class _Situation:
 def reason(observation: Observation, history: History, action: str) -> str:
     """Say what the task is after, where play stands, and what the action is for."""
     task = observation["task"]
-    situation = _Situation({*FUNCTION_WORDS, *words(task)})
+    situation = _Situation(task)
     for seen in (*(earlier for earlier, _ in history), observation):
         situation.read(seen["text"])
     purpose = "I take the next step of the experiment"
@@ -98,6 +99,6 @@ def reason(observation: Observation, history: History, action: str) -> str:
             purpose = template.format(*map(situation.named, found.groups()))
             break
     if repeats := sum(earlier == action for _, earlier in history):
-        purpose += f", as I have {counted(repeats, 'time')} before"
+        purpose += f". I have done that {counted(repeats, 'time')} so far"
     aim = f"I need to {found[1]}." if (found := _AIM.match(task)) else f"My task: {task.partition('. ')[0]}."
     return " ".join(filter(None, [aim, situation.told(), f"{purpose}."]))

@@ -1,0 +1,88 @@
+"""What `train` learns from when it is given no flags, and what a stored run goes on with."""
+
+import json
+
+import pytest
+
+from taskperturb_envs import generate_pairs
+from taskperturb_envs.core.errors import DataError
+from taskperturb_envs.training import train
+from tests.support import need_module, stored_rows
+from tests.training import small
+
+need_module("datasets", "train")
+import torch  # noqa: E402
+import transformers  # noqa: E402
+
+from taskperturb_envs.training.pair_loss import pair_dataset  # noqa: E402
+from tests.training.support import SGD, assert_same_training, loaded  # noqa: E402
+from tests.training.test_train import spelled  # noqa: E402
+
+
+def thrice():
+    """Four replies, each with a row for three perturbations."""
+    return [row | {"task_id": row["action"]} for row in small.rows() if row["step"] == 1]
+
+
+@pytest.mark.parametrize("weight", [None, 0.7])
+def test_each_reply_counts_once_and_each_row_gets_its_second_term(model, tmp_path, weight):
+    rows, settings = thrice(), {"batch_size": 12, "learning_rate": 0.5, "trainer_args": SGD}
+    path = small.write(tmp_path / "rows.jsonl", rows)
+    counts = train(model, path, out=tmp_path / "out", weight=weight, **settings)["examples"]
+    assert (counts["rows"], counts["repeated"], counts["paired"]) == (12, 8, 12 if weight else 0)
+    tokenizer, reference = transformers.AutoTokenizer.from_pretrained(model), loaded(model)
+
+    def nlls(prompt, action):
+        before, reply = spelled(tokenizer, prompt, action)
+        logits = reference(torch.tensor([before + reply])).logits[0, len(before) - 1 : -1]
+        return -logits.log_softmax(-1)[range(len(reply)), reply]
+
+    total = tokens = 0
+    for number, row in enumerate(rows):
+        reply, other = (nlls(row[name], row["action"]) for name in ("prompt", "perturbed_prompt"))
+        if number % 3 == 0:
+            total, tokens = total + reply.sum(), tokens + len(reply)
+        elif weight:
+            tokens += len(reply[1:-2])
+        total = total + (weight or 0) * (5 - (other - reply)[1:-2].sum()).relu()
+    (total / tokens).backward()
+    torch.optim.SGD(reference.parameters(), 0.5).step()
+    assert_same_training(tmp_path / "out", reference, model)
+
+
+@pytest.mark.parametrize("most", [None, 300])
+def test_an_export_teaches_each_step_once_however_its_prompts_were_cut(tmp_path, most):
+    (tmp_path / "prompt.txt").write_text("{task}\n{past_actions}{observation}\n<action>")
+    wording = {"prompt": tmp_path / "prompt.txt", "ask": False, "max_prompt_chars": most}
+    path = generate_pairs(episodes=4, **wording, out=tmp_path / "pairs")
+    rows = stored_rows(path.parent, path.name)
+    words = sorted({word for row in rows for word in row["action"].replace("/", " ").split()})
+    tokenizer = transformers.AutoTokenizer.from_pretrained(small.save_model(tmp_path / "model", words))
+    records = pair_dataset(path, tokenizer, max_length=256)
+    learned = sum(reply < end for record in records for reply, _, _, end, *_ in record["turns"])
+    assert learned == len({(row["task_id"], row["task"], row["step"]) for row in rows}) < len(rows)
+
+
+def test_a_stored_run_keeps_its_weight_and_an_earlier_releases_keeps_its_repeats(model, tmp_path):
+    path, out = small.write(tmp_path / "rows.jsonl", thrice()), tmp_path / "out"
+    assert train(model, path, out=out, margin=2, batch_size=4)["examples"]["paired"] == 12
+    manifest = json.loads((out / "manifest.json").read_text())
+    assert manifest["weight"] == 1
+    del manifest["screened"], manifest["split"]
+    (out / "manifest.json").write_text(json.dumps(manifest))
+    for stale in (out / "summary.json", *out.glob("checkpoint-*/spent.json")):
+        stale.unlink()
+    counts = train(model, path, out=out, batch_size=4)["examples"]
+    assert (counts["paired"], counts["repeated"]) == (12, 0)
+
+
+def test_rows_from_outside_the_train_split_are_learned_only_if_it_is_named(model, tmp_path, caplog):
+    splits = ["train (kept by task)", "valid_unseen", "test"] * 16
+    rows = [row | {"split": split} for row, split in zip(small.rows(), splits, strict=True)]
+    path = small.write(tmp_path / "rows.jsonl", rows)
+    for split, wanted in ((None, (16, 32)), ("test", (32, 16)), ("all", (48, None))):
+        counts = train(model, path, out=tmp_path / str(split), steps=1, split=split)["examples"]
+        assert (counts["rows"], counts.get("outside_train")) == wanted
+    assert "add --split valid_unseen" in caplog.text
+    with pytest.raises(DataError, match=r"All 16 rows .* add --split test"):
+        train(model, small.write(path, rows[2::3]), out=tmp_path / "none")
