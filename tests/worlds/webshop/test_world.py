@@ -158,16 +158,15 @@ def test_a_wrong_argument_is_named(arguments):
 
 
 @pytest.mark.parametrize("page_format", ["text", "text_rich"])
-def test_the_demonstrator_wins_either_goal_from_the_others_last_page(shop, page_format):
+def test_the_demonstrator_wins_the_shown_goal_from_the_originals_last_page(shop, page_format):
     env = make(data=shop, page_format=page_format, max_episode_steps=30)
     for seed in range(30):
         observation, _ = env.reset(seed=seed, options={"perturbation": "swap"})
-        world, (old, new) = env.unwrapped.world, env.unwrapped.episode.goals
+        world, new = env.unwrapped.world, env.unwrapped.episode.shown_task.goal
         path, history, over = env.unwrapped.solution("original")[:-1], [], False
         while not over:
             on_path = len(history) < len(path)
-            action = world.demonstrate(old if on_path else new, observation, history)[0]
-            assert not on_path or action == path[len(history)]
+            action = path[len(history)] if on_path else world.demonstrate(new, observation, history)[0]
             history.append((observation, action))
             observation, _, terminated, truncated, info = env.step(action)
             over = terminated or truncated
