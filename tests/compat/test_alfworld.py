@@ -22,7 +22,7 @@ HEAT_EGG = "pick_heat_then_place_in_recep-Egg-None-GarbageCan-10"
 
 @pytest.fixture(scope="module")
 def folder(real_data):
-    return real_data("alfworld-put")
+    return real_data("alfworld")
 
 
 @pytest.fixture(scope="module")
@@ -51,7 +51,8 @@ def test_one_script_prints_the_same_on_both_packages(folder, unseen):
     assert ours[1][-3][1][1:] == [["tuple", [["int", 1]]], ["tuple", [["bool", True]]]]
 
 
-def test_adapts_episodes_replay_with_their_107_wins(folder, real_data):
+def test_adapts_episodes_replay_with_their_107_wins(real_data):
+    folder = real_data("alfworld-put")
     logs = json.loads((real_data("trajectories") / "adapt_alfworld.json").read_bytes())
     episodes = {task: own for name, tasks in logs.items() if name != "overall" for task, own in tasks.items()}
     env = get_environment("AlfredTWEnv")(config_for(folder, steps=1000), UNSEEN).init_env(batch_size=1)

@@ -98,7 +98,7 @@ def test_only_listed_tasks_count_and_those_left_out_are_named(agent, tmp_path, c
 
 
 def test_a_script_is_dealt_the_listed_games_from_whichever_split(real_data, tmp_path):
-    folder = real_data("alfworld-put")
+    folder = real_data("alfworld")
     listed = [ALFWorld(data=folder, split=split).task_ids[0] for split in ("valid", "test")]
     script = f"""
 from alfworld.agents.environment import AlfredTWEnv

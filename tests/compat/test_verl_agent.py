@@ -80,7 +80,7 @@ def test_alfworld_pays_ten_once_for_the_shown_task_and_names_its_type(config):
     ],
 )
 def test_each_signature_finds_the_configs_games(config, real_data, monkeypatch, rest, keywords, split, games):
-    monkeypatch.setenv("ALFWORLD_DATA", str(folder := real_data("alfworld-put")))
+    monkeypatch.setenv("ALFWORLD_DATA", str(folder := real_data("alfworld")))
     envs = build_alfworld_envs(config(), 0, 1, 1, *rest, **keywords)
     (info,) = envs.reset()[2]
     assert (

@@ -187,7 +187,9 @@ def test_the_swapped_observation_is_what_the_other_episode_of_a_pair_sees():
     envs = make_batch("webshop", 2, perturbation="swap", paired=True, page_format="text_rich")
     for seed in range(2):
         seen = envs.reset(seed=seed)[0]
-        for action in envs.call("solution", "original")[0][:-1]:
+        actions = envs.call("solution", "original")[0][:-1]
+        assert len(actions) >= 2
+        for action in actions:
             other, valid = envs.swapped_observations()
             assert valid.all() and other == {key: column[::-1] for key, column in seen.items()} != seen
             seen = envs.step([action] * 2)[0]

@@ -161,7 +161,8 @@ def test_a_holdout_can_name_a_users_world(side, world):
     assert {(row["env"], row["pairs"]) for row in diagnose("expert", workers=2, **asked)["rows"]} == {
         (world, 2)
     }
-    assert validate(**asked, perturbation="swap")["worlds"][0]["repeated"]
+    checked = validate(**asked, perturbation="swap")
+    assert checked["passed"] and checked["worlds"][0]["repeated"]
     with pytest.raises(UsageError, match="belfrey"):
         diagnose("expert", **asked | {"holdout": "domain=belfrey"})
 

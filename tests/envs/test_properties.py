@@ -47,7 +47,9 @@ def test_a_swap_changes_nothing_on_the_last_page_but_the_task_and_the_score(env,
         assert pages[0] == pages[1]
 
 
-def test_rewards_sum_to_the_shown_score(env, for_all):
+def test_rewards_sum_to_the_shown_score(case, env, for_all):
+    perturbed = []
+
     @for_all(tasks(env), st.sampled_from([None, *FAMILIES]), SEEDS, st.data())
     def _(task_id, family, seed, data):
         actions = data.draw(action_sequences(env, task_id, seed))
@@ -55,5 +57,9 @@ def test_rewards_sum_to_the_shown_score(env, for_all):
             pinned(env, task_id, family, seed)
         except NoValidPerturbation:
             assume(False)
+        perturbed.append(family is not None)
         steps = play(env, [*actions, "one more"])
         assert sum(step.reward for step in steps) == pytest.approx(steps[-1].info["shown_score"])
+
+    # Hypothesis is content with the unperturbed examples, if every other is refused.
+    assert sum(perturbed) >= case.examples // 5

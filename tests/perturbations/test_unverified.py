@@ -77,7 +77,7 @@ def test_a_pair_of_the_first_release_is_unverified_unless_its_perturbation_was_b
         for row in stored_rows(tmp_path / "run")
     )
     (tmp_path / "run/pairs.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in old))
-    assert [row["unverified"] for row in report("run")["rows"]] == [True, False]
+    assert [(row["unverified"], row["pairs"]) for row in report("run")["rows"]] == [(True, 4), (False, 4)]
 
 
 def contrasting(task, vouched=True):

@@ -83,7 +83,7 @@ def test_a_running_server_is_reported_with_all_that_it_has_so_far(tmp_path):
 
 def test_an_original_that_meets_the_served_swap_is_told(tmp_path, real_data):
     data, out = tmp_path / "data", tmp_path / "out"
-    games = real_data("alfworld-put")
+    games = real_data("alfworld")
     task_ids = gym.make("TaskPerturb/ALFWorld-v0", data=games).unwrapped.task_ids
     (game,) = games.glob(f"*/valid_unseen/{next(own for own in task_ids if own.startswith('pick_and'))}")
     shutil.copytree(game, copy := data.joinpath(*game.parts[-3:]))
