@@ -17,7 +17,7 @@ from taskperturb_envs.core.splits import LEAK, HasSplits, Stated
 from taskperturb_envs.core.task import Task
 from taskperturb_envs.core.words import words
 from taskperturb_envs.core.world import World
-from taskperturb_envs.perturbations.kinds import KINDS, NONE, Checked, Kind, Perturbation
+from taskperturb_envs.perturbations.kinds import KINDS, NONE, Checked, Kind, Perturbation, Unchecked
 from taskperturb_envs.perturbations.task_file import TaskFile, is_file_name, read_task_file
 from taskperturb_envs.perturbations.validity import RULES, says_only_slots
 
@@ -126,7 +126,7 @@ class Selection:
         for kind in in_random_order(self.kinds, derive_rng(seed, task_id)):
             if kind is None:
                 return Applied(task)
-            leaks = _leak_test(world, task_id, task, kind.family)
+            leaks = None if type(kind) is Unchecked else _leak_test(world, task_id, task, kind.family)
             change: Callable[[Task, World, Generator], Task]
             if isinstance(kind, Kind):
                 change, leaks = partial(kind, leaks=leaks), None

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from taskperturb_envs.core.asking import ASK
 from taskperturb_envs.core.errors import NoSolution, NoValidPerturbation
 from taskperturb_envs.core.seeding import derive_rng, pick
+from taskperturb_envs.core.splits import LEAK
 from taskperturb_envs.core.task import Goal, Task
 from taskperturb_envs.envs.env import SELECTION_OPTION
 from taskperturb_envs.perturbations.kinds import NONE, Checked, Kind, Perturbation, Unchecked
@@ -120,6 +121,9 @@ class _Trial:
         """The environment refuses a user's invalid task too, so play it, and find the rule that it breaks."""
         reason = _reason(refusal, subject)
         if isinstance(subject, Kind) or (isinstance(subject, TaskFile) and not reason.startswith("line ")):
+            return refusal
+        if reason == LEAK:
+            # The task is valid, and its writer cannot be expected to know the other splits.
             return refusal
         if subject.family == "swap" and not self.won:
             return NoValidPerturbation(_UNWINNABLE)

@@ -208,3 +208,32 @@ def test_sciworld_shows_only_the_shown_task_and_counts_ticks_toward_its_limit():
         (True, True),
         (False, False),
     ]
+
+
+@pytest.mark.parametrize(
+    ("asked", "perturbed"),
+    [
+        (None, 0),
+        ({"page_format": "text_rich"}, 0),
+        ({"rate": 0.25}, 1),
+        ({"perturbation": "corrupt"}, 4),
+        ({"paired": True}, 2),
+    ],
+)
+def test_validation_is_unperturbed_unless_its_own_settings_ask(asked, perturbed):
+    settings = {**BUILTIN, "perturbation": "swap", "rate": 0.75, "validation": asked}
+    for is_train, wanted in ((True, 3), (False, perturbed)):
+        infos = build_webshop_envs(0, 4, 1, {"taskperturb": settings}, is_train).reset()[1]
+        assert 4 - own(infos, "perturbation").count("none") == wanted
+
+
+def test_a_forks_sciworld_validation_is_told_without_is_train():
+    need_module("scienceworld", "scienceworld")
+    for chosen, rate in (
+        ({"variations_idx": [[17, 0], [17, 100]]}, 0),
+        ({"split": "dev"}, 0),
+        ({"variations_idx": [[17, 0]]}, 1),
+        ({"variations_idx": [[17, 100]], "group_n": 2}, 1),
+        ({"split": "dev", "is_train": True}, 1),
+    ):
+        assert build_sciworld_envs(perturbation="swap", **chosen).batch.rate == rate

@@ -13,7 +13,7 @@ from taskperturb_envs.core.splits import Splits, Stated
 from taskperturb_envs.core.views import Source
 from taskperturb_envs.worlds.alfworld import goals
 from taskperturb_envs.worlds.alfworld.builtin import ROOMS
-from taskperturb_envs.worlds.alfworld.files import FOLDERS, subfolders
+from taskperturb_envs.worlds.alfworld.files import FOLDERS, ROOT, official_folder, subfolders
 
 _LOG = logging.getLogger("taskperturb_envs")
 
@@ -36,6 +36,7 @@ class _FolderSplits(Splits):
     """Each task's folder is named after its goal and room, so no game has to be read.
 
     Every folder `valid*` or `test*` beside `train` counts, as AgentGym's test games are in `valid_train`.
+    So do those of the official download, for train games that were copied elsewhere.
     """
 
     def __init__(self, source: Source) -> None:
@@ -48,10 +49,13 @@ class _FolderSplits(Splits):
 
     @property
     def unchecked(self) -> str | None:
-        # Only these have rooms of the train split.
+        # The unseen games have no room of the train split, so they alone would rule nothing out.
         if self._train is None or any(folder.name == FOLDERS["valid"] for folder in self._others):
             return None
-        return f"there is no folder {FOLDERS['valid']} beside the train games. Put it there"
+        return (
+            f"there is no folder {FOLDERS['valid']} beside the train games. "
+            "Put it there, or run `taskperturb data --env alfworld --download`"
+        )
 
     def is_train(self, task_id: str) -> bool:
         return self._only_train or (self._train is not None and os.path.lexists(self._train / task_id))
@@ -61,7 +65,10 @@ class _FolderSplits(Splits):
 
     @cached_property
     def _others(self) -> list[Path]:
-        roots = {self._train.parent, self._train.resolve().parent} if self._train else ()
+        assert self._train is not None
+        roots = filter(
+            Path.is_dir, {self._train.parent, self._train.resolve().parent, official_folder() / ROOT}
+        )
         return [
             each for root in roots for each in subfolders(root) if each.name.startswith(("valid", "test"))
         ]

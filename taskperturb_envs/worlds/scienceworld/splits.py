@@ -6,6 +6,7 @@ The splits of most task types differ in what is named, such as the substance to 
 
 from __future__ import annotations
 
+import re
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -19,6 +20,7 @@ from taskperturb_envs.worlds.scienceworld.verdicts import Verdicts
 if TYPE_CHECKING:
     from taskperturb_envs.worlds.scienceworld.engine import Engine
 
+_SIGN = re.compile(r"-(?=\d)")
 _TOLD_BY_HOUSE = ("find-", "lifespan-")
 _EVALUATED: dict[str, frozenset[str]] = {}
 """By task type, the goals and the descriptions of its validation and test variations."""
@@ -63,8 +65,9 @@ class VariationSplits(Splits):
 
 
 def _key(task_type: str, text: str) -> str:
-    """Upstream lists the two inclined planes in a random order."""
-    return " ".join(sorted(words(text)) if task_type.startswith("inclined-") else words(text))
+    """A temperature's sign counts. The order of the two inclined planes does not, since it is random."""
+    said = words(_SIGN.sub(" minus ", text))
+    return " ".join(sorted(said) if task_type.startswith("inclined-") else said)
 
 
 @cache
