@@ -62,7 +62,7 @@ def probe_attention(rows: Sequence[Row]) -> Iterator[Figure]:
 def tasks_of(row: Row) -> str:
     """Name the tasks of an evaluation's row. Earlier releases did not store whether they were trained on."""
     if "trained_on" not in row:
-        return f"{row['split']} tasks"
+        return f"tasks of split {row['split']}"
     return "tasks trained on" if row["trained_on"] else "unseen tasks"
 
 

@@ -22,6 +22,7 @@ _FIGURES = (
 _NOT_LEARNED = {
     "repeated": "of those rows repeat another's reply, which is learned once in an epoch.",
     "outside_train": "more rows were left out, as their tasks are outside the train split.",
+    "leaking": "more rows were left out, as they give a validation or test task's goal.",
 }
 _NOT_EVALUATED = (
     "Whether this model takes the right action under a swap, and succeeds, is not measured yet. "

@@ -21,7 +21,7 @@ from taskperturb_envs.policies.models.truncation import shorten, stored_prompt
 from taskperturb_envs.training.example_file import ExampleFile
 from taskperturb_envs.training.packing import SCHEMA, Pack
 from taskperturb_envs.training.recipe import ROW_CHOICES, Recipe
-from taskperturb_envs.training.screening import OUTSIDE, Screen, split_of
+from taskperturb_envs.training.screening import LEAKING, OUTSIDE, Screen, split_of
 
 _LOG = logging.getLogger("taskperturb_envs")
 _FRAME = ("reply_start", "reply_end", "perturbed_reply_start", "perturbed_action_start")
@@ -168,16 +168,17 @@ def _lessons(source: ExampleFile, recipe: Recipe, counts: Counter[str], faults: 
 def _admitted(
     source: ExampleFile, recipe: Recipe, counts: Counter[str]
 ) -> Iterator[tuple[int, UncheckedRow]]:
-    if not recipe.screened:
-        yield from source.rows()
-        return
-    screen, splits = Screen(source, recipe.split), set[str]()
+    screen, splits = Screen(source, recipe), set[str]()
     for number, row in source.rows():
         if fault := screen.fault(row):
             counts[fault] += 1
             splits.update([split_of(row)] * (fault == OUTSIDE))
         else:
             yield number, row
+    if leaking := counts[LEAKING]:
+        _LOG.warning(
+            "%d rows of %s give a validation or test task's goal, and are left out.", leaking, source.path
+        )
     if splits:
         told = (
             f"{counts[OUTSIDE]} rows of {source.path} are outside the train split, and are left out. "

@@ -23,12 +23,11 @@ from taskperturb_envs.policies.policy import Policy
 from taskperturb_envs.reporting.findings import Row, cautions
 from taskperturb_envs.reporting.training import write_training_report
 from taskperturb_envs.runs.diagnose import diagnose
-from taskperturb_envs.runs.pairs import PAIRS
 from taskperturb_envs.runs.plan import Plan
 from taskperturb_envs.runs.probe import probe
 from taskperturb_envs.runs.run_env import RunEnv
 from taskperturb_envs.storage.manifest import as_json
-from taskperturb_envs.storage.run_folder import MANIFEST, SUMMARY, RunFolder, lock_folder
+from taskperturb_envs.storage.run_folder import SUMMARY, RunFolder, lock_folder
 from taskperturb_envs.training.example_file import ExampleFile
 from taskperturb_envs.training.recipe import Recipe
 from taskperturb_envs.training.screening import Screen, split_of
@@ -61,13 +60,14 @@ class Evaluation:
     @classmethod
     def plan(cls, source: ExampleFile, recipe: Recipe, tasks: int, split: str, given: Settings) -> Evaluation:
         """In the worlds that the examples came from, unless others are `given`. A mistake shows here."""
-        stored = _worlds_of(source)
+        screen = Screen(source, recipe)
+        stored = screen.worlds
         if source.prompter is None:
             raise UsageError(f"evaluate needs to know how {source.path} is worded. Give prompt too.")
         if not (env := given.get("env") or list(stored)):
             raise UsageError(f"evaluate needs to know the world of {source.path}. Give env too.")
         shared = join_arguments(given.get("env_args"), step_limits=given.get("step_limits"))
-        trained, taught = _trained_tasks(source, recipe)
+        trained, taught = _trained_tasks(screen, recipe.imitate)
         trials = []
         for name, asked in arguments_by_world(env, given.get("data"), None, shared).items():
             recorded, splits = stored.get(name, {}), trained.get(name, {})
@@ -125,18 +125,16 @@ class Evaluation:
 
 
 def _trained_tasks(
-    source: ExampleFile, recipe: Recipe
+    screen: Screen, imitate: bool
 ) -> tuple[dict[str, dict[str, str]], set[tuple[str, str, str]]]:
     """By world and id, the split of each task that is trained on; and then `Evaluation.taught`."""
     splits: dict[str, dict[str, str]] = {}
-    taught = set()
-    screen = Screen(source, recipe.split) if recipe.screened else None
-    for _, row in source.rows():
-        if row.get("env") and row.get("task_id") is not None and not (screen and screen.fault(row)):
-            env, task_id = str(row["env"]), str(row["task_id"])
-            splits.setdefault(env, {})[task_id] = split_of(row)
-            texts = ["task", *["perturbed_task"] * bool(recipe.imitate and row.get("perturbed_action"))]
-            taught.update((env, task_id, str(row.get(name))) for name in texts)
+    taught: set[tuple[str, str, str]] = set()
+    for row in screen.admitted():
+        env, task_id = str(row["env"]), str(row["task_id"])
+        splits.setdefault(env, {})[task_id] = split_of(row)
+        texts = ["task", *["perturbed_task"] * bool(imitate and row.get("perturbed_action"))]
+        taught.update((env, task_id, str(row.get(name))) for name in texts)
     return splits, taught
 
 
@@ -152,14 +150,3 @@ def _unseen(env: str, arguments: Settings, trained: Mapping[str, str]) -> Settin
             return arguments
         others = [task_id for task_id in world.task_ids if task_id not in seen]
     return {**arguments, "tasks": others} if others else None
-
-
-def _worlds_of(source: ExampleFile) -> dict[str, dict[str, Any]]:
-    path = source.path.with_name(MANIFEST)
-    manifest = json.loads(path.read_bytes()) if path.is_file() else {}
-    if not isinstance(manifest, dict) or manifest.get("command") != PAIRS.name:
-        return {}
-    return {
-        record["env"]: record["arguments"] | record.get("given", {"data": record["data"]})
-        for record in manifest.get("worlds", ())
-    }

@@ -43,6 +43,7 @@ from taskperturb_envs.training.drift import AttentionDrift, choose_watched_rows,
 from taskperturb_envs.training.example_file import ExampleFile
 from taskperturb_envs.training.recipe import Recipe
 from taskperturb_envs.training.saving import explain_full_disk
+from taskperturb_envs.training.screening import Screen, TrainedTasks
 from taskperturb_envs.training.trainer import PairTrainer
 
 _LEAST_REPLY_ROOM = 64
@@ -54,6 +55,7 @@ class _Prepared(NamedTuple):
     counts: dict[str, int]
     prompting: Prompting | None
     watched: list[ExampleRow]
+    tasks: dict[str, TrainedTasks]
 
 
 @contextmanager
@@ -91,11 +93,14 @@ def fit(
             if (out / MANIFEST).exists():
                 check_same_settings(out, read_manifest(out), manifest)
             if (out / SUMMARY).exists():
+                if not (out / output.TRAINED_TASKS).exists():
+                    _write_tasks(out, Screen(source, recipe).trained_tasks())
                 return None
             stack.callback(_discard, out / output.CORPUS)
             counts = write_corpus(source, recipe, tokenizer, most, out / output.CORPUS)
             rows = choose_watched_rows(watched or source, tokenizer, most) if recipe.attention_every else []
-            return _Prepared(manifest, counts, _prompting(source, tokenizer, counts["longest_reply"]), rows)
+            prompting = _prompting(source, tokenizer, counts["longest_reply"])
+            return _Prepared(manifest, counts, prompting, rows, Screen(source, recipe).trained_tasks())
 
         if prepared := _from_first_process(arguments, prepare):
             _run(_make_trainer(start, tokenizer, recipe, arguments), prepared, recipe, out)
@@ -111,6 +116,11 @@ def _prompting(source: ExampleFile, tokenizer: Any, longest_reply: int) -> Promp
     if prompter.multi_turn and (ending != prompter.frame[1] or layout):
         closing = ending + (tokenizer.eos_token or "") or None
     return Prompting(prompter.template, prompter.ask, room, source.max_prompt_chars, closing, layout)
+
+
+def _write_tasks(out: Path, tasks: dict[str, TrainedTasks]) -> None:
+    if tasks:
+        write_json(out / output.TRAINED_TASKS, tasks)
 
 
 def _discard(path: Path) -> None:
@@ -212,6 +222,8 @@ def _run(trainer: PairTrainer, prepared: _Prepared, recipe: Recipe, out: Path) -
         trainer.add_callback(AttentionDrift(prepared.watched, recipe.attention_every))
     if first and not (out / MANIFEST).exists():
         write_json(out / MANIFEST, prepared.manifest)
+    if first:
+        _write_tasks(out, prepared.tasks)
     last = next(reversed(whole_checkpoints(out).values()), None)
     if last:
         trainer.spent = spent_at(last)

@@ -1,28 +1,123 @@
-"""Which stored examples a model may learn from: those of the train split, unless the user names another."""
+"""Which stored examples a model may learn from, and which tasks it is then trained on."""
 
 from __future__ import annotations
 
-from taskperturb_envs.core.results import UncheckedRow
-from taskperturb_envs.training.example_file import ExampleFile
+import json
+from collections.abc import Iterator
+from contextlib import closing
+from functools import cached_property
+from typing import Any
 
-OUTSIDE = "outside_train"
+from typing_extensions import TypedDict
+
+from taskperturb_envs.core.errors import DataError
+from taskperturb_envs.core.results import UncheckedRow
+from taskperturb_envs.paired_data.overlap import OverlapAudit
+from taskperturb_envs.paired_data.stored import Demonstration
+from taskperturb_envs.runs.pairs import PAIRS
+from taskperturb_envs.storage.run_folder import MANIFEST, SUMMARY, RunFolder
+from taskperturb_envs.training.example_file import ExampleFile
+from taskperturb_envs.training.recipe import Recipe
+
+OUTSIDE, LEAKING = "outside_train", "leaking"
 _EVALUATED = ("valid", "test", "dev", "eval")
 
 
-class Screen:
-    """Tells the rows of one file that must be left out. `split` is one to admit beside the train split."""
+class TrainedTasks(TypedDict):
+    """One world's entry in `trained_tasks.json`. The `arguments` are those that made its examples."""
 
-    def __init__(self, source: ExampleFile, split: str) -> None:
-        self._split = split
+    arguments: dict[str, Any]
+    task_ids: list[str]
+
+
+class Screen:
+    """Leaves out rows from outside the train split, and rows that give a validation or test task's goal.
+
+    A file that stands apart from its folder is judged by its `split` column alone.
+    """
+
+    def __init__(self, source: ExampleFile, recipe: Recipe) -> None:
+        self._source, self._recipe, self._folder = source, recipe, source.path.parent
 
     def fault(self, row: UncheckedRow) -> str | None:
         """The name under which a row is counted if it is left out."""
-        split = split_of(row)
-        if self._split not in ("all", split) and split.startswith(_EVALUATED):
+        if not self._recipe.screened:
+            return None
+        split, task = split_of(row), (str(row.get("env")), str(row.get("task_id")))
+        if self._recipe.split not in ("all", split) and (
+            split.startswith(_EVALUATED) or (split == "all" and task in self._outside)
+        ):
             return OUTSIDE
-        return None
+        return (
+            LEAKING if (*task, str(row.get("task")), str(row.get("perturbed_task"))) in self._leaks else None
+        )
+
+    def admitted(self) -> Iterator[UncheckedRow]:
+        """The rows that are trained on and name their task."""
+        named = (row for _, row in self._source.rows() if row.get("env") and row.get("task_id") is not None)
+        return (row for row in named if not self.fault(row))
+
+    def trained_tasks(self) -> dict[str, TrainedTasks]:
+        """What `trained_tasks.json` holds, by world."""
+        task_ids: dict[str, set[str]] = {}
+        for row in self.admitted():
+            task_ids.setdefault(str(row["env"]), set()).add(str(row["task_id"]))
+        return {
+            env: {"arguments": self.worlds.get(env, {}), "task_ids": sorted(ids)}
+            for env, ids in task_ids.items()
+        }
+
+    @cached_property
+    def worlds(self) -> dict[str, dict[str, Any]]:
+        """The arguments of each world that the examples came from, if `pairs` wrote them."""
+        manifest = self._stored(MANIFEST)
+        return {
+            record["env"]: record["arguments"] | record.get("given", {"data": record["data"]})
+            for record in (manifest.get("worlds", ()) if manifest.get("command") == PAIRS.name else ())
+        }
+
+    @cached_property
+    def _outside(self) -> set[tuple[str, str]]:
+        return {
+            (pair["env"], pair["task_id"])
+            for audit, pair in self._audited()
+            if audit.is_train(pair["env"], pair["task_id"]) is False
+        }
+
+    @cached_property
+    def _leaks(self) -> set[tuple[str, ...]]:
+        # An export that has been audited holds none.
+        if "overlap" in self._stored(SUMMARY):
+            return set()
+        return {
+            (pair["env"], pair["task_id"], original["task"], perturbed["task"])
+            for audit, pair in self._audited()
+            if (original := pair["original"]) and (perturbed := pair["perturbed"]) and not audit.admits(pair)
+        }
+
+    def _audited(self) -> Iterator[tuple[OverlapAudit, Demonstration]]:
+        if not self.worlds:
+            return
+        run = RunFolder(self._folder)
+        try:
+            audit = OverlapAudit(run.manifest["worlds"])
+        except DataError as error:
+            raise DataError(
+                f"{self._source.path} must be checked for validation and test tasks, which takes the data "
+                f"that it was made from. {error}"
+            ) from None
+        with closing(audit):
+            yield from ((audit, pair) for pair in run.rows())
+
+    def _stored(self, name: str) -> dict[str, Any]:
+        path = self._folder / name
+        try:
+            stored = json.loads(path.read_bytes())
+        except (FileNotFoundError, ValueError):
+            return {}
+        return stored if isinstance(stored, dict) else {}
 
 
 def split_of(row: UncheckedRow) -> str:
-    """A row's label for its split goes on to describe any holdout."""
+    """A row's label for its split goes on to describe any holdout or list."""
     return str(row.get("split") or "").partition(" (")[0]

@@ -5,6 +5,8 @@ from __future__ import annotations
 import gc
 import logging
 import os
+import shutil
+import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
@@ -165,8 +167,8 @@ def train(
 
     def source() -> ExampleFile:
         nonlocal evaluation
-        found = stored or ExampleFile.find(
-            generate_pairs(**drawing, **wording, seed=seed, out=folder / PAIRS, progress=progress)
+        found = stored or _generated(
+            folder, recipe, {**drawing, **wording, "seed": seed, "progress": progress}
         )
         # Only the first of several processes comes here, and so only that one evaluates.
         evaluation = Evaluation.plan(found, recipe, evaluate, evaluate_split, drawing) if evaluate else None
@@ -189,6 +191,20 @@ def _begun(out: Path) -> Mapping[str, Any]:
     """The settings of the training run that a folder holds, if it holds one."""
     manifest: Mapping[str, Any] = read_manifest(out) if (out / MANIFEST).exists() else {}
     return manifest if manifest.get("command") == TRAIN.name else {}
+
+
+def _generated(out: Path, recipe: Recipe, arguments: Mapping[str, Any]) -> ExampleFile:
+    if recipe.screened or not (out / PAIRS).is_dir():
+        return ExampleFile.find(generate_pairs(**arguments, out=out / PAIRS))
+    # The audit may rewrite an earlier release's examples, on which this run must go on. So a copy shows
+    # whether the arguments are still the same.
+    with tempfile.TemporaryDirectory(prefix=".", dir=out) as spare:
+        shutil.copytree(out / PAIRS, spare, dirs_exist_ok=True)
+        try:
+            generate_pairs(**arguments, out=spare)
+        except UsageError as error:
+            raise UsageError(str(error).replace(spare, str(out / PAIRS))) from None
+    return ExampleFile.find(out / PAIRS)
 
 
 def _lacks_diverged(examples: ExampleFile) -> bool:

@@ -6,7 +6,11 @@ import pytest
 
 from taskperturb_envs import generate_pairs
 from taskperturb_envs.core.errors import DataError
+from taskperturb_envs.core.splits import Splits
 from taskperturb_envs.training import train
+from taskperturb_envs.training.example_file import ExampleFile
+from taskperturb_envs.training.recipe import Recipe
+from taskperturb_envs.training.screening import Screen
 from tests.support import need_module, stored_rows
 from tests.training import small
 
@@ -86,3 +90,22 @@ def test_rows_from_outside_the_train_split_are_learned_only_if_it_is_named(model
     assert "add --split valid_unseen" in caplog.text
     with pytest.raises(DataError, match=r"All 16 rows .* add --split test"):
         train(model, small.write(path, rows[2::3]), out=tmp_path / "none")
+
+
+def test_a_stored_folders_test_tasks_and_test_goals_are_left_out(real_data, tmp_path, monkeypatch):
+    """Without the rule on splits, `pairs` writes what an earlier release did."""
+    shop = {"data": real_data("webshop"), "env_args": {"goals": "synthetic"}}
+    listed = ["3", *map(str, range(1500, 6900, 90))]
+    with monkeypatch.context() as patch:
+        patch.setattr(Splits, "leaks", lambda *arguments: False)
+        path = generate_pairs("webshop", **shop, tasks=listed, perturbation="swap", out=tmp_path)
+    summary = json.loads((tmp_path / "summary.json").read_text())
+    del summary["overlap"]
+    (tmp_path / "summary.json").write_text(json.dumps(summary))
+    stored, screen = stored_rows(tmp_path, path.name), Screen(ExampleFile.find(path), Recipe())
+    admitted = list(screen.admitted())
+    assert {row["task_id"] for row in stored if screen.fault(row) == "outside_train"} == {"3"}
+    assert any(screen.fault(row) == "leaking" for row in stored)
+    assert "3" not in screen.trained_tasks()["webshop"]["task_ids"]
+    generate_pairs("webshop", **shop, tasks=listed, perturbation="swap", out=tmp_path)
+    assert admitted == [row for row in stored_rows(tmp_path, path.name) if row["task_id"] != "3"]

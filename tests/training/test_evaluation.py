@@ -69,7 +69,7 @@ def test_the_report_leads_with_the_right_action_and_success(wording, tmp_path):
     for row in summary["evaluation"]:
         del row["trained_on"], row["trained_swaps"]
     (out / "summary.json").write_text(json.dumps(summary))
-    assert training_findings(report(out))[0].startswith("On belfry's train tasks, the trained model")
+    assert training_findings(report(out))[0].startswith("On belfry's tasks of split train")
 
 
 def test_listed_tasks_are_trained_on_and_step_limits_hold_for_every_episode(wording, tmp_path, capsys):
@@ -86,6 +86,7 @@ def test_listed_tasks_are_trained_on_and_step_limits_hold_for_every_episode(word
     said = capsys.readouterr().out
     assert said.index("'s tasks trained on,") < said.index("'s unseen tasks,") < said.index("Trained for 1 ")
     assert {row["task_id"] for row in stored_rows(out / "pairs", "examples.jsonl")} == set(listed)
+    assert json.loads((out / "trained_tasks.json").read_text())["alfworld"]["task_ids"] == sorted(listed)
     manifests = [json.loads(path.read_text())["worlds"][0] for path in out.glob("*/**/manifest.json")]
     assert [list(own["arguments"]["step_limits"].values()) for own in manifests] == [[12]] * 5
     played = sorted(sorted(own["arguments"].get("tasks", ())) for own in manifests)

@@ -39,7 +39,7 @@ def test_it_is_the_step_that_pairs_call_decisive_and_undiverged(world):
                 found += 1
                 assert turns[0].observation == trajectory.observations[len(turns[0].history)]
                 assert slot.assignment.original.text not in repr(turns[1])
-    assert found
+    assert found >= (1 if arguments else 19)
 
 
 def test_a_thought_that_names_the_task_makes_the_rest_diverged():
