@@ -8,12 +8,13 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from typing import NamedTuple
 
-from taskperturb_envs.conversations.reading import Conversation
+from taskperturb_envs.conversations.joining import Conversation
 from taskperturb_envs.core.world import World
 from taskperturb_envs.policies.models.dialects import edited
 from taskperturb_envs.worlds.scienceworld import catalog
 
 PRICE = re.compile(r"(?<=price lower than )\d+\.00(?= dollars)", re.IGNORECASE)
+_WORD = re.compile(r"\w+")
 
 
 def _trial_folders(name: str) -> list[str]:
@@ -35,18 +36,23 @@ def _variations(name: str) -> list[str]:
 class Harness(NamedTuple):
     """`statement` is found in a message that starts an episode. `hint` says why its task may not be found.
 
-    Of the `choices`, a harness has made at most one edit from each group, and `always` is what ours
-    leaves to the layout. `names` gives what an id may stand for. A task that is `told_by_text` needs no
-    observation to agree, and where tasks are `slow` to load, a type's all have the same form of words.
+    A harness has made at most one of the `trims` to the first observation, and one edit from each group of
+    `choices`. `names` gives what an id may stand for. A task that is `told_by_text` needs no observation to
+    agree. Where tasks are `slow` to load, a type's all have the same form of words. Upstream's observations
+    differ between its runs in a world that `varies`. Some harnesses `snap` an action to a near one on offer.
+    A `sign` tells the world's conversations from those of others, where its statement does not.
     """
 
     statement: str = r"(?!)"
     hint: str = ""
-    always: Sequence[str] = ()
+    trims: Sequence[str] = ()
     choices: Sequence[Sequence[str]] = ()
     names: Callable[[str], list[str]] = lambda name: [name]
     told_by_text: bool = False
     slow: bool = False
+    varies: bool = False
+    snaps: bool = False
+    sign: str = ""
 
     @property
     def edits(self) -> list[str]:
@@ -55,13 +61,20 @@ class Harness(NamedTuple):
     def plain(self, text: str) -> str:
         """What is left of a text in any dialect, with any spacing, capitals and price limit."""
         text = " ".join(text.split()).lower().replace("green house", "greenhouse").replace(" celsius", "")
+        text = text.replace("'", "")
         return PRICE.sub("0.00", text) if "price" in text else text
 
-    def agrees(self, ours: str, theirs: str) -> bool:
-        """Whether their message holds every line of our observation, in whichever order."""
-        ours = edited(ours, [*self.always, *(group[0] for group in self.choices)])
+    def likeness(self, ours: str, theirs: str) -> float:
+        """Return 1 if their message holds our observation, with its lines in whichever order.
+
+        In a world that varies, this is the share of our words that it holds, and in any other it is 0 or 1.
+        """
+        ours = edited(ours, [*self.trims[:1], *(group[0] for group in self.choices)])
         theirs = self.plain(edited(theirs, ["move"] * ("move" in self.edits)))
-        return all(self.plain(line) in theirs for line in ours.splitlines())
+        if not self.varies:
+            return all(self.plain(line) in theirs for line in ours.splitlines())
+        words = Counter(_WORD.findall(self.plain(ours)))
+        return 1 - (words - Counter(_WORD.findall(theirs))).total() / max(1, words.total())
 
     def restate(self, world: World, task_id: str, stated: str) -> None:
         """From now on the world gives this task the price limit that it has in `stated`."""
@@ -73,22 +86,26 @@ HARNESSES = {
     "alfworld": Harness(
         r"Your task is to: |in the middle of a room\. Looking quickly around you, you see an? ",
         "Check that --data has the games that they were played on.",
-        ["room-alone"],
+        ["room-alone", "no-welcome"],
         [("no-arrival",), ("move", "put")],
         _trial_folders,
+        snaps=True,
+        sign=r"Looking quickly around you|Your task is to: (?:put|find two|clean|heat|cool|look at|examine) ",
     ),
     "scienceworld": Harness(
         r"Your task is to \w",
-        "AgentGym's and ETO's conversations need --env-arg simplifications=easy.",
         choices=[("new-science", "old-science")],
         names=_variations,
         slow=True,
+        varies=True,
+        sign=r"Your task is to \w|This room is called the|\bfocus on\b",
     ),
     "webshop": Harness(
         r"WebShop\W+(?:SEP\W+)?Instruction",
         "Check that --data is their catalogue. Instructions that people wrote need --env-arg goals=human.",
-        choices=[("capital-codes",)],
+        choices=[("capital-codes",), ("quoted-page",)],
         told_by_text=True,
+        sign=r"WebShop|\[SEP\]|\bclick\[",
     ),
 }
 
@@ -102,6 +119,6 @@ def likeliest_world(conversations: Iterable[Conversation]) -> str | None:
         name
         for conversation in conversations
         for name, harness in HARNESSES.items()
-        if any(re.search(harness.statement, message["content"]) for message in conversation.messages[:4])
+        if any(re.search(harness.sign or harness.statement, m["content"]) for m in conversation.messages[:4])
     )
     return max(votes, key=votes.__getitem__, default=None)

@@ -8,11 +8,11 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
-from itertools import accumulate
+from itertools import accumulate, takewhile
 
 from taskperturb_envs.conversations.harnesses import Harness
-from taskperturb_envs.conversations.reading import Conversation
-from taskperturb_envs.conversations.replaying import Replay, replay
+from taskperturb_envs.conversations.joining import Conversation
+from taskperturb_envs.conversations.replaying import LEAST_LIKENESS, Replay, replay
 from taskperturb_envs.core.errors import NoValidPerturbation, UsageError
 from taskperturb_envs.core.world import World, searchable
 
@@ -31,7 +31,8 @@ class Matcher:
 
     def is_matched(self, found: Replay) -> bool:
         told = self._harness.told_by_text or found.conversation.number in self._named
-        return bool(found.replies) and (found.exact or told)
+        is_near = self._harness.varies and found.won and found.likeness >= LEAST_LIKENESS
+        return bool(found.replies) and (found.exact or told or is_near)
 
     def by_id(self, world: World, task_named: Callable[[str], str]) -> None:
         """An id counts only if the conversation states that task, since some files number their rows."""
@@ -41,12 +42,14 @@ class Matcher:
             for task_id in filter(known.__contains__, dict.fromkeys(map(task_named, names))):
                 for place in self._stating(conversation):
                     self._try(world, task_id, conversation, place, strict=False)
+                    if (found := self.best.get(conversation.number)) and found.won and found.is_last:
+                        break
                 if (found := self.best.get(conversation.number)) and found.won:
                     break
         self._named = set(self.best)
 
-    def by_replay(self, world: World, task_ids: Iterable[str]) -> None:
-        """Of two tasks that fit a conversation equally, the earlier is taken."""
+    def by_replay(self, world: World, task_ids: Iterable[str], roughly: bool = False) -> None:
+        """Of two tasks that fit a conversation equally, the earlier is taken. `roughly`, any will do."""
         waiting = {own.number: own for own in self._conversations if not self._is_settled(own)}
         openings = _Openings(self._harness, [(c, p) for c in waiting.values() for p in self._stating(c)])
         if waiting and self._harness.slow:
@@ -58,7 +61,8 @@ class Matcher:
                 for conversation, place in openings.holding(world.load(task_id, 0).text):
                     if conversation.number in waiting:
                         self._try(world, task_id, conversation, place, not self._harness.told_by_text)
-                        if self._is_settled(conversation):
+                        best = self.best.get(conversation.number)
+                        if self._is_settled(conversation) or (roughly and best and best.is_last):
                             del waiting[conversation.number]
 
     def _is_settled(self, conversation: Conversation) -> bool:
@@ -69,9 +73,12 @@ class Matcher:
 
     def _stating(self, conversation: Conversation) -> list[int]:
         """The places of the messages that may state the task. It comes late after a worked example."""
+        messages = conversation.messages
+        if conversation.stepwise:
+            messages = list(takewhile(lambda message: message["role"] != "assistant", messages))
         return [
             place
-            for place, message in enumerate(conversation.messages)
+            for place, message in enumerate(messages)
             if message["role"] != "assistant"
             and (place < _OPENING_MESSAGES or re.search(self._harness.statement, message["content"]))
         ]

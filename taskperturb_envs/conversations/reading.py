@@ -1,67 +1,64 @@
-"""Reading a file of ShareGPT or `messages` conversations, as JSON, JSON Lines or Parquet."""
+"""This module reads a file of conversations, or of single steps, as JSON, JSON Lines or Parquet."""
 
 from __future__ import annotations
 
 import json
 import re
-import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
+from taskperturb_envs.conversations.joining import Conversation, joined
+from taskperturb_envs.conversations.messages import Extras, Unusable, as_text, is_given, listed
 from taskperturb_envs.core.errors import DataError
-from taskperturb_envs.core.examples import Message
 from taskperturb_envs.core.files import read_text
 from taskperturb_envs.core.parquet import parquet_rows
 from taskperturb_envs.core.records import on_line
-from taskperturb_envs.policies.models.conversation import is_text
 
 _MOST_BYTES = 2**30
 _LISTS = ("conversations", "messages", "conversation")
-_IDS = ("game_file", "task_id", "item_id", "id")
-_ROLES = {
-    **dict.fromkeys(("system", "developer"), "system"),
-    **dict.fromkeys(("user", "human", "observation"), "user"),
-    **dict.fromkeys(("assistant", "gpt", "chatgpt", "model"), "assistant"),
-}
+_PROMPTS = ("instruction", "prompt", "query", "question", "input")
+_REPLIES = ("output", "response", "completion", "answer")
+_IDS = ("game_file", "gamefile", "task_id", "item_id", "id")
+_EPISODES = ("episode_id", "trajectory_id", "traj_id", "traj_uid", "episode", *_IDS[:3])
+_STEPS = ("step", "step_id", "step_idx", "step_index", "turn")
+_DEEPEST = 3
 # An array of objects is read as their sequence.
 _BETWEEN = re.compile(r"[\s,\[\]]*")
 
 
-class Conversation(NamedTuple):
-    """`number` counts from 1. `names` may name its task, and `untrained` replies have a false `loss`.
+def read_conversations(path: Path, plain: bool = False) -> list[Conversation]:
+    """Return a file's conversations. In a Parquet file, a conversation's line is its row.
 
-    One with a `fault` cannot be used, and has no messages.
+    A `plain` reading joins no rows and leaves out reasoning, as the runs of version 0.2 did.
     """
-
-    number: int
-    line: int
-    names: Sequence[str] = ()
-    messages: Sequence[Message] = ()
-    untrained: frozenset[int] = frozenset()
-    fault: str | None = None
-
-
-class _Unusable(Exception):
-    pass
-
-
-def read_conversations(path: Path) -> list[Conversation]:
-    """In a Parquet file, a conversation's line is its row."""
-    rows = parquet_rows(path) if path.suffix.lower() == ".parquet" else _json_rows(path)
     found = []
-    for number, (line, row) in enumerate(rows, 1):
+    for line, row in _rows(path):
         try:
-            found.append(_conversation(number, line, row))
-        except _Unusable as fault:
-            found.append(Conversation(number, line, fault=str(fault)))
-    if all(own.fault for own in found):
+            found.append(_conversation(line, row if isinstance(row, dict) else {}, not plain))
+        except Unusable as fault:
+            found.append(Conversation(0, line, Extras(), fault=str(fault)))
+    if all(conversation.fault for conversation in found):
         cause = f"The one on line {found[0].line} {found[0].fault}." if found else "It is empty."
         raise DataError(
-            f"{path} holds no conversation that can be read. {cause} "
-            "Give ShareGPT or `messages` conversations, or the folder of a diagnosis."
+            f"{path} holds no conversation that can be read. {cause} Give ShareGPT or `messages` "
+            "conversations, rows of one step each, or the folder of a diagnosis."
         )
-    return found
+    return [each._replace(number=n) for n, each in enumerate(found if plain else joined(found), 1)]
+
+
+def holds_conversations(path: Path) -> bool:
+    """Return whether a file's first row is a conversation or a step, and so no entry of a list of tasks."""
+    with suppress(DataError, Unusable):
+        for line, row in islice(_rows(path), 1):
+            return isinstance(row, dict) and bool(_conversation(line, row, with_reasoning=True))
+    return False
+
+
+def _rows(path: Path) -> Iterator[tuple[int, Any]]:
+    return parquet_rows(path) if path.suffix.lower() == ".parquet" else _json_rows(path)
 
 
 def _json_rows(path: Path) -> Iterator[tuple[int, Any]]:
@@ -81,32 +78,76 @@ def _json_rows(path: Path) -> Iterator[tuple[int, Any]]:
         raise on_line(path, line, "is the last of a list that is never closed. Copy the whole file again.")
 
 
-def _conversation(number: int, line: int, row: Any) -> Conversation:
-    turns = next((row[key] for key in _LISTS if row.get(key)), None) if isinstance(row, dict) else None
-    if not (isinstance(turns, list) and all(isinstance(turn, dict) for turn in turns)):
-        raise _Unusable("has no list of messages under `conversations` or `messages`")
-    if row.get("system"):
-        turns = [{"role": "system", "content": row["system"]}, *turns]
+def _conversation(line: int, row: Mapping[str, Any], with_reasoning: bool) -> Conversation:
+    extras = Extras()
+    holder, keys, turns = _listed_turns(row, extras, _DEEPEST) or _step_turns(row, extras)
+    if holder.get("system"):
+        turns = [{"role": "system", "content": holder["system"]}, *turns]
+    if tools := [tool for tool in listed(holder.get("tools")) if isinstance(tool, dict)]:
+        extras.shape["tools"] = json.dumps(tools, default=str)
+        keys.append("tools")
+    extras.dropped.update(key for key in holder.keys() - {*keys, "system"} if is_given(holder[key]))
+    steps = (str(row[key]).removesuffix(".0") for key in _STEPS if key in row)
     return Conversation(
-        number,
+        0,
         line,
+        extras,
         [str(row[key]) for key in _IDS if isinstance(row.get(key), str | int)],
-        list(map(_message, turns)),
+        [as_text(turn, extras, with_reasoning) for turn in turns],
         frozenset(
             place for place, turn in enumerate(turns) if False in (turn.get("loss"), turn.get("weight"))
         ),
+        episode=next((str(row[key]) for key in _EPISODES if is_given(row.get(key))), None),
+        step=next((int(step) for step in steps if re.fullmatch("[0-9]{1,9}", step)), None),
     )
 
 
-def _message(turn: dict[str, Any]) -> Message:
-    speaker = unicodedata.normalize("NFKC", str(turn.get("from") or turn.get("role"))).lower().strip(" .")
-    if turn.get("tool_calls") or speaker in ("tool", "function", "function_call"):
-        raise _Unusable("acts through tool calls, and only actions that are written as text can be read")
-    if speaker not in _ROLES:
-        raise _Unusable("has a message whose `from` or `role` is not the system, the user or the model")
-    content = turn.get("content") if turn.get("value") is None else turn["value"]
-    if isinstance(content, list) and all(isinstance(p, dict) and is_text(p.get("text")) for p in content):
-        content = "".join(part["text"] for part in content)
-    if not is_text(content):
-        raise _Unusable("has a message whose `value` or `content` is not text")
-    return Message(role=_ROLES[speaker], content=str(content))
+_Turns = tuple[Mapping[str, Any], list[str], list[dict[str, Any]]]
+"""This is the object that holds the messages, its keys that were read, and the messages."""
+
+
+def _listed_turns(row: Mapping[str, Any], extras: Extras, depth: int) -> _Turns | None:
+    """A harness's log keeps the messages within its result."""
+    for key in _LISTS:
+        if turns := _messages(row.get(key)):
+            return row, [key], turns
+    for key, value in row.items() if depth else ():
+        if isinstance(value, dict) and (found := _listed_turns(value, extras, depth - 1)):
+            extras.dropped.update(other for other in row.keys() - {key} if is_given(row[other]))
+            return found
+    return None
+
+
+def _messages(value: object) -> list[dict[str, Any]]:
+    is_list = isinstance(value, list) or (isinstance(value, str) and re.match(r'\[\s*\{\s*"', value))
+    turns = listed(value) if is_list else []
+    return turns if all(isinstance(turn, dict) for turn in turns) else []
+
+
+def _step_turns(row: Mapping[str, Any], extras: Extras) -> _Turns:
+    prompt, reply = (next((key for key in keys if row.get(key)), None) for keys in (_PROMPTS, _REPLIES))
+    if not (prompt and reply):
+        raise Unusable(
+            "has no list of messages under `conversations` or `messages`, and no step under `instruction` "
+            "and `output` or `prompt` and `response`"
+        )
+    keys, asked, earlier = [prompt, reply], row[prompt], []
+    if isinstance(asked, str):
+        extras.shape["step_keys"] = [prompt, reply]
+    if prompt == "instruction" and isinstance(row.get("input"), str) and row["input"]:
+        keys, asked = [*keys, "input"], f"{asked}\n{row['input']}"
+    history = row.get("history")
+    if isinstance(history, list) and all(isinstance(pair, list) and len(pair) == 2 for pair in history):
+        keys.append("history")
+        earlier = [
+            {"role": role, "content": text}
+            for pair in history
+            for role, text in zip(("user", "assistant"), pair, strict=True)
+        ]
+    thoughts = {key: row[key] for key in ("reasoning_content", "reasoning") if row.get(key)}
+    turns = [
+        *earlier,
+        *(_messages(asked) or [{"role": "user", "content": asked}]),
+        *(_messages(row[reply]) or [{"role": "assistant", "content": row[reply], **thoughts}]),
+    ]
+    return row, [*keys, *thoughts], turns

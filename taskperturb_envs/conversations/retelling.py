@@ -69,6 +69,12 @@ def retell(world: World, found: Replay, old: Task, new: Task, seen: Sequence[Obs
         )
         replies.append(RetoldReply(start or "", written, end or "", action, None in parts, action_tells))
         contents[reply.place] = "".join(replies[-1][:3])
+        if written != reply.written:
+            # Later prompts may restate this step.
+            for place in range(reply.place + 1, len(messages)):
+                for before, after in ((reply.written, written), (reply.action, action)):
+                    if messages[place]["role"] != "assistant" and "[" in before:
+                        contents[place] = contents[place].replace(rewriter.with_task(before), after)
     quoting = (place for place, text in enumerate(contents) if rewriter.quotes(text))
     return Retold(contents, replies, next(quoting, len(contents)), rewriter.with_task(found.stated))
 

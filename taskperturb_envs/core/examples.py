@@ -8,12 +8,42 @@ class Message(TypedDict):
     content: str
 
 
+class RestatedSteps(TypedDict):
+    """How a prompt restates its latest `steps`, which are all of them if that is None.
+
+    Each `entry` has some of the fields `{observation}`, `{action}` and `{result}`, and `between` joins two.
+    """
+
+    entry: str
+    between: str
+    steps: int | None
+
+
+class FileShape(TypedDict, total=False):
+    """What a user's file holds apart from the text of its messages, so that it can be written back.
+
+    `reasoning` is the key of a reply's reasoning. `arguments` has a sample of each argument of its tool
+    calls, or is text if they are. `tools` is JSON. `step_keys` are those of a prompt and its reply in rows
+    of one step. `weights` is whether any reply is not to be learned.
+    """
+
+    reasoning: str
+    arguments: str | dict[str, object]
+    tools: str
+    step_keys: list[str]
+    weights: bool
+
+
 class Layout(TypedDict):
     """How a user's conversations word an episode.
 
     The `opening` messages come before the first reply, and a `later` one after each. They have the fields
-    `{task}`, `{observation}` and `{actions}`, which are joined by `separator`, and if `bare` are without
-    `click[]`. `edits` name how the world's own words are changed.
+    `{task}`, `{observation}`, `{history}`, numbers such as `{step+1}`, and `{actions}`. Those are joined by
+    `separator`, lack the `unlisted` ones, and if `bare` are without `click[]`. `edits` name how the world's
+    own words are changed, and `spellings` has the file's capitals for an action or for its verb.
+
+    A `stepwise` prompt has no earlier turns. Where a verb has a tool to itself, `calls` has its
+    `reply_start`, and the action is written as its argument alone.
     """
 
     opening: list[Message]
@@ -23,6 +53,14 @@ class Layout(TypedDict):
     separator: str
     bare: bool
     edits: list[str]
+    later_role: NotRequired[str]
+    history: NotRequired[RestatedSteps | None]
+    stepwise: NotRequired[bool]
+    unlisted: NotRequired[list[str]]
+    lower_case_list: NotRequired[bool]
+    spellings: NotRequired[dict[str, str]]
+    calls: NotRequired[dict[str, str]]
+    shape: NotRequired[FileShape]
 
 
 class PromptRecord(TypedDict):
@@ -45,7 +83,8 @@ class ConversationCounts(TypedDict):
 
     A `matched` one's task was found, and a `used` one wins it. Of the used, some have `other_observations`
     than this world's, and some are of tasks `outside_train`. `layout_fit` is the share of a sample of their
-    observations that the learned layout words exactly as they are.
+    observations that the learned layout words exactly as they are, and a `layout_fault` says why no episode
+    can be written in it. No export has the file's `dropped_keys`, or the messages `after_win`.
     """
 
     read: int
@@ -55,6 +94,10 @@ class ConversationCounts(TypedDict):
     outside_train: int
     layout_fit: float
     unused: list[UnusedConversation]
+    layout_fault: NotRequired[str | None]
+    dropped_keys: NotRequired[list[str]]
+    after_win: NotRequired[int]
+    simplifications: NotRequired[str]
 
 
 class Section(TypedDict):

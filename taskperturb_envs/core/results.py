@@ -212,6 +212,7 @@ class Manifest(BaseManifest):
     rows: NotRequired[int]
     trajectories: NotRequired[str]
     conversations: NotRequired[ConversationCounts]
+    outside_train: NotRequired[int]
     prompt: NotRequired[PromptRecord]
 
 

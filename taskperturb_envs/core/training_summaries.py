@@ -55,6 +55,7 @@ class PairsSummary(BaseSummary):
     overlap: list[OverlapFinding]
     files: dict[str, ExportedFile]
     conversations: NotRequired[ConversationCounts]
+    outside_train: NotRequired[int]
 
 
 class EvaluatedStep(TypedDict):

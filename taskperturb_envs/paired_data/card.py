@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator
 
-from taskperturb_envs.conversations.finding import describe_counts
+from taskperturb_envs.conversations.finding import describe_counts, describe_losses
 from taskperturb_envs.core.results import Manifest, WorldRecord
 from taskperturb_envs.core.training_summaries import OverlapFinding, PairsSummary
 from taskperturb_envs.paired_data.forms import FORMS, TWO_PROMPT
@@ -93,18 +93,23 @@ def describe_pairs(summary: PairsSummary) -> str:
 def notes(summary: PairsSummary) -> list[str]:
     lines = [f"The longest prompt has {summary['longest_prompt']:,} characters."]
     if counts := summary.get("conversations"):
-        lines += describe_counts(counts)
+        lines += describe_counts(counts) + describe_losses(counts)
         if outside := counts["outside_train"]:
             lines.append(
                 f"In {outside:,} of those used, the task is OUTSIDE THE TRAIN SPLIT. Do not test a model on "
                 "such a task, or leave them out with --split train."
             )
-        if counts["layout_fit"] < 1:
+        if counts["layout_fit"] < 1 and not counts.get("layout_fault"):
             lines.append(
                 f"The prompt that was learned from them words {math.floor(100 * counts['layout_fit'])}% of "
                 "their observations exactly. Swapped episodes and diagnosis use it. It is in manifest.json."
             )
-    if any(file["form"] not in (TWO_PROMPT, "sharegpt") for file in summary["files"].values()):
+    if left_out := summary.get("outside_train"):
+        lines.append(
+            f"The stored episodes of {left_out:,} tasks outside the train split are left out, unless --split "
+            "or --tasks names them."
+        )
+    if any(file["form"] not in (TWO_PROMPT, "sharegpt", "alpaca") for file in summary["files"].values()):
         lines.append("Give TRL max_length=None, or it may cut off the action.")
     if rejected := summary["left_out"]["rejected_action"]:
         untrained = ", or the file does not train on them" * bool(counts)

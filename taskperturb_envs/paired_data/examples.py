@@ -20,7 +20,7 @@ from taskperturb_envs.paired_data.stored import (
     Demonstration,
     StoredConversation,
 )
-from taskperturb_envs.policies.models.layout import conversation_prompt
+from taskperturb_envs.policies.models.layout import LayoutPrompter, conversation_prompt
 from taskperturb_envs.policies.models.prompts import Prompt, Prompter, cuts
 from taskperturb_envs.policies.policy import Turn
 from taskperturb_envs.storage.run_folder import FORMAT_VERSION
@@ -43,14 +43,20 @@ SWAPPED = "swapped-episodes"
 MULTI_TURN_KEYS = ("perturbed_reply_start", "perturbed_action_start", "conversation")
 _TOKEN = re.compile(r"\w+|\W")
 
+_Parts = tuple[str, str, str]
 _Prompts = dict[tuple[int, bool], Prompt]
 
 
 class Example(NamedTuple):
-    """`serves_both` is whether the row's `perturbed_action` would do for the original task too."""
+    """`serves_both` is whether the row's `perturbed_action` would do for the original task too.
+
+    A `shortened` prompt has lost old steps, and `call_ids` are those of its conversation's tool calls.
+    """
 
     row: ExampleRow
     serves_both: bool
+    shortened: bool = False
+    call_ids: Sequence[str] = ()
 
 
 class ExampleMaker:
@@ -58,6 +64,7 @@ class ExampleMaker:
 
     def __init__(self, prompter: Prompter, most_chars: int | None, manifest: Manifest) -> None:
         self._prompter, self._most_chars = prompter, most_chars
+        self._layout = prompter if isinstance(prompter, LayoutPrompter) else None
         self._briefings = {world["env"]: world["briefing"] for world in manifest["worlds"]}
         self._task: tuple[str, str, int | None] | None = None
         self._originals: list[tuple[Turn, _Prompts]] = []
@@ -86,30 +93,50 @@ class ExampleMaker:
             yield from self._retold(pair["conversation"], steps, shared)
             return
         briefing = Briefing(**(pair["briefing"] or self._briefings[pair["env"]]))
-        turns = zip(steps, _turns(steps, original, perturbed, briefing), strict=True)
+        replies = [self._replies(number, step, shared) for number, step in enumerate(steps)]
+        said = ["".join(reply) for reply, _ in replies] if self._layout else []
+        # A step that serves both tasks has the changed task's thought in the history of that task.
+        retold = [
+            "".join(other) if step["perturbed_action"] == step["action"] else text
+            for text, (_, other), step in zip(said, replies, steps, strict=False)
+        ]
+        turns = zip(steps, _turns(steps, original, perturbed, briefing, retold), replies, strict=True)
         # A swapped episode can end early, and so have fewer steps than the task's next pair.
         if len(self._originals) < len(steps):
-            self._originals = [(turn, {}) for turn in _turns(steps, original, original, briefing)]
-        for number, (step, turn) in enumerate(turns):
+            self._originals = [(turn, {}) for turn in _turns(steps, original, original, briefing, said)]
+        thinks, told = bool(self._layout and self._layout.has_thoughts), False
+        for number, (step, turn, (reply, other_reply)) in enumerate(turns):
             if not step["accepted"]:
                 self.left_out["rejected_action"] += 1
             elif not (prompts := self._prompts(*self._originals[number], turn)):
                 self.left_out["prompt_too_long"] += 1
             else:
-                prompt, other = prompts
+                prompt, other, shortened = prompts
                 row = shared | {
                     "step": number,
                     "prompt": prompt.messages if multi_turn else prompt.text,
-                    "action": self._prompter.spelled(step["action"]),
+                    "action": reply[1],
                     "perturbed_prompt": other.messages if multi_turn else other.text,
-                    "perturbed_action": (other_action := step["perturbed_action"])
-                    and self._prompter.spelled(other_action),
+                    "perturbed_action": step["perturbed_action"] and other_reply[1],
                     "decisive": step["decisive"],
-                    "diverged": step["diverged"],
+                    "diverged": step["diverged"] or told,
                     "sections": prompt.sections,
                     "perturbed_sections": other.sections,
                 }
-                yield Example(row, step["serves_both"])
+                if self._layout:
+                    row["reply_start"], row["reply_end"] = reply[0], reply[2]
+                    row["perturbed_reply_start"] = row["perturbed_action_start"] = other_reply[0]
+                yield Example(row, step["serves_both"], shortened)
+            told |= thinks and step["perturbed_action"] != step["action"]
+
+    def _replies(self, number: int, step: DemonstratedStep, shared: Any) -> tuple[_Parts, _Parts]:
+        """Return the reply under each task. A changed task that has no action is given the step's."""
+        action, other = step["action"], step["perturbed_action"] or step["action"]
+        if not self._layout:
+            return ("", action, ""), ("", other, "")
+        thought = step.get("reason") or _plain_thought(number, shared["task"])
+        other_thought = step.get("perturbed_reason") or _plain_thought(number, shared["perturbed_task"])
+        return self._layout.reply(action, thought), self._layout.reply(other, other_thought)
 
     def _retold(
         self, told: StoredConversation, steps: Sequence[DemonstratedStep], shared: Any
@@ -120,11 +147,13 @@ class ExampleMaker:
             for own, new in zip(messages, told["perturbed"], strict=True)
         ]
         sides = (messages, told["stated"]), (others, told["perturbed_stated"])
+        stepwise = told.get("stepwise")
         for number, (step, reply) in enumerate(zip(steps, told["replies"], strict=True)):
             place, most = reply["place"], self._most_chars or math.inf
+            first, earlier = (places[number - 1] + 1, []) if stepwise and number else (0, places[:number])
             shortened = (
-                [conversation_prompt(own[:place], places[:number], kept, task) for own, task in sides]
-                for kept, _ in cuts(number)
+                [conversation_prompt(side[first:place], earlier, kept, task) for side, task in sides]
+                for kept, _ in cuts(len(earlier))
             )
             if not step["accepted"]:
                 self.left_out["rejected_action"] += 1
@@ -134,16 +163,18 @@ class ExampleMaker:
                 self.left_out["prompt_too_long"] += 1
             else:
                 text, retold = messages[place]["content"], others[place]["content"]
-                start, other = retold[: reply["perturbed_start"]], step["perturbed_action"]
-                written = retold[len(start) : reply["perturbed_end"]]
+                start = retold[: reply["perturbed_start"]]
+                other_start, written, _ = (
+                    (start, retold[len(start) : reply["perturbed_end"]], "")
+                    if reply["stands"]
+                    else self._replies(number, step, shared)[1]
+                )
                 row = shared | {
                     "step": number,
                     "prompt": prompts[0].messages,
                     "action": text[reply["start"] : reply["end"]],
                     "perturbed_prompt": prompts[1].messages,
-                    "perturbed_action": written
-                    if reply["stands"]
-                    else other and self._prompter.spelled(other),
+                    "perturbed_action": step["perturbed_action"] and written,
                     "decisive": step["decisive"],
                     "diverged": step["diverged"],
                     "sections": prompts[0].sections,
@@ -151,20 +182,30 @@ class ExampleMaker:
                     "reply_start": text[: reply["start"]],
                     "reply_end": text[reply["end"] :],
                     "perturbed_reply_start": start,
-                    "perturbed_action_start": start if reply["stands"] else shared["reply_start"],
+                    "perturbed_action_start": other_start,
                     "conversation": told["number"],
                 }
-                yield Example(row, step["serves_both"])
+                is_cut = len(prompts[0].roles) < place - first
+                yield Example(
+                    row, step["serves_both"], is_cut, told.get("call_ids", [])[number * bool(stepwise) :]
+                )
 
-    def _prompts(self, turn: Turn, known: _Prompts, perturbed_turn: Turn) -> tuple[Prompt, Prompt] | None:
+    def _prompts(
+        self, turn: Turn, known: _Prompts, perturbed_turn: Turn
+    ) -> tuple[Prompt, Prompt, bool] | None:
         """Both lose the same steps, so that the task stays their only difference."""
         fill, most = self._prompter.fill, self._most_chars
         for cut in cuts(len(turn.history)):
             prompt = known.get(cut) or known.setdefault(cut, fill(turn, *cut))
             other = fill(perturbed_turn, *cut)
             if most is None or max(len(prompt.text), len(other.text)) <= most:
-                return prompt, other
+                return prompt, other, cut != (len(turn.history), True)
         return None
+
+
+def _plain_thought(step: int, task: str) -> str:
+    """This stands where no reason is stored, as in the folders of earlier releases."""
+    return f"I take step {step + 1} of my task: {task}"
 
 
 def changes(text: str, new: str, spans: Sequence[Sequence[Any]]) -> list[Change]:
@@ -195,6 +236,7 @@ def _turns(
     original: DemonstratedEpisode,
     own: DemonstratedEpisode,
     briefing: Briefing,
+    replies: Sequence[str],
 ) -> list[Turn]:
     task, turns = own["task"], []
     history: list[tuple[Observation, str]] = []
@@ -205,6 +247,6 @@ def _turns(
             "text": original["observations"][number] or "" if text is None else text,
             "actions": tuple(original["offered"][number] or () if offered is None else offered),
         }
-        turns.append(Turn(observation, history, 0, briefing))
+        turns.append(Turn(observation, history, 0, briefing, replies=replies[:number]))
         history = [*history, (observation, step["action"])]
     return turns

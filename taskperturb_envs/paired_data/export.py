@@ -15,10 +15,11 @@ from taskperturb_envs.core.training_summaries import ExportedFile, PairsSummary
 from taskperturb_envs.measures.summary import Unplayed
 from taskperturb_envs.paired_data.audit import Audit
 from taskperturb_envs.paired_data.card import CARD, COUNTS, card
+from taskperturb_envs.paired_data.chats import RowStyle
 from taskperturb_envs.paired_data.examples import Example, ExampleMaker
-from taskperturb_envs.paired_data.forms import FORMS, Record
+from taskperturb_envs.paired_data.forms import FORMS
 from taskperturb_envs.paired_data.overlap import OverlapAudit
-from taskperturb_envs.paired_data.writers import FORMATS, writer
+from taskperturb_envs.paired_data.writers import FORMATS, Record, writer
 from taskperturb_envs.perturbations.holdout import KEPT, Holdout
 from taskperturb_envs.perturbations.selection import BUILT_IN
 from taskperturb_envs.policies.models.conversation import length
@@ -55,14 +56,14 @@ def _write(run: RunFolder, form: str, format: str, others: dict[str, ExportedFil
 
     def rows() -> Iterator[Record]:
         count = 0
-        for count, row in enumerate(FORMS[form].rows(reading.examples()), 1):  # noqa: B007
+        for count, row in enumerate(FORMS[form].rows(reading.examples(), reading.style), 1):  # noqa: B007
             yield row
         reading.check(count, form)
         file["rows"] = count
 
     with closing(OverlapAudit(run.manifest["worlds"])) as overlap:
         reading = _Reading(run, overlap)
-        writer(format)(run.folder / name, FORMS[form].columns(reading.multi_turn), rows())
+        writer(format)(run.folder / name, FORMS[form].columns(reading.style), rows())
     return reading.summary(dict(sorted({**others, name: file}.items())))
 
 
@@ -100,7 +101,7 @@ class _Reading:
         self._overlap = overlap
         self._run, settings = run, run.manifest["prompt"]
         prompter = stored_prompter(settings["template"], settings["ask"], settings.get("layout"))
-        self.multi_turn = prompter.multi_turn
+        self.style = RowStyle.of(run.manifest, prompter.multi_turn)
         self._maker = ExampleMaker(prompter, settings["max_prompt_chars"], run.manifest)
         arguments = run.manifest["worlds"][0]["arguments"]
         holdout = Holdout.parse(arguments.get("holdout"), arguments.get("side"))
@@ -168,6 +169,8 @@ class _Reading:
             "overlap": list(self._overlap.findings.values()),
             "files": files,
         }
+        if outside := self._run.manifest.get("outside_train"):
+            summary["outside_train"] = outside
         if counts := self._run.manifest.get("conversations"):
             summary["conversations"] = counts
         return summary

@@ -1,68 +1,72 @@
-"""The forms that examples are exported in: our two-prompt one, TRL's, and ShareGPT."""
+"""The forms that examples are exported in: our two-prompt one, TRL's, and whole conversations."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import groupby
 from typing import NamedTuple
 
-from typing_extensions import TypedDict, get_type_hints
+from typing_extensions import get_type_hints
 
+from taskperturb_envs.conversations.messages import as_written
 from taskperturb_envs.core.asking import ASK
 from taskperturb_envs.core.examples import ExampleRow, Message
+from taskperturb_envs.paired_data import chats
+from taskperturb_envs.paired_data.chats import RowStyle
 from taskperturb_envs.paired_data.examples import MULTI_TURN_KEYS, Example
+from taskperturb_envs.paired_data.writers import Columns, Record
 from taskperturb_envs.policies.models.conversation import as_messages, plain_text
-
-Columns = Mapping[str, object]
-"""Each column's Python type, where `list[T]` is a list of the `TypedDict` T."""
-Record = Mapping[str, object]
 
 TWO_PROMPT = "two-prompt"
 _TWO_PROMPTS = get_type_hints(ExampleRow)
 _ORIGIN = ("format_version", "env", "task_id", "step", "kind", "privileged", "unverified")
 
 
-def _two_prompts(multi_turn: bool) -> Columns:
+def _two_prompts(style: RowStyle) -> Columns:
+    multi_turn = style.multi_turn
     columns = {name: kind for name, kind in _TWO_PROMPTS.items() if multi_turn or name not in MULTI_TURN_KEYS}
     return columns | dict.fromkeys(("prompt", "perturbed_prompt"), list[Message] if multi_turn else str)
 
 
 class Form(NamedTuple):
-    """`columns` is told whether the prompts have several turns."""
+    """This is one way to write examples as rows, in a file whose name begins with `stem`."""
 
     stem: str
-    columns: Callable[[bool], Columns]
-    rows: Callable[[Iterable[Example]], Iterator[Record]]
+    columns: Callable[[RowStyle], Columns]
+    rows: Callable[[Iterable[Example], RowStyle], Iterator[Record]]
     about: str
 
 
 def _trl_form(
     stem: str, replies: tuple[str, ...], lessons: Callable[[Iterable[Example]], Iterator[_Lesson]], about: str
 ) -> dict[str, Form]:
-    def rows(examples: Iterable[Example], chat: bool) -> Iterator[Record]:
+    def rows(examples: Iterable[Example], style: RowStyle, chat: bool) -> Iterator[Record]:
+        tools = chats.tools_of(style.shape) if chat else {}
+        has_fields = "reasoning" in style.shape or "arguments" in style.shape
         for row, perturbed, actions in lessons(examples):
             prompt = row["perturbed_prompt"] if perturbed else row["prompt"]
-            start, end = row["reply_start"], row["reply_end"]
             # Two replies that are compared differ in their actions alone.
-            is_retold = row.get("perturbed_action_start") == row.get("perturbed_reply_start")
-            if perturbed or (len(actions) > 1 and not is_retold):
-                start = row.get("perturbed_action_start", start)
-            texts = [start + action + end for action in actions]
-            yield {
-                **{key: row.get(key) for key in _ORIGIN},
-                "kind": row["kind"] if perturbed != row["swapped"] else "none",
-                "prompt": as_messages(prompt) if chat else plain_text(prompt),
-                **{
-                    name: [{"role": "assistant", "content": text}] if chat else text
-                    for name, text in zip(replies, texts, strict=True)
-                },
-            }
+            start = row.get("perturbed_action_start", row["reply_start"]) if perturbed else row["reply_start"]
+            record: dict[str, object] = {key: row.get(key) for key in _ORIGIN}
+            record["kind"] = row["kind"] if perturbed != row["swapped"] else "none"
+            record["prompt"] = as_messages(prompt) if chat else plain_text(prompt)
+            for name, action in zip(replies, actions, strict=True):
+                reply = Message(role="assistant", content=start + action + row["reply_end"])
+                record[name] = [reply] if chat else reply["content"]
+                if chat and has_fields:
+                    *record["prompt"], last = as_written([*as_messages(prompt), reply], style.shape)
+                    record[name] = [last]
+            yield record | tools
+
+    def columns(style: RowStyle, chat: bool) -> Columns:
+        texts = dict.fromkeys(("prompt", *replies), [chats.message_type(style.shape)] if chat else str)
+        tools = chats.tools_column(style.shape) if chat else {}
+        return {**{key: _TWO_PROMPTS[key] for key in _ORIGIN}, **texts, **tools}
 
     def form(suffix: str, chat: bool, note: str) -> Form:
-        columns = {key: _TWO_PROMPTS[key] for key in _ORIGIN}
-        columns |= dict.fromkeys(("prompt", *replies), list[Message] if chat else str)
         name = (stem + suffix).replace("-", "_")
-        return Form(name, lambda _: columns, lambda examples: rows(examples, chat), f"{about}, {note}")
+        return Form(name, partial(columns, chat=chat), partial(rows, chat=chat), f"{about}, {note}")
 
     return {
         stem: form("", False, "as text, for a model without a chat template"),
@@ -81,7 +85,7 @@ class _Lesson(NamedTuple):
 def _completions(examples: Iterable[Example]) -> Iterator[_Lesson]:
     for _, own in groupby(examples, lambda example: (example.row["env"], example.row["task_id"])):
         taught = set()
-        for row, _ in own:
+        for row, *_ in own:
             if row["swapped"]:
                 yield _Lesson(row, False, (row["action"],))
                 continue
@@ -94,7 +98,7 @@ def _completions(examples: Iterable[Example]) -> Iterator[_Lesson]:
 
 
 def _preferences(examples: Iterable[Example]) -> Iterator[_Lesson]:
-    for row, serves_both in examples:
+    for row, serves_both, *_ in examples:
         action, other = row["action"], row["perturbed_action"]
         if row["family"] == "reword":
             yield _Lesson(row, True, (action, ASK))
@@ -104,71 +108,28 @@ def _preferences(examples: Iterable[Example]) -> Iterator[_Lesson]:
                 yield _Lesson(row, False, (action, other))
 
 
-_Spoken = TypedDict("_Spoken", {"from": str, "value": str, "loss": bool | None})
-_SPEAKERS = {"system": "system", "user": "human", "assistant": "gpt"}
-
-
-def _conversations(examples: Iterable[Example]) -> Iterator[Record]:
-    """Only those whose every reply is right, since most trainers learn them all whatever their `loss`."""
-    for (env, task_id), own in groupby(
-        examples, lambda example: (example.row["env"], example.row["task_id"])
-    ):
-        episodes: dict[tuple[int, str, str], list[list[_Spoken]]] = {}
-        latest: dict[tuple[int, str, str], int] = {}
-        for row, _ in own:
-            sides = [(row["kind"] if row["swapped"] else "none", False)]
-            reworded = row["family"] == "reword" and not row["diverged"]
-            if reworded or (
-                row["family"] == "corrupt" and not row["step"] and "ask[" in plain_text(row["prompt"])
-            ):
-                sides.append((row["kind"], True))
-            for kind, perturbed in sides:
-                key = row.get("conversation", 0), kind, row["perturbed_task" if perturbed else "task"]
-                if latest.get(key, -1) < row["step"]:
-                    latest[key] = row["step"]
-                    _add_turn(episodes.setdefault(key, []), row, perturbed)
-        parts = ((key, turns) for key, found in episodes.items() for turns in found)
-        for place, ((number, kind, task), turns) in enumerate(parts):
-            names = {"id": f"{env}/{task_id}/{place}", "env": env, "task_id": task_id}
-            yield names | {"conversation": number, "kind": kind, "task": task, "conversations": turns}
-
-
-def _add_turn(found: list[list[_Spoken]], row: ExampleRow, perturbed: bool) -> None:
-    """The reply goes on with the latest conversation if its prompt does, and else begins another."""
-    prompt = as_messages(row["perturbed_prompt"] if perturbed else row["prompt"])
-    start = row.get("perturbed_action_start", row["reply_start"]) if perturbed else row["reply_start"]
-    reply = start + ((row["perturbed_action"] or "") if perturbed else row["action"]) + row["reply_end"]
-    turns: list[_Spoken] = [
-        {
-            "from": _SPEAKERS[own["role"]],
-            "value": own["content"],
-            "loss": False if own["role"] == "assistant" else None,
-        }
-        for own in prompt
-    ]
-    before = found[-1] if found else []
-    if 0 < len(before) < len(turns) and all(
-        one["value"].strip() == other["value"].strip() for one, other in zip(before, turns, strict=False)
-    ):
-        turns[: len(before)] = found.pop()
-    found.append([*turns, {"from": "gpt", "value": reply, "loss": True}])
-
-
-_CONVERSATION = {"id": str, "env": str, "task_id": str, "conversation": int, "kind": str, "task": str}
-
 FORMS = {
     TWO_PROMPT: Form(
         "examples",
         _two_prompts,
-        lambda examples: (example.row for example in examples),
+        lambda examples, _: (example.row for example in examples),
         "one history under both tasks, for `taskperturb train`",
     ),
     **_trl_form("prompt-completion", ("completion",), _completions, "for TRL's `SFTTrainer`"),
     **_trl_form("preference", ("chosen", "rejected"), _preferences, "for TRL's `DPOTrainer`"),
     "sharegpt": Form(
         "sharegpt",
-        lambda _: _CONVERSATION | {"conversations": list[_Spoken]},
-        _conversations,
+        chats.sharegpt_columns,
+        chats.sharegpt_rows,
         "whole conversations, for a trainer that reads ShareGPT",
+    ),
+    "messages": Form(
+        "messages", chats.messages_columns, chats.messages_rows, "whole conversations, for verl and TRL"
+    ),
+    "alpaca": Form(
+        "alpaca",
+        chats.alpaca_columns,
+        chats.alpaca_rows,
+        "prompts and replies, for a trainer that reads Alpaca",
     ),
 }

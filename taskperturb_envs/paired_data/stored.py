@@ -49,7 +49,10 @@ class StoredReply(TypedDict):
 
 
 class StoredConversation(TypedDict):
-    """A user's conversation, which words its task as `stated`. `perturbed` has each content that differs."""
+    """A user's conversation, which words its task as `stated`. `perturbed` has each content that differs.
+
+    In a `stepwise` one, each reply's prompt begins after the reply before it.
+    """
 
     number: int
     stated: str
@@ -57,6 +60,8 @@ class StoredConversation(TypedDict):
     messages: list[Message]
     perturbed: list[str | None]
     replies: list[StoredReply]
+    stepwise: NotRequired[bool]
+    call_ids: NotRequired[list[str]]
 
 
 class Demonstration(RunRow):

@@ -2,19 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, get_args, get_type_hints
+from typing import Any, NamedTuple, get_args, get_origin, get_type_hints
 
 from taskperturb_envs.core.errors import MissingExtra, one_of
 from taskperturb_envs.core.files import open_replacement, replace_file
 from taskperturb_envs.core.json_lines import quick_line
-from taskperturb_envs.paired_data.forms import Columns, Record
 
+Columns = Mapping[str, object]
+"""These are the columns' types. `[T]` is a list of T, and a mapping or a `TypedDict` is a record."""
+Record = Mapping[str, object]
 Writer = Callable[[Path, Columns, Iterator[Record]], None]
 FORMATS = ("jsonl", "parquet", "json")
 _ROWS_IN_GROUP = 1000
+
+
+class TypeOf(NamedTuple):
+    """This is a column's type where only a user's value shows it."""
+
+    sample: object
 
 
 def writer(format: str) -> Writer:
@@ -45,21 +53,18 @@ def _write_parquet(path: Path, columns: Columns, rows: Iterator[Record]) -> None
         str: pa.string(),
         str | None: pa.string(),
         bool: pa.bool_(),
-        bool | None: pa.bool_(),
     }
 
-    def fields(own: Columns) -> list[tuple[str, Any]]:
-        return [
-            (
-                name,
-                scalars[kind]
-                if kind in scalars
-                else pa.list_(pa.struct(fields(get_type_hints(get_args(kind)[0])))),
-            )
-            for name, kind in own.items()
-        ]
+    def arrow_type(kind: Any) -> Any:
+        if isinstance(kind, TypeOf):
+            return pa.scalar(kind.sample).type
+        if isinstance(kind, list) or get_origin(kind) is list:
+            return pa.list_(arrow_type((get_args(kind) or kind)[0]))
+        if isinstance(kind, Mapping):
+            return pa.struct({name: arrow_type(inner) for name, inner in kind.items()})
+        return scalars[kind] if kind in scalars else arrow_type(get_type_hints(kind))
 
-    schema = pa.schema(fields(columns))
+    schema = pa.schema(arrow_type(columns))
     with open_replacement(path) as file, ParquetWriter(file, schema, compression="zstd") as table:
         while group := list(islice(rows, _ROWS_IN_GROUP)):
             table.write_table(pa.Table.from_pylist(group, schema))

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from taskperturb_envs.conversations.finding import LAYOUT_ADVICE
 from taskperturb_envs.core.errors import UsageError, as_list, one_of, switch, whole_number
 from taskperturb_envs.core.examples import PromptRecord
 from taskperturb_envs.core.results import Settings
@@ -24,7 +25,7 @@ from taskperturb_envs.perturbations.selection import PerturbationArgument
 from taskperturb_envs.policies.models.layout import LayoutPrompter
 from taskperturb_envs.policies.models.prompts import Prompter
 from taskperturb_envs.policies.policy import Policy
-from taskperturb_envs.runs.demonstrator import Demonstrator
+from taskperturb_envs.runs.demonstrator import Demonstrator, ReasoningDemonstrator
 from taskperturb_envs.runs.execution.runner import Scale
 from taskperturb_envs.runs.kind import PlayedKind, warn_of_errors
 from taskperturb_envs.runs.output import Out, UnderRuns
@@ -66,9 +67,9 @@ def generate_pairs(
         perturbation: "none", a family, a kind, a user's object, or a list. Each gives its own examples.
         swapped_episodes: Also write whole winning episodes of up to so many different swaps of each task.
             The default is 4, or 1 in ScienceWorld, or what a run in `out` began with.
-        trajectories: Wins that stand in for the demonstrator's. A file of ShareGPT or `messages`
-            conversations keeps its own wording, and its tasks are looked for in every split. A stored
-            diagnosis gives the default worlds, data, split, episodes, seed and environment arguments.
+        trajectories: Wins that stand in for the demonstrator's. A file of conversations, or of one step in
+            each row, keeps its own wording. A stored diagnosis gives the default worlds, data, episodes,
+            seed and environment arguments. Only train tasks are used, unless `split` or `tasks` says.
         holdout: What to keep out of the data, such as "task" or ["environment", "domain=webshop"].
         side: The holdout's side. The default is "kept".
         split: The default is "train", in a world that has splits.
@@ -78,16 +79,16 @@ def generate_pairs(
         ask: Whether prompts say that the agent may ask.
         max_prompt_chars: Longer prompts lose their oldest steps.
         form: "two-prompt", or TRL's "prompt-completion" or "preference". Those two with "-chat" added hold
-            messages in place of text. "sharegpt" holds whole conversations.
+            messages in place of text. "sharegpt", "messages" and "alpaca" hold each reply once.
         format: "jsonl", "parquet", or "json" for one list.
         out: The folder; by default one under `runs/`. The same call again finishes what is there, and
             with another `form` or `format` it adds that file without playing again.
 
     The other arguments are those of `diagnose`.
     """
-    scale, source = Scale(workers, executor, None, progress), source_of(trajectories)
-    is_stored = out is not None and (Path(out).expanduser() / MANIFEST).exists()
-    stored = RunFolder(Path(out).expanduser()).manifest if out is not None and is_stored else None
+    scale, given = Scale(workers, executor, None, progress), None if out is None else Path(out).expanduser()
+    stored = RunFolder(given).manifest if given and (given / MANIFEST).exists() else None
+    source = source_of(trajectories, stored)
     one_of("form", form, FORMS)
     writer(format)
     wording: PromptRecord = {
@@ -105,9 +106,16 @@ def generate_pairs(
         if shared.get("holdout"):
             shared.setdefault("side", KEPT)
     worlds = source.worlds(env, data, split, shared, {"split": "train"})
+    kind = PAIRS
+    if source.layout_fault and swapped_episodes:
+        raise UsageError(
+            f"Swapped episodes cannot be written as the conversations of {trajectories} are, because "
+            f"{source.layout_fault}. {LAYOUT_ADVICE}"
+        )
     if source.layout:
         prompter = LayoutPrompter.of_layout(source.layout)
         wording |= {"template": prompter.template, "ask": prompter.ask, "layout": source.layout}
+        kind = replace(PAIRS, runner=ReasoningDemonstrator) if prompter.has_thoughts else PAIRS
     for arguments in worlds.values():
         if arguments.get("holdout"):
             arguments |= {"holdout": as_list(arguments["holdout"]), "side": arguments.get("side", KEPT)}
@@ -116,17 +124,19 @@ def generate_pairs(
         Plan.make(worlds, [teacher], perturbation, *source.draw(episodes, seed, "all"), briefed=True)
     )
     plan = with_every_win(plan)
-    swaps = swap_counts(plan, swapped_episodes, stored)
+    swaps = swap_counts(
+        plan, 0 if source.layout_fault and swapped_episodes is None else swapped_episodes, stored
+    )
     plan = with_swapped_episodes(plan, swaps)
     if stored is None or "swapped_episodes" in stored:
         origin["swapped_episodes"] = swaps
     manifest = PAIRS.manifest(plan, **origin, prompt=wording)
-    folder = UnderRuns().choose(manifest) if out is None else Path(out).expanduser()
+    folder = given or UnderRuns().choose(manifest)
     if not (folder / MANIFEST).exists() and (taken := [n for n in (CARD, *EXPORTS) if (folder / n).exists()]):
         raise UsageError(f"{folder} already holds {taken[0]}, which would be lost. Choose another --out.")
     if not (folder / SUMMARY).exists():
         tell_duration(plan, swaps, workers)
-    with PAIRS.play(plan, manifest, folder, scale) as run:
+    with kind.play(plan, manifest, folder, scale) as run:
         summary = export(run, form, format)
     warn_of_errors(summary["rows"], "gave no examples", stacklevel=3)
     return folder / file_name(form, format)

@@ -60,4 +60,6 @@ def retold_steps(
             None if new == own["content"] else new for own, new in zip(messages, told.contents, strict=False)
         ],
         "replies": replies,
+        "stepwise": found.conversation.stepwise,
+        "call_ids": found.conversation.extras.call_ids,
     }

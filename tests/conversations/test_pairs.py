@@ -3,8 +3,8 @@ import re
 
 import pytest
 
-from taskperturb_envs import DataError, UsageError, generate_pairs, probe
-from taskperturb_envs.conversations.learning import NEUTRAL_THOUGHT
+from taskperturb_envs import DataError, UsageError, diagnose, generate_pairs, probe
+from taskperturb_envs.conversations.finding import task_ids_in
 from tests.conversations.shapes import SHAPES, agenttraj, eto, messages_of, read, tagged, wins, write
 from tests.support import need_module
 
@@ -21,7 +21,10 @@ def pairs(played, tmp_path):
     def made(conversations, **settings):
         file = write(tmp_path / "sft.jsonl", conversations)
         return read(
-            generate_pairs(trajectories=file, **{"out": tmp_path / "out", "tasks": ids(played), **settings})
+            generate_pairs(
+                trajectories=file,
+                **{"out": tmp_path / "out", "tasks": ids(played), "swapped_episodes": 0, **settings},
+            )
         )
 
     return made
@@ -53,6 +56,11 @@ def test_rows_keep_the_users_words_and_only_the_task_changes(shape, played, pair
     assert counts(tmp_path) == {
         **dict.fromkeys(("read", "matched", "used"), len(given)),
         **{"other_observations": 0, "outside_train": 0, "layout_fit": 1, "unused": []},
+        **{
+            "layout_fault": None,
+            "after_win": 0,
+            "dropped_keys": sorted(given[0].keys() - {"conversations", "messages"}),
+        },
     }
     own = [row for row in rows if not row["swapped"]]
     assert len(own) == 3 * sum(len(steps) for _, _, steps in played)
@@ -87,8 +95,9 @@ def test_a_swapped_episode_is_what_the_users_harness_would_have_recorded(shape, 
                 seen, _, _, _, info = env.step(action)
             assert info["outcome"] == "shown"
             expected = text_of(messages_of(shape(task_id, row["task"], steps)))
-            expected = re.sub(r"This is step \d+\.|Step \d+ is next\.|Go on\.", NEUTRAL_THOUGHT, expected)
-            assert text_of(whole(row)) == expected.replace("THOUGHT: I look around first.\n ", "")
+            expected = expected.replace("THOUGHT: I look around first.\n ", "")
+            around = re.split(r"This is step \d+\.|Step \d+ is next\.|Go on\.", expected)
+            assert re.fullmatch("I [^\n]+".join(map(re.escape, around)), text_of(whole(row)))
 
 
 def first_thought(words):
@@ -144,7 +153,7 @@ def test_what_cannot_be_used_is_counted_with_its_line_and_reason(played, pairs, 
     found = counts(tmp_path)
     assert (found["read"], found["matched"], found["used"]) == (6, 2, 1)
     reasons = {own["line"]: own["reason"] for own in found["unused"]}
-    for line, words in {1: "no task", 3: "observations", 4: "not win", 5: "tool calls", 6: "no list"}.items():
+    for line, words in {1: "no task", 3: "observations", 4: "not win", 5: "tool call", 6: "no list"}.items():
         assert words in reasons.pop(line)
     assert not reasons
     assert "does not win its task when it is replayed (line 4)" in (tmp_path / "out/README.md").read_text()
@@ -202,7 +211,12 @@ def test_every_way_of_saving_gives_the_same_rows(played, pairs, tmp_path):
     (tmp_path / "a.json").write_text(json.dumps(given, indent=2), encoding="utf-16", newline="\r\n")
     pyarrow.parquet.write_table(pyarrow.Table.from_pylist(given), tmp_path / "b.parquet")
     for name in ("a.json", "b.parquet"):
-        settings = {"trajectories": tmp_path / name, "perturbation": "swap", "out": tmp_path / name[0]}
+        settings = {
+            "trajectories": tmp_path / name,
+            "perturbation": "swap",
+            "swapped_episodes": 0,
+            "out": tmp_path / name[0],
+        }
         assert read(generate_pairs(**settings)) == expected
         assert (
             pyarrow.parquet.read_table(generate_pairs(**settings, format="parquet")).to_pylist() == expected
@@ -213,13 +227,28 @@ def test_every_way_of_saving_gives_the_same_rows(played, pairs, tmp_path):
         )
 
 
-def test_tasks_outside_the_train_split_are_told_of_or_left_out(played, pairs, tmp_path):
-    given = [eto(*played[0]), agenttraj(*next(wins(1, split="test")))]
-    pairs(given, perturbation="none", tasks=None)
-    assert counts(tmp_path)["outside_train"] == 1
-    assert "OUTSIDE THE TRAIN SPLIT" in (tmp_path / "out/README.md").read_text()
-    rows = pairs(given, perturbation="none", split="train", tasks=ids(played), out=tmp_path / "train")
-    assert {row["conversation"] for row in rows} == {1}
+def test_tasks_outside_the_train_split_are_left_out_unless_they_are_named(played, pairs, tmp_path):
+    given = [agenttraj(*played[0]), agenttraj(*next(wins(1, split="test")))]
+    rows = pairs(given, perturbation="none", tasks=None, swapped_episodes=1)
+    assert {row["task_id"] for row in rows} == {played[0][0]}
+    assert "1 left out: it is of a task outside the train split" in (tmp_path / "out/README.md").read_text()
+    rows = pairs(given, perturbation="none", split="all", tasks=None, out=tmp_path / "all")
+    assert {row["conversation"] for row in rows} == {1, 2}
+    assert "OUTSIDE THE TRAIN SPLIT" in (tmp_path / "all/README.md").read_text()
+    assert len(task_ids_in(tmp_path / "sft.jsonl", "alfworld", {})) == 2
+
+
+def test_stored_episodes_outside_the_train_split_are_left_out_unless_they_are_named(played, tmp_path):
+    ((tested, _, _),) = wins(1, split="test")
+    diagnose("expert", perturbation="none", tasks=[played[0][0], tested], out=tmp_path / "both")
+    rows = read(generate_pairs(trajectories=tmp_path / "both", out=tmp_path / "a"))
+    assert {(row["task_id"], row["swapped"]) for row in rows} == {(played[0][0], False), (played[0][0], True)}
+    assert "1 tasks outside the train split are left out" in (tmp_path / "a/README.md").read_text()
+    diagnose("expert", perturbation="none", episodes=2, out=tmp_path / "test")
+    with pytest.raises(UsageError, match=r"All 2 tasks .* outside the train split"):
+        generate_pairs(trajectories=tmp_path / "test", out=tmp_path / "b")
+    rows = read(generate_pairs(trajectories=tmp_path / "test", split="test", out=tmp_path / "b"))
+    assert len({row["task_id"] for row in rows}) == 2
 
 
 def test_a_holdout_keeps_its_conversations_out(pairs, tmp_path):
@@ -297,6 +326,7 @@ def test_webshop_conversations_keep_their_price_limit_and_their_list_of_buttons(
     )
     assert (counts(tmp_path)["used"], counts(tmp_path)["layout_fit"]) == (3, 1)
     assert {row["task_id"] for row in rows} == set(ids(bought))
+    assert len({(row["task_id"], row["family"], row["swapped"]) for row in rows}) == 9
     for row in (row for row in rows if not row["swapped"]):
         assert "990" in row["task"] and "990" in row["perturbed_task"]
         assert row["diverged"] or row["task"] not in text_of(row["perturbed_prompt"])

@@ -21,7 +21,12 @@ def test_every_webshop_conversation_of_agenttraj_matches(ids, real_data, tmp_pat
     file = write(tmp_path / "sft.jsonl", [row if ids else {**row, "item_id": None} for row in given])
     rows = read(
         generate_pairs(
-            trajectories=file, data=real_data("webshop"), perturbation="swap", out=tmp_path / "out"
+            trajectories=file,
+            data=real_data("webshop"),
+            perturbation="swap",
+            swapped_episodes=0,
+            split="all",
+            out=tmp_path / "out",
         )
     )
     assert (counts(tmp_path)["used"], counts(tmp_path)["layout_fit"]) == (393, 1)
@@ -34,7 +39,7 @@ def test_every_webshop_conversation_of_agenttraj_matches(ids, real_data, tmp_pat
         assert len(limits) == 1 or row["kind"] == "swap.object"
         assert row["diverged"] or row["task"] not in text_of(row["perturbed_prompt"])
     searched_again = [row for row in rows if row["step"] == 1 and not row["diverged"]]
-    assert searched_again
+    assert len(searched_again) >= 20
     for row in searched_again:
         page, other = row["prompt"][-1]["content"], row["perturbed_prompt"][-1]["content"]
         assert other == page.replace(row["task"], row["perturbed_task"])
@@ -59,10 +64,13 @@ def test_a_real_agents_alfworld_wins_are_found_without_ids_in_the_other_dialect(
             data=real_data("alfworld-move"),
             env_args={"max_episode_steps": 200},
             perturbation="swap",
+            swapped_episodes=0,
+            split="all",
             out=tmp_path / "out",
         )
     )
     assert counts(tmp_path)["used"] == len(given) > 100, counts(tmp_path)
+    assert len({row["conversation"] for row in rows}) >= 100
     assert all(
         row["task_id"].partition("/")[0] == list(given)[row["conversation"] - 1].partition("/")[0]
         for row in rows
@@ -76,10 +84,11 @@ def test_scienceworld_conversations_of_an_older_version_are_found_by_their_ids(r
     file = write(tmp_path / "sft.jsonl", given)
     rows = read(
         generate_pairs(
-            trajectories=file, env_args={"simplifications": "easy"}, perturbation="swap", out=tmp_path / "out"
+            trajectories=file, perturbation="swap", swapped_episodes=0, split="all", out=tmp_path / "out"
         )
     )
     assert counts(tmp_path)["matched"] == 3
+    assert counts(tmp_path)["simplifications"] == "easy"
     assert len({row["conversation"] for row in rows}) > 1
     for row in rows:
         assert whole(row) == messages_of(given[row["conversation"] - 1])[: len(row["prompt"]) + 1]

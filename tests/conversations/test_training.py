@@ -4,7 +4,7 @@ import re
 import pytest
 
 from taskperturb_envs import diagnose, generate_pairs
-from taskperturb_envs.conversations.learning import NEUTRAL_THOUGHT
+from taskperturb_envs.policies.models.layout import NEUTRAL_THOUGHT
 from tests.conversations.shapes import agenttraj, eto, messages_of, read, tagged, wins, write
 from tests.support import need_module
 
@@ -46,7 +46,9 @@ def test_a_model_that_learned_a_conversation_wins_it_under_the_same_prompts(
     if mode == "pick":
         given = json.loads(re.sub(r"Step \d+ is next.", NEUTRAL_THOUGHT, json.dumps(given)))
     file = write(tmp_path / "sft.jsonl", [given])
-    generate_pairs(trajectories=file, tasks=[task_id], perturbation="none", out=tmp_path / "pairs")
+    generate_pairs(
+        trajectories=file, tasks=[task_id], perturbation="none", swapped_episodes=0, out=tmp_path / "pairs"
+    )
     summary = train(
         untrained(messages_of(given), tmp_path / "start"),
         tmp_path / "pairs",

@@ -124,7 +124,7 @@ def test_a_world_with_no_solver_gets_corrupt_and_reword_pairs(world, tmp_path):
         (4, False),
     ]
     assert summary["rows"][1]["shown_success"] == 1 and "expert: It needs a solver" in summary["notes"][-1]
-    path = generate_pairs(trajectories=tmp_path / "run", out=tmp_path / "pairs")
+    path = generate_pairs(trajectories=tmp_path / "run", split="test", out=tmp_path / "pairs")
     assert {row["family"] for row in stored_rows(path.parent, path.name)} == {"corrupt", "reword"}
     assert check_world(world, max_examples=4).unverified
 
@@ -147,7 +147,7 @@ def test_trajectories_bring_their_runs_settings(given, tmp_path):
     ]
     (probed,) = probe("memorizer", perturbation="swap", trajectories=tmp_path / "run")["rows"]
     assert (probed["pairs"], probed["skipped"], probed["split"]) == (3, 0, row["split"])
-    path = generate_pairs(trajectories=tmp_path / "run", out=tmp_path / "pairs")
+    path = generate_pairs(trajectories=tmp_path / "run", split=given.get("split"), out=tmp_path / "pairs")
     tasks = [
         {row["task_id"] for row in rows}
         for rows in (stored_rows(tmp_path / "run"), stored_rows(path.parent, path.name))
@@ -174,13 +174,15 @@ def test_template_actions_give_rows(offered, tmp_path):
         def step(self, action, shown):
             return super().step(action, shown)._replace(actions=offered)
 
-    path = generate_pairs(Templates, out=tmp_path)
+    path = generate_pairs(Templates, swapped_episodes=0, out=tmp_path)
     assert len(stored_rows(tmp_path, path.name)) == 15
 
 
 def test_a_world_that_accepts_no_action_is_told(tmp_path):
     with pytest.raises(DataError, match=r"none of the 15 actions.*`accepted`"):
-        generate_pairs(type("Deaf", (Belfry,), {"accepted": lambda *step: False}), out=tmp_path)
+        generate_pairs(
+            type("Deaf", (Belfry,), {"accepted": lambda *step: False}), swapped_episodes=0, out=tmp_path
+        )
 
 
 @pytest.mark.parametrize("kind", [list, UserList])

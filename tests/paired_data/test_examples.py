@@ -18,7 +18,7 @@ from tests.support import need_module, pinned, stored_rows
 
 SAMPLES = {
     "alfworld": ("alfworld", None, {}, 25),
-    "alfworld-real": ("alfworld", "alfworld-put", {"split": "test"}, 12),
+    "alfworld-real": ("alfworld", "alfworld", {"split": "test"}, 12),
     "alfworld-hurried": ("alfworld", None, {"max_episode_steps": 9}, 25),
     "webshop": ("webshop", None, {}, 8),
     "webshop-real": ("webshop", "webshop", {}, 8),
@@ -41,9 +41,15 @@ def sample(request, real_data, tmp_path_factory):
     if world == "scienceworld":
         need_module("scienceworld", "scienceworld")
     arguments = {"split": "train", **arguments} | ({"data": str(real_data(archive))} if archive else {})
-    path = generate_pairs(world, env_args=arguments, episodes=count, out=tmp_path_factory.mktemp("pairs"))
+    path = generate_pairs(
+        world, env_args=arguments, episodes=count, swapped_episodes=0, out=tmp_path_factory.mktemp("pairs")
+    )
+    rows = examples(path)
+    # The tests loop over the rows of a family, so each family must be on most tasks.
+    for family in ("swap", "corrupt", "reword"):
+        assert len({row["task_id"] for row in rows if row["family"] == family}) >= 0.7 * count, family
     with closing(gym.make(WORLDS[world].env_id, **arguments)) as env:
-        yield env, examples(path)
+        yield env, rows
 
 
 def replay(env, rows, step, perturbed):
@@ -70,7 +76,6 @@ def wins(env, observation, history, action):
 
 def test_each_action_is_accepted_and_leads_on_to_a_win_of_its_own_task(sample):
     env, rows = sample
-    assert {row["family"] for row in rows} == {"swap", "corrupt", "reword"}
     for own in episodes(rows):
         assert [row["step"] for row in own] == list(range(len(own)))
         for row in own if own[0]["family"] == "swap" else own[-1:]:
@@ -112,8 +117,10 @@ def test_the_prompts_differ_in_the_task_alone_and_neither_quotes_the_other(sampl
             assert parts(row, "") == parts(row, "perturbed_")
 
 
-def test_only_alfworlds_demonstrator_is_not_privileged(sample):
-    assert {row["privileged"] for row in sample[1]} == {sample[1][0]["env"] != "alfworld"}
+def test_scienceworlds_demonstrator_is_privileged_and_alfworlds_is_not(sample):
+    expected = {"alfworld": {False}, "scienceworld": {True}}
+    env, privileged = sample[1][0]["env"], {row["privileged"] for row in sample[1]}
+    assert privileged == expected[env] if env in expected else False in privileged
 
 
 def test_changed_spans_turn_one_task_into_the_other(sample):
@@ -132,13 +139,15 @@ def test_a_changed_span_is_whole_words_and_names_its_slot():
 
 
 def test_there_is_no_new_action_where_too_few_steps_are_left(tmp_path):
-    path = generate_pairs(perturbation="swap", env_args={"max_episode_steps": 6}, episodes=40, out=tmp_path)
+    path = generate_pairs(
+        perturbation="swap", swapped_episodes=0, env_args={"max_episode_steps": 6}, episodes=40, out=tmp_path
+    )
     lost = [row for row in examples(path) if row["perturbed_action"] is None]
     assert any(row["diverged"] for row in lost)
 
 
 def test_decisive_and_diverged_are_the_probes(tmp_path):
-    rows = examples(generate_pairs(episodes=15, seed=3, out=tmp_path / "pairs"))
+    rows = examples(generate_pairs(episodes=15, seed=3, swapped_episodes=0, out=tmp_path / "pairs"))
     probe("random", split="train", episodes=15, seed=3, out=tmp_path / "probe")
     steps = [step for pair in stored_rows(tmp_path / "probe", "probes.jsonl") for step in pair["steps"]]
     keys = ("action", "decisive", "diverged")
@@ -153,7 +162,11 @@ def stumbler(observation, history):
 
 def test_a_runs_successes_give_examples_without_their_rejected_actions(tmp_path):
     diagnose(stumbler, perturbation="none", split="valid", episodes=6, seed=4, out=tmp_path / "run")
-    rows = examples(generate_pairs(trajectories=tmp_path / "run", out=tmp_path / "pairs"))
+    rows = examples(
+        generate_pairs(
+            trajectories=tmp_path / "run", split="valid", swapped_episodes=0, out=tmp_path / "pairs"
+        )
+    )
     played = {pair["task_id"]: pair["original"]["actions"] for pair in stored_rows(tmp_path / "run")}
     assert {row["task_id"] for row in rows} == set(played)
     for row in rows:
@@ -166,15 +179,15 @@ def test_a_runs_successes_give_examples_without_their_rejected_actions(tmp_path)
 
 def test_an_experts_episodes_are_privileged_and_a_run_without_successes_is_refused(tmp_path):
     for policy in ("expert", "always-ask"):
-        diagnose(policy, perturbation="none", episodes=2, out=tmp_path / policy)
-    rows = examples(generate_pairs(trajectories=tmp_path / "expert", out=tmp_path / "a"))
+        diagnose(policy, perturbation="none", split="train", episodes=2, out=tmp_path / policy)
+    rows = examples(generate_pairs(trajectories=tmp_path / "expert", swapped_episodes=0, out=tmp_path / "a"))
     assert {row["privileged"] for row in rows} == {True}
     with pytest.raises(UsageError, match="no successful episode"):
         generate_pairs(trajectories=tmp_path / "always-ask", out=tmp_path / "b")
 
 
 def test_long_prompts_lose_the_same_old_steps_and_keep_the_task(tmp_path):
-    settings = {"perturbation": "reword", "prompt": "react", "episodes": 12}
+    settings = {"perturbation": "reword", "prompt": "react", "episodes": 12, "swapped_episodes": 0}
     whole = examples(generate_pairs(**settings, out=tmp_path / "whole"))
     rows = examples(generate_pairs(**settings, max_prompt_chars=2000, out=tmp_path / "cut"))
     assert len(rows) == len(whole) and max(len(row["prompt"]) for row in whole) > 2000
@@ -192,7 +205,7 @@ def test_long_prompts_lose_the_same_old_steps_and_keep_the_task(tmp_path):
 
 def test_a_pair_that_ends_early_does_not_shorten_the_tasks_next(tmp_path):
     """A recorded agent can win the swapped task on its way."""
-    path = generate_pairs(perturbation=["swap", "reword"], episodes=1, out=tmp_path)
+    path = generate_pairs(perturbation=["swap", "reword"], swapped_episodes=0, episodes=1, out=tmp_path)
     whole = examples(path)
     swap, reword = stored_rows(tmp_path, "episodes.jsonl")
     del swap["steps"][2:]

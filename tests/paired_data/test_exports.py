@@ -9,12 +9,13 @@ import pytest
 from taskperturb_envs import FailedPairsWarning, NoValidPerturbation, generate_pairs, probe, report
 from taskperturb_envs.cli.main import main
 from taskperturb_envs.core.errors import DataError, MissingExtra, UsageError
+from taskperturb_envs.paired_data.chats import RowStyle
 from taskperturb_envs.paired_data.forms import FORMS
 from tests.support import need_module, stored_rows
 
 
 def written(folder, **settings):
-    path = generate_pairs(**{"episodes": 6, "out": folder, **settings})
+    path = generate_pairs(**{"episodes": 6, "swapped_episodes": 0, "out": folder, **settings})
     return stored_rows(folder, path.name)
 
 
@@ -126,19 +127,19 @@ def load(tmp_path):
 
 @pytest.mark.parametrize("format", ["jsonl", "parquet"])
 def test_datasets_loads_every_form_by_the_card(tmp_path, load, format):
-    settings = {"env": ["alfworld", "webshop"], "episodes": 3}
+    settings = {"env": ["alfworld", "webshop"], "episodes": 3, "swapped_episodes": 1}
     paths = {form: generate_pairs(**settings, out=tmp_path / "a", form=form, format=format) for form in FORMS}
     for form, path in paths.items():
         expected = written(tmp_path / "b", **settings, form=form)
         assert load(str(tmp_path / "a"), path.stem).to_list() == expected
-        assert expected[0].keys() == FORMS[form].columns(False).keys()
+        assert expected[0].keys() == FORMS[form].columns(RowStyle(False, False, {}, None)).keys()
     summary = json.loads((tmp_path / "a/summary.json").read_text())
     assert len(load(str(tmp_path / "a"))) == summary["files"][f"examples.{format}"]["rows"]
 
 
 # TRL's own defaults use names that Transformers has deprecated.
 @pytest.mark.filterwarnings("ignore::FutureWarning")
-@pytest.mark.parametrize("form", [form for form in FORMS if form != "two-prompt"])
+@pytest.mark.parametrize("form", [form for form in FORMS if form not in ("two-prompt", "alpaca")])
 def test_trl_takes_a_step_on_its_forms(tmp_path, load, tiny_model, form):
     import trl
 

@@ -17,7 +17,7 @@ HEAT = "pick_heat_then_place_in_recep"
 
 
 def written(folder, **settings):
-    return stored_rows(folder, generate_pairs(out=folder, **settings).name)
+    return stored_rows(folder, generate_pairs(out=folder, **{"swapped_episodes": 0, **settings}).name)
 
 
 def meaning(text):

@@ -10,6 +10,7 @@ _Edit = tuple[str, str | Callable[[re.Match[str]], str]]
 
 EDITS: Mapping[str, Sequence[_Edit]] = {
     "room-alone": [(r"\A-= Welcome[^\n]* =-\s*", ""), (r"(?s)\s*Your task is to: .*", "")],
+    "no-welcome": [(r"\A-= Welcome[^\n]* =-\s*", "")],
     "no-arrival": [(r"\AYou arrive at [^.]*\. ", "")],
     "put": [
         (rf"\Amove {_THING} to {_THING}\Z", r"put \1 in/on \2"),
@@ -22,6 +23,12 @@ EDITS: Mapping[str, Sequence[_Edit]] = {
     "new-science": [("green house", "greenhouse")],
     "old-science": [("greenhouse", "green house"), (r"(?<=degrees) celsius(?=, (?:place it|focus on))", "")],
     "capital-codes": [(r"(?<=\Aclick\[)(?=\w*\d)[a-z0-9]{10}(?=\]\Z)", lambda found: found[0].upper())],
+    "quoted-page": [
+        (
+            r"(?s)\A(?:WebShop \[SEP\] )?Instruction: \[SEP\] .*? \[SEP\] (.*)",
+            lambda found: "'" + found[1].replace(" [SEP] ", "' [SEP] '") + "'",
+        )
+    ],
 }
 """Each by the name under which a trained model stores it."""
 _COMPILED = {name: [(re.compile(old), new) for old, new in edits] for name, edits in EDITS.items()}

@@ -2,15 +2,23 @@
 
 from __future__ import annotations
 
+import json
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from taskperturb_envs.core.asking import is_thought
 from taskperturb_envs.core.examples import Layout, Message, Section
-from taskperturb_envs.core.spaces import Observation
+from taskperturb_envs.core.spaces import History, Observation
 from taskperturb_envs.policies.models.dialects import edited, world_spelling
 from taskperturb_envs.policies.models.prompts import NO_ACTION, Prompt, Prompter, mark
 from taskperturb_envs.policies.policy import Turn
+
+NEUTRAL_THOUGHT = "I check what the task asks for, and take the next step toward it."
+"""It stands for the thought in a layout's replies. No export holds it."""
+VERB = re.compile(r"\w+ ?\[|\w+")
+_NUMBER = re.compile(r"(-?)(\w+)([+-]\d+)")
+_IN_JSON_STRING = re.compile(r'":\s*"[^"]*\Z')
 
 
 def stored_prompter(template: str, ask: bool, layout: Layout | None) -> Prompter:
@@ -38,9 +46,29 @@ class LayoutPrompter(Prompter):
     def frame(self) -> tuple[str, str]:
         return self.layout["reply_start"], self.layout["reply_end"]
 
+    @property
+    def has_thoughts(self) -> bool:
+        return NEUTRAL_THOUGHT in "".join(self.frame)
+
     def spelled(self, action: str) -> str:
         """A world's action in the conversations' dialect."""
-        return edited(action, self.layout["edits"])
+        action, spellings = edited(action, self.layout["edits"]), self.layout.get("spellings")
+        if not spellings or not (verb := VERB.match(action)):
+            return action
+        return spellings.get(action) or spellings.get(verb[0], verb[0]) + action[verb.end() :]
+
+    def reply(self, action: str, thought: str) -> tuple[str, str, str]:
+        """Return what stands before an action in a reply, the action as it is written, and what follows."""
+        (start, end), written = self.frame, self.spelled(action)
+        if call := self.layout.get("calls", {}).get(action.partition("[")[0]):
+            start, written = call, written.partition("[")[2][:-1]
+        text, parts = "", []
+        for part in (start, end):
+            done = len(text)
+            for number, piece in enumerate(part.split(NEUTRAL_THOUGHT)):
+                text += (_following(text, thought) if number else "") + piece
+            parts.append(text[done:])
+        return parts[0], _following(parts[0], written), parts[1]
 
     def as_asked(self, turn: Turn) -> Turn:
         observation = turn.observation.copy()
@@ -57,34 +85,84 @@ class LayoutPrompter(Prompter):
         return own or world_spelling(action, offered, self.layout["edits"])
 
     def fill(self, turn: Turn, kept: int, with_example: bool = True) -> Prompt:
-        seen = [*(observation for observation, _ in turn.history), turn.observation]
-        messages = [self.message(own["role"], own["content"], seen[0]) for own in self.layout["opening"]]
+        history, task = turn.history, edited(turn.observation["task"], self.layout["edits"])
+        seen = [*(observation for observation, _ in history), turn.observation]
+        for step, (_, action) in enumerate(history, 1):
+            seen[step] = seen[step] | {"text": "OK."} if is_thought(action) else seen[step]
+        steps = [(observation, action) for observation, (_, action) in zip(seen, history, strict=False)]
+        messages = self.opening(seen[0])
+        if self.layout.get("stepwise"):
+            messages[-1] = self.later(seen[-1], steps, kept) if steps else messages[-1]
+            return conversation_prompt(messages, (), kept, task)
         replies = []
-        for step, (_, action) in enumerate(turn.history):
-            after = seen[step + 1] | {"text": "OK."} if is_thought(action) else seen[step + 1]
+        for step, (_, action) in enumerate(history):
             replies.append(len(messages))
             messages += [
                 Message(role="assistant", content=self._reply(action, turn.replies and turn.replies[step])),
-                self.message("user", self.layout["later"], after),
+                self.later(seen[step + 1], steps[: step + 1], step + 1),
             ]
-        return conversation_prompt(
-            messages, replies, kept, edited(turn.observation["task"], self.layout["edits"])
-        )
+        return conversation_prompt(messages, replies, kept, task)
 
-    def message(self, role: str, template: str, observation: Observation) -> Message:
-        actions = map(self.spelled, observation["actions"])
-        content = template.format(
-            task=edited(observation["task"], self.layout["edits"]),
-            observation=edited(observation["text"], self.layout["edits"]),
-            actions=self.layout["separator"].join(map(bare, actions) if self.layout["bare"] else actions),
+    def opening(self, observation: Observation) -> list[Message]:
+        """Return the messages before the first reply."""
+        fields = self._fields(observation)
+        return [
+            Message(role=message["role"], content=message["content"].format_map(fields))
+            for message in self.layout["opening"]
+        ]
+
+    def later(self, observation: Observation, history: History, kept: int) -> Message:
+        """Return the message that follows a history, of which it restates at most `kept` steps."""
+        fields, step = self._fields(observation), len(history)
+        fields["step"] = step
+        if restated := self.layout.get("history"):
+            first = max(0, step - min(max(kept, 1), restated["steps"] or step))
+            texts = [seen["text"] for seen, _ in history[first:]] + [observation["text"]]
+            texts = [edited(text, self.layout["edits"]) for text in texts]
+            entries = (
+                (restated["between"] * bool(place) + restated["entry"]).format_map(
+                    _Fields(
+                        number=first + place,
+                        observation=texts[place],
+                        action=self.spelled(action),
+                        result=texts[place + 1],
+                    )
+                )
+                for place, (_, action) in enumerate(history[first:])
+            )
+            fields.update(history="".join(entries), first=first, shown=step - first)
+        content = self.layout["later"].format_map(fields)
+        return Message(role=self.layout.get("later_role", "user"), content=content)
+
+    def _fields(self, observation: Observation) -> _Fields:
+        layout, unlisted = self.layout, self.layout.get("unlisted", ())
+        actions = [self.spelled(action) for action in observation["actions"] if action not in unlisted]
+        listed = layout["separator"].join(map(bare, actions) if layout["bare"] else actions)
+        return _Fields(
+            task=edited(observation["task"], layout["edits"]),
+            observation=edited(observation["text"], layout["edits"]),
+            actions=listed.lower() if layout.get("lower_case_list") else listed,
         )
-        return Message(role=role, content=content)
 
     def _reply(self, action: str, written: str | Sequence[object] | None) -> str:
         start, end = self.frame
         if isinstance(written, str) and written.strip():
-            return written.strip() + end[len(end.rstrip()) :]
-        return start + self.spelled(action) + end if action else NO_ACTION
+            return start[: -len(start.lstrip()) or None] + written.strip() + end[len(end.rstrip()) :]
+        return "".join(self.reply(action, NEUTRAL_THOUGHT)) if action else NO_ACTION
+
+
+class _Fields(dict[str, object]):
+    """These are a template's values, which also work out a field such as `step+1` or `-step+50`."""
+
+    def __missing__(self, key: str) -> int:
+        if not (found := _NUMBER.fullmatch(key)):
+            raise KeyError(key)
+        return int(f"{found[1]}{self[found[2]]}") + int(found[3])
+
+
+def _following(before: str, text: str) -> str:
+    """Return the text as it must be written after `before`, which may have opened a string of JSON."""
+    return json.dumps(text, ensure_ascii=False)[1:-1] if _IN_JSON_STRING.search(before) else text
 
 
 def bare(action: str) -> str:

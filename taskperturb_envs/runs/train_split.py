@@ -1,0 +1,27 @@
+"""This module keeps a stored diagnosis's episodes out of training data unless their tasks are train tasks."""
+
+from __future__ import annotations
+
+from contextlib import closing, suppress
+from typing import Any
+
+from taskperturb_envs.core.errors import DataError, UsageError
+from taskperturb_envs.core.world import searchable
+from taskperturb_envs.runs.run_env import RunEnv
+
+_ARGUMENTS_OF_A_SPLIT = ("split", "tasks")
+
+
+def within_train(env: str, arguments: dict[str, Any], won: set[str]) -> tuple[dict[str, Any] | None, int]:
+    """Return arguments that play only train tasks, and how many of the `won` tasks that leaves out.
+
+    The arguments are None if no task is left.
+    """
+    if not won or arguments.get("split") == "train":
+        return arguments, 0
+    others = {key: value for key, value in arguments.items() if key not in _ARGUMENTS_OF_A_SPLIT}
+    inside: list[str] = []
+    # A folder of games need not have a train split, and nor need a user's world.
+    with suppress(DataError, UsageError), closing(RunEnv(env, {**others, "split": "train"})) as train:
+        inside = sorted(filter(searchable(train.base.world.task_ids).__contains__, won))
+    return {**others, "tasks": inside} if inside else None, len(won) - len(inside)
