@@ -116,8 +116,9 @@ def _object(path: Path, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     """`json` would keep the last of two equal keys, and drop the tasks or the limit under the first."""
     found: dict[str, Any] = {}
     for key, value in pairs:
-        if found.setdefault(key, value) != value:
+        if key in found and found[key] != value:
             raise DataError(f"{path} has the key {key!r:.80} twice in one object. Give it once.")
+        found[key] = value
     return found
 
 

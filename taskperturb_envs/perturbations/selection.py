@@ -122,11 +122,11 @@ class Selection:
         It draws again while a holdout does not admit its task and name. Every perturbation comes through
         here, so this is also where a train task is kept from the goals of validation and test tasks.
         """
-        reasons = []
+        reasons, test = [], _leak_test(world, task_id, task)
         for kind in in_random_order(self.kinds, derive_rng(seed, task_id)):
             if kind is None:
                 return Applied(task)
-            leaks = None if type(kind) is Unchecked else _leak_test(world, task_id, task, kind.family)
+            leaks = partial(test, kind.family) if test and type(kind) is not Unchecked else None
             change: Callable[[Task, World, Generator], Task]
             if isinstance(kind, Kind):
                 change, leaks = partial(kind, leaks=leaks), None
@@ -148,13 +148,13 @@ class Selection:
         raise NoValidPerturbation("; ".join(sorted(reasons)))
 
 
-def _leak_test(world: World, task_id: str, task: Task, family: str) -> Callable[[Task], bool] | None:
+def _leak_test(world: World, task_id: str, task: Task) -> Callable[[str, Task], bool] | None:
     """None for a task that is not of the train split, and so may be changed to any other."""
     if not (isinstance(world, HasSplits) and world.splits.is_train(task_id)):
         return None
     splits, original = world.splits, Stated(world.facets(task_id, task.goal), task.text)
 
-    def leaks(new: Task) -> bool:
+    def leaks(family: str, new: Task) -> bool:
         # A corruption's goal need not be one that the world can make sense of.
         facets = world.facets(task_id, new.goal) if family == "swap" else original.facets
         return splits.leaks(original, Stated(facets, new.text), family)

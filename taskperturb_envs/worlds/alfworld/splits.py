@@ -58,7 +58,7 @@ class _FolderSplits(Splits):
         )
 
     def is_train(self, task_id: str) -> bool:
-        return self._only_train or (self._train is not None and os.path.lexists(self._train / task_id))
+        return self._only_train or (self._train is not None and os.path.lexists(f"{self._train}/{task_id}"))
 
     def is_evaluated(self, task: Stated) -> bool:
         return (task.facets.environment, task.facets.combination) in self._evaluated
