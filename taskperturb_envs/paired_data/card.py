@@ -43,6 +43,7 @@ def card(manifest: Manifest, summary: PairsSummary) -> str:
     # `datasets` reads all of a folder's configurations in the format of the first.
     format = min(name.rpartition(".")[2] for name in files)
     configs = [name for name in files if name.endswith(format)]
+    configs.sort(key=lambda name: files[name]["form"] != TWO_PROMPT)
     header = ["---", "language: [en]", "task_categories: [text-generation]", "tags: [agents]", "configs:"]
     for name in configs:
         header += [f"- config_name: {name.partition('.')[0]}", f"  data_files: {name}"]
@@ -133,8 +134,8 @@ def _overlap_notes(finding: OverlapFinding) -> Iterator[str]:
         yield f"Swaps of {env} are NOT CHECKED against validation and test goals, since {cause}."
     elif tasks := finding["train_tasks"]:
         yield (
-            f"Audit of {env}: no exported change of a train task gives {goal}. Of the benchmark's own "
-            f"{tasks:,} train tasks here, {finding['overlapping_train_tasks']:,} have one, and stay."
+            f"Audit of {env}: no exported change of a train task gives {goal}. The benchmark's own "
+            f"train tasks stay, and {finding['overlapping_train_tasks']:,} of the {tasks:,} here overlap."
         )
     if left_out := finding["pairs_left_out"]:
         yield f"{left_out:,} stored pairs of {env} give {goal}. They are left out, and counted as skipped."
