@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import logging
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 from taskperturb_envs.conversations.frames import commonest
 from taskperturb_envs.conversations.harnesses import HARNESSES, Harness, harness_of
@@ -41,7 +41,7 @@ OUTSIDE_TRAIN = "is of a task outside the train split, and is used only if --spl
 
 
 class Found(NamedTuple):
-    """The `wins` were replayed in a world with these `arguments`."""
+    """The `arguments` make a world that has the tasks of the `wins`, as they were replayed."""
 
     wins: list[Replay]
     layout: Layout
@@ -86,10 +86,10 @@ def _search(
         with suppress(DataError):
             others = {key: value for key, value in arguments.items() if key != "tasks"}
             train = opened({**others, "split": "train"})[0].world.task_ids
-    in_train = searchable(train)
+    in_train, texts = searchable(train), dict[str, str]()
 
     def matched(world: World, chosen: Sequence[Conversation], roughly: bool) -> Matcher:
-        matcher = Matcher(harness, chosen)
+        matcher = Matcher(harness, chosen, texts)
         matcher.by_id(world, partial(task_id_of, type(world)))
         ordered = (id_ for first in (True, False) for id_ in world.task_ids if (id_ in in_train) == first)
         matcher.by_replay(world, ordered, roughly)
@@ -176,7 +176,15 @@ def find_wins(
     )
     if settled != arguments:
         counts["simplifications"] = str(settled["simplifications"])
-    return Found(wins, layout, counts, settled)
+    return Found(wins, layout, counts, with_tasks(settled, base.world, (win.task_id for win in wins)))
+
+
+def with_tasks(arguments: Settings, world: World, task_ids: Iterable[str]) -> dict[str, Any]:
+    """Return the arguments with a list of the world's tasks. WebShop's numbers need their set of goals."""
+    listed = {**arguments, "tasks": sorted(set(task_ids))}
+    if world.name == "webshop" and world.source.data != "builtin" and listed.get("engine") != "upstream":
+        listed.setdefault("goals", world.source.details["goals"])
+    return listed
 
 
 def _shape(wins: Sequence[Replay]) -> FileShape:
@@ -198,6 +206,9 @@ def _why_unused(env: TaskPerturbEnv, limit: int, best: Replay | None, is_matched
         return "states no task of this data and split"
     if not best.replies:
         return "has no reply after its task"
+    roles = [message["role"] for message in best.conversation.messages]
+    if not (best.won and is_matched) and roles.count("tool") > len(best.conversation.extras.call_ids):
+        return "has a tool's result without its call"
     if not is_matched:
         return "has observations that no task with its words gives"
     if not best.won:
@@ -241,8 +252,7 @@ def describe_counts(counts: ConversationCounts) -> list[str]:
         )
     if "simplifications" in counts:
         lines.append(
-            f"Replay shows that they were played with the simplifications {counts['simplifications']!r}, so "
-            "this run has those too."
+            f"They replay best with the simplifications {counts['simplifications']!r}, so this run has those."
         )
     return lines
 

@@ -86,7 +86,7 @@ HARNESSES = {
     "alfworld": Harness(
         r"Your task is to: |in the middle of a room\. Looking quickly around you, you see an? ",
         "Check that --data has the games that they were played on.",
-        ["room-alone", "no-welcome"],
+        ["room-alone"],
         [("no-arrival",), ("move", "put")],
         _trial_folders,
         snaps=True,

@@ -14,6 +14,7 @@ from taskperturb_envs.conversations.messages import called_action
 from taskperturb_envs.conversations.replaying import Replay, quoted
 from taskperturb_envs.conversations.templates import (
     ENTRIES,
+    OBSERVATION,
     TASK,
     ActionList,
     Marked,
@@ -135,9 +136,13 @@ def _steps(found: Replay, seen: Sequence[Observation], edits: Sequence[str]) -> 
     task = quoted(seen[0]["task"])
     observations = [task.sub(TASK, edited(observation["text"], edits)) for observation in seen]
     actions = [(edited(reply.action, edits), reply.written) for reply in found.replies]
-    for step, reply in enumerate(found.replies[1:], 1):
-        message = marked(found.conversation.messages[reply.place - 1]["content"], seen[step], edits)
-        yield Step(message, observations[:step], actions[:step])
+    texts = [found.conversation.messages[reply.place - 1]["content"] for reply in found.replies]
+    messages = [marked(text, observation, edits) for text, observation in zip(texts, seen, strict=True)]
+    stated = re.search(f"{OBSERVATION}([^\0]{{0,40}}{TASK})", messages[0].text)
+    after_first = stated[1] if stated and observations[0] + stated[1] in messages[:2][-1].text else ""
+    observations[0] += after_first
+    for step, message in enumerate(messages[1:], 1):
+        yield Step(message, observations[:step], actions[:step], after_first)
 
 
 def _compare(harness: Harness, layout: Layout, samples: Sequence[Sample]) -> Iterator[_Comparison]:

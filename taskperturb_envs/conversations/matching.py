@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import re
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 from itertools import accumulate, takewhile
@@ -14,18 +14,26 @@ from taskperturb_envs.conversations.harnesses import Harness
 from taskperturb_envs.conversations.joining import Conversation
 from taskperturb_envs.conversations.replaying import LEAST_LIKENESS, Replay, replay
 from taskperturb_envs.core.errors import NoValidPerturbation, UsageError
+from taskperturb_envs.core.task import Task
 from taskperturb_envs.core.world import World, searchable
 
 _LOG = logging.getLogger("taskperturb_envs")
 _OPENING_MESSAGES = 5
 _LEAST_SLOW = 100
+_VARIES = re.compile(r"\b(?:located|found|around|near|in the)\b[^.,]*| \([^)]*\)?|\w+ box|[.,]")
+"""Rooms, boxes and what stands in brackets differ between variations, and need not be slots."""
 
 
 class Matcher:
-    """`best` has the nearest replay of each conversation so far, by its number."""
+    """`best` has the nearest replay of each conversation so far, by its number.
 
-    def __init__(self, harness: Harness, conversations: Sequence[Conversation]) -> None:
-        self._harness, self._conversations = harness, conversations
+    `texts` has each task's words once they are known, which spares a later search from loading it.
+    """
+
+    def __init__(
+        self, harness: Harness, conversations: Sequence[Conversation], texts: dict[str, str]
+    ) -> None:
+        self._harness, self._conversations, self._texts = harness, conversations, texts
         self.best: dict[int, Replay] = {}
         self._named: set[int] = set()
 
@@ -53,12 +61,15 @@ class Matcher:
         waiting = {own.number: own for own in self._conversations if not self._is_settled(own)}
         openings = _Openings(self._harness, [(c, p) for c in waiting.values() for p in self._stating(c)])
         if waiting and self._harness.slow:
-            task_ids = _of_stated_types(world, task_ids, openings)
+            task_ids = _of_stated_types(world, task_ids, openings, self._texts)
         for task_id in task_ids:
             if not waiting:
                 return
             with suppress(NoValidPerturbation):
-                for conversation, place in openings.holding(world.load(task_id, 0).text):
+                text = self._texts.get(task_id) or world.load(task_id, 0).text
+                if self._harness.slow:
+                    self._texts[task_id] = text
+                for conversation, place in openings.holding(text):
                     if conversation.number in waiting:
                         self._try(world, task_id, conversation, place, not self._harness.told_by_text)
                         best = self.best.get(conversation.number)
@@ -116,13 +127,21 @@ class _Openings:
         return sorted(found, key=lambda own: (own[0].number, own[1]))
 
 
-def _of_stated_types(world: World, task_ids: Iterable[str], openings: _Openings) -> Iterator[str]:
+def fixed_words(task: Task) -> list[str]:
+    """Return the phrases of a ScienceWorld task that every variation of its type has."""
+    clauses = (clause.strip() for part in task.template for clause in _VARIES.split(part))
+    return sorted((clause for clause in clauses if clause.count(" ") > 1), key=len)[-2:]
+
+
+def _of_stated_types(
+    world: World, task_ids: Iterable[str], openings: _Openings, known: Container[str]
+) -> Iterator[str]:
     by_type: dict[str, list[str]] = {}
     for task_id in task_ids:
         by_type.setdefault(world.labels(task_id).task_type, []).append(task_id)
     for task_type, own in by_type.items():
         with suppress(NoValidPerturbation, UsageError):
-            if openings.holding(max(world.load(own[0], 0).template, key=len)):
-                if len(own) >= _LEAST_SLOW:
+            if all(map(openings.holding, fixed_words(world.load(own[0], 0)))):
+                if len(own) >= _LEAST_SLOW and own[0] not in known:
                     _LOG.warning("Loading up to %d tasks of %s, for want of their ids.", len(own), task_type)
                 yield from own

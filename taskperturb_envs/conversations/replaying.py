@@ -115,7 +115,9 @@ def replay(
     replies: list[Reply] = []
     for step, place in enumerate(places):
         thought = bool(replies) and is_thought(replies[-1].action)
-        likeness = 1 if thought or (unseen and not step) else harness.likeness(view.text, said[step])
+        # Some logs leave out a message that they have had before.
+        shown = said[step] or "\n".join(said[:step])
+        likeness = 1 if thought or (unseen and not step) else harness.likeness(view.text, shown)
         agreed, alike = agreed + (agreed == step and likeness == 1), alike + likeness
         if seen is not None:
             seen.append({"task": task.text, "text": "OK." if thought else view.text, "actions": view.actions})
@@ -159,9 +161,9 @@ def _reply(
     # A prompt that restates its history may hold an earlier refusal.
     refused = _REFUSAL in answer.rpartition(text[start:end])[2]
     action = world_spelling(action, offered, harness.edits, refused)
-    return Reply(
-        place, text[:start], text[start:end], text[end:], action, place not in conversation.untrained
-    )
+    # A reply that follows a reply has no prompt to be learned under.
+    taught = place not in conversation.untrained and conversation.messages[place - 1]["role"] != "assistant"
+    return Reply(place, text[:start], text[start:end], text[end:], action, taught)
 
 
 def _renumbered(reply: Reply, ours: str, theirs: str) -> Reply:

@@ -32,8 +32,9 @@ def find_simplifications(
 
     if all(sample.won and sample.exact for sample in samples):
         return given
-    best = max((given, "easy"), key=nearness)
-    for name in reversed(_SHOWN):
+    best = given
+    for name in _SHOWN:
         names = set(_EASY if best == "easy" else filter(None, best.split(","))) ^ {name}
         best = max((best, ",".join(sorted(names))), key=nearness)
-    return best
+    # Most published conversations were played under `easy`, of which a few may show only a part.
+    return best if best == given else max(("easy", best), key=nearness)

@@ -74,11 +74,15 @@ def _with_actions(text: str, offered: Sequence[str], edits: Sequence[str]) -> tu
 
 
 class Step(NamedTuple):
-    """This is a message after the first reply, with each earlier step's observation and written action."""
+    """This is a message after the first reply, with each earlier step's observation and written action.
+
+    The first of the `observations` ends with `after_first`, which is any task that the harness put there.
+    """
 
     message: Marked
     observations: Sequence[str]
     actions: Sequence[Sequence[str]]
+    after_first: str
 
 
 def later_template(steps: Sequence[Step], entry: Sequence[str]) -> tuple[str, RestatedSteps | None]:
@@ -100,7 +104,12 @@ def later_template(steps: Sequence[Step], entry: Sequence[str]) -> tuple[str, Re
     if not entries:
         return _numbered(texts) or "{observation}", None
     window = commonest(count for count, number in shown if count < number)
-    return _numbered(texts), {"entry": _numbered(entries), "between": _numbered(gaps), "steps": window}
+    return _numbered(texts), RestatedSteps(
+        entry=_numbered(entries),
+        between=_numbered(gaps),
+        after_first=as_template(commonest(step.after_first for step in steps) or ""),
+        steps=window,
+    )
 
 
 def _restated(step: Step, entry: Sequence[str]) -> list[list[tuple[int, int]]]:

@@ -12,10 +12,12 @@ class RestatedSteps(TypedDict):
     """How a prompt restates its latest `steps`, which are all of them if that is None.
 
     Each `entry` has some of the fields `{observation}`, `{action}` and `{result}`, and `between` joins two.
+    `after_first` follows an episode's first observation, and may have the field `{task}`.
     """
 
     entry: str
     between: str
+    after_first: str
     steps: int | None
 
 

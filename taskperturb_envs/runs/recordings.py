@@ -170,7 +170,7 @@ class Conversations(Trajectories):
             layout, counts = self._resumed["prompt"]["layout"], self._resumed["conversations"]
             found = found._replace(layout=layout, counts=counts)
         self._found, self.layout, self.layout_fault = found, found.layout, found.counts.get("layout_fault")
-        return {name: {**found.arguments, "tasks": sorted({win.task_id for win in found.wins})}}
+        return {name: dict(found.arguments)}
 
     def add_to(self, plan: Plan) -> tuple[Plan, dict[str, Any]]:
         recorded: dict[tuple[str, str], list[Recording]] = {}

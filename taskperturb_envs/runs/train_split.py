@@ -5,6 +5,7 @@ from __future__ import annotations
 from contextlib import closing, suppress
 from typing import Any
 
+from taskperturb_envs.conversations.finding import with_tasks
 from taskperturb_envs.core.errors import DataError, UsageError
 from taskperturb_envs.core.world import searchable
 from taskperturb_envs.runs.run_env import RunEnv
@@ -20,8 +21,9 @@ def within_train(env: str, arguments: dict[str, Any], won: set[str]) -> tuple[di
     if not won or arguments.get("split") == "train":
         return arguments, 0
     others = {key: value for key, value in arguments.items() if key not in _ARGUMENTS_OF_A_SPLIT}
-    inside: list[str] = []
     # A folder of games need not have a train split, and nor need a user's world.
     with suppress(DataError, UsageError), closing(RunEnv(env, {**others, "split": "train"})) as train:
-        inside = sorted(filter(searchable(train.base.world.task_ids).__contains__, won))
-    return {**others, "tasks": inside} if inside else None, len(won) - len(inside)
+        world = train.base.world
+        if inside := set(filter(searchable(world.task_ids).__contains__, won)):
+            return with_tasks(others, world, inside), len(won - inside)
+    return None, len(won)

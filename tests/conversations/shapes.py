@@ -91,3 +91,11 @@ def write(path, rows):
 
 def read(path):
     return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def ids(played):
+    return [task_id for task_id, _, _ in played]
+
+
+def counts(tmp_path):
+    return json.loads((tmp_path / "out" / "summary.json").read_text())["conversations"]

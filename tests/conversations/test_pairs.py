@@ -5,37 +5,19 @@ import pytest
 
 from taskperturb_envs import DataError, UsageError, diagnose, generate_pairs, probe
 from taskperturb_envs.conversations.finding import task_ids_in
-from tests.conversations.shapes import SHAPES, agenttraj, eto, messages_of, read, tagged, wins, write
+from tests.conversations.shapes import (
+    SHAPES,
+    agenttraj,
+    counts,
+    eto,
+    ids,
+    messages_of,
+    read,
+    tagged,
+    wins,
+    write,
+)
 from tests.support import need_module
-
-
-@pytest.fixture(scope="module")
-def played():
-    return list(wins(4))
-
-
-@pytest.fixture
-def pairs(played, tmp_path):
-    """The list of tasks only spares the search thousands of games."""
-
-    def made(conversations, **settings):
-        file = write(tmp_path / "sft.jsonl", conversations)
-        return read(
-            generate_pairs(
-                trajectories=file,
-                **{"out": tmp_path / "out", "tasks": ids(played), "swapped_episodes": 0, **settings},
-            )
-        )
-
-    return made
-
-
-def ids(played):
-    return [task_id for task_id, _, _ in played]
-
-
-def counts(tmp_path):
-    return json.loads((tmp_path / "out" / "summary.json").read_text())["conversations"]
 
 
 def text_of(messages):

@@ -1,10 +1,13 @@
 import json
+import re
 
 import pytest
 
 from taskperturb_envs import generate_pairs, probe
-from tests.conversations.shapes import messages_of, read, wins, write
-from tests.conversations.test_pairs import counts, text_of, whole
+from taskperturb_envs.conversations.matching import fixed_words
+from taskperturb_envs.worlds.scienceworld import descriptions
+from tests.conversations.shapes import counts, messages_of, read, wins, write
+from tests.conversations.test_pairs import text_of, whole
 from tests.support import need_module
 
 
@@ -124,3 +127,51 @@ def test_a_probe_takes_a_search_for_the_original_as_decisive(kind, decisive, rea
     file = write(tmp_path / "sft.jsonl", table(real_data, "agenttraj_webshop_393.parquet")[:6])
     probe("memorizer", trajectories=file, data=real_data("webshop"), perturbation=kind, out=tmp_path / "out")
     assert [row["steps"][0]["decisive"] for row in read(tmp_path / "out/probes.jsonl")] == [decisive] * 6
+
+
+def test_the_words_by_which_a_scienceworld_type_is_known_are_in_all_its_variations(real_data):
+    types = read(real_data("scienceworld-recorded") / "descriptions.jsonl")
+    assert len(types) == 30
+    for recorded in types:
+        (phrases,) = {tuple(fixed_words(descriptions.read(text))) for text in set(recorded["descriptions"])}
+        assert phrases, recorded["task"]
+
+
+def test_simplifications_are_found_by_replay_whatever_the_order_of_objects(tmp_path):
+    need_module("scienceworld", "scienceworld")
+    arguments = {"task_types": "use-thermometer", "simplifications": "openDoors,openContainers"}
+    ((task_id, task, steps),) = wins(1, "TaskPerturb/ScienceWorld-v0", **arguments)
+    turns = []
+    for step, (seen, action) in enumerate(steps):
+        text = re.sub(
+            r"(?<=containing )[^()]+", lambda found: ", ".join(found[0].split(", ")[::-1]), seen["text"]
+        )
+        turns += [("human", f"Observation: {text}" if step else task), ("gpt", f"Action: {action}")]
+    assert "an orange, a banana" in str(turns) or "a banana, a red apple" in str(turns)
+    file = write(tmp_path / "sft.jsonl", [{"conversations": [{"from": a, "value": b} for a, b in turns]}])
+    settings = {"perturbation": "none", "swapped_episodes": 0, "env_args": {"task_types": "use-thermometer"}}
+    rows = read(generate_pairs(trajectories=file, out=tmp_path / "out", **settings))
+    assert [(row["task_id"], row["action"]) for row in rows] == [(task_id, action) for _, action in steps]
+    assert set(counts(tmp_path)["simplifications"].split(",")) == {"openDoors", "openContainers"}
+    assert (counts(tmp_path)["other_observations"], counts(tmp_path)["layout_fault"]) == (0, None)
+
+
+def test_agentbenchs_log_gives_its_wins_back_as_tool_calls(real_data, tmp_path):
+    file = real_data("trajectories") / "agentbench_alfworld_qwen-8b.jsonl"
+    settings = {"data": real_data("alfworld-put"), "split": "all", "perturbation": "none", "form": "messages"}
+    rows = read(generate_pairs(trajectories=file, out=tmp_path / "out", **settings))
+    logs = [row["output"]["result"] for row in read(file)]
+    given_back = [row for row in rows if row["kind"] == "none"]
+    assert len(given_back) >= 8 and len(rows) > 4 * len(given_back)
+    for row in given_back:
+        log, messages = logs[row["conversation"] - 1], row["messages"]
+        assert log["reward"] == 1
+        assert [{k: v for k, v in m.items() if k != "weight"} for m in messages] == log["messages"][:-1]
+
+
+def test_swapped_episodes_spell_actions_as_agenttraj_does(real_data, tmp_path):
+    file = write(tmp_path / "sft.jsonl", table(real_data, "agenttraj_webshop_393.parquet")[:8])
+    path = generate_pairs(trajectories=file, data=real_data("webshop"), split="all", out=tmp_path / "out")
+    actions = {row[key] or "" for row in read(path) for key in ("action", "perturbed_action")}
+    assert {action for action in actions if "buy now" in action.lower()} == {"click[Buy Now]"}
+    assert sum(row["swapped"] and row["action"] == "click[Buy Now]" for row in read(path)) > 8

@@ -10,7 +10,6 @@ _Edit = tuple[str, str | Callable[[re.Match[str]], str]]
 
 EDITS: Mapping[str, Sequence[_Edit]] = {
     "room-alone": [(r"\A-= Welcome[^\n]* =-\s*", ""), (r"(?s)\s*Your task is to: .*", "")],
-    "no-welcome": [(r"\A-= Welcome[^\n]* =-\s*", "")],
     "no-arrival": [(r"\AYou arrive at [^.]*\. ", "")],
     "put": [
         (rf"\Amove {_THING} to {_THING}\Z", r"put \1 in/on \2"),

@@ -119,6 +119,7 @@ class LayoutPrompter(Prompter):
             first = max(0, step - min(max(kept, 1), restated["steps"] or step))
             texts = [seen["text"] for seen, _ in history[first:]] + [observation["text"]]
             texts = [edited(text, self.layout["edits"]) for text in texts]
+            texts[0] += "" if first else restated["after_first"].format_map(fields)
             entries = (
                 (restated["between"] * bool(place) + restated["entry"]).format_map(
                     _Fields(
