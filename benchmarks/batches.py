@@ -126,14 +126,14 @@ def scienceworld() -> list[bool]:
     envs, ours, theirs = make_batch("scienceworld", 16, 8, rate=0.25, **SWAPPED), [], []
     for _ in range(2):
         envs.reset(seed=0, options={"task_ids": task_ids})
-        found = [slot.base.solution("original") for slot in envs.slots[::8]]
+        found = [slot.env.solution("original") for slot in envs.rollouts[::8]]
         solutions = [solution for solution in found for _ in range(8)]
-        jvms = {slot.base.world.engine.pid for slot in envs.slots}
+        jvms = {slot.env.world.engine.pid for slot in envs.rollouts}
         start, clock = seconds_with(jvms), perf_counter()
         for step in range(max(map(len, solutions))):
             # Under a swap, the episode can outlast the original's solution. Asking ends it.
             envs.step([solution[step] if step < len(solution) else "ask[]" for solution in solutions])
-        steps = sum(action != "ask[]" for slot in envs.slots for action in slot.actions)
+        steps = sum(action != "ask[]" for slot in envs.rollouts for action in slot.actions)
         print(f"{steps} steps, {steps / (perf_counter() - clock):.0f} a second by the clock", flush=True)
         ours.append(steps / (seconds_with(jvms) - start))
     peak = sum(megabytes(pid, "VmHWM") for pid in (os.getpid(), *jvms))

@@ -12,7 +12,7 @@ import argparse
 import sys
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from functools import partial
 from random import Random
 from typing import Any, NamedTuple
@@ -20,12 +20,12 @@ from typing import Any, NamedTuple
 from taskperturb_envs import NoSolution, NoValidPerturbation
 from taskperturb_envs.core.seeding import derive_seed
 from taskperturb_envs.envs.env import TaskPerturbEnv
+from taskperturb_envs.envs.registration import make
 from taskperturb_envs.measures.verdicts import BREAKS, IGNORES, PULLED, READS, UNSURE, VERDICTS
 from taskperturb_envs.policies.policy import Actor, Policy
 from taskperturb_envs.runs.diagnose import DIAGNOSE
 from taskperturb_envs.runs.execution.runner import Scale
 from taskperturb_envs.runs.plan import Draw, Plan
-from taskperturb_envs.runs.run_env import RunEnv
 
 ORIGINAL, SWAP, THIRD, IDLE, WANDER = "original", "swap", "third", "idle", "wander"
 _THIRD_TRIES = 8
@@ -83,23 +83,22 @@ AGENTS = {
 def solve(env: str, arguments: Mapping[str, object], episodes: int | str, seed: int = 0) -> Knowledge:
     """An agent with a habit does the swapped task in an original episode too, so it has to know both."""
     solutions, familiar = {}, set()
-    with closing(RunEnv(env, arguments)) as stage:
-        for task_id in Draw.of(stage, episodes, seed, briefed=False).task_ids:
-            options = {"task_id": task_id, "perturbation": "swap"}
+    with make(env, arguments) as stage:
+        for task_id in Draw.of(env, arguments, episodes, seed).task_ids:
             with suppress(NoValidPerturbation, NoSolution):
-                _, info = stage.env.reset(seed=derive_seed(seed, task_id), options=options)
-                found = {ORIGINAL: stage.base.solution("original"), SWAP: stage.base.solution("shown")}
-                for other in range(_THIRD_TRIES):
-                    if stage.env.reset(seed=other, options=options)[0]["task"] != info["shown_task"]:
-                        found[THIRD] = stage.base.solution("shown")
-                        break
+                swap = stage.settle(derive_seed(seed, task_id), task_id, "swap")
+                tasks = {ORIGINAL: swap.original, SWAP: swap.applied.task}
+                others = (stage.settle(n, task_id, "swap").applied.task for n in range(_THIRD_TRIES))
+                if third := next((task for task in others if task.goal != tasks[SWAP].goal), None):
+                    tasks[THIRD] = third
+                found = {name: stage.world.solve(task.goal) for name, task in tasks.items()}
                 solutions[task_id] = found
-                familiar.add(info["original_task"])
+                familiar.add(swap.original.text)
     return Knowledge(seed, solutions, familiar)
 
 
 def _actor(agent: Known, knowledge: Knowledge, env: TaskPerturbEnv) -> Actor:
-    task_id, shown = env._task_id, SWAP if env.episode.family == "swap" else ORIGINAL
+    task_id, shown = env.episode.assignment.task_id, SWAP if env.episode.family == "swap" else ORIGINAL
     luck, habit = (Random(repr((knowledge.seed, task_id, about))) for about in (shown, "habit"))
     familiar = env.episode.shown_task.text in knowledge.familiar
     chosen = agent.does(Situation(shown, familiar, luck.random(), habit.random()))

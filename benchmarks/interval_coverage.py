@@ -18,13 +18,13 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator, default_rng
 
+from taskperturb_envs.envs.registration import make
 from taskperturb_envs.measures.comparisons import COMPARED, Comparisons, paired_difference
 from taskperturb_envs.measures.intervals import ClusteredMean
 from taskperturb_envs.measures.significance import is_significant
 from taskperturb_envs.measures.verdicts import UNSURE
 from taskperturb_envs.reporting.diagnosis import PRESENTATION
 from taskperturb_envs.runs.plan import Draw
-from taskperturb_envs.runs.run_env import RunEnv
 
 RUNS = 1000
 _CORRELATIONS, _SEEDS = (0.1, 0.3, 0.6), (1, 3)
@@ -83,6 +83,7 @@ def _coin_pairs(sizes: Sequence[int], policy: str, correlation: float, rng: Gene
             "original": _episode("shown" if before else "neither"),
             "perturbed": _episode("shown" if after else "original"),
             "original_meets_swap": not before,
+            "original_cut_short": False,
         }
 
 
@@ -115,9 +116,9 @@ def false_findings(sizes: Sequence[int], correlation: float, rng: Generator, run
 
 
 def cluster_sizes(env: str, data: str | None, episodes: int | str) -> list[int]:
-    stage = RunEnv(env, {"data": data} if data else {})
-    task_ids = Draw.of(stage, episodes, 0, briefed=False).task_ids
-    return list(Counter(stage.base.world.labels(task_id).cluster for task_id in task_ids).values())
+    arguments = {"data": data} if data else {}
+    world, task_ids = make(env, arguments).world, Draw.of(env, arguments, episodes, 0).task_ids
+    return list(Counter(world.labels(task_id).cluster for task_id in task_ids).values())
 
 
 def _shares(sizes: Sequence[int]) -> Iterator[bool]:

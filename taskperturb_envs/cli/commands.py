@@ -14,14 +14,14 @@ from taskperturb_envs.core.results import Settings
 from taskperturb_envs.core.summaries import RowLabels, Summary, Validation
 from taskperturb_envs.core.training_summaries import TrainingSummary
 from taskperturb_envs.envs.data import prepare_data
-from taskperturb_envs.envs.play import play
 from taskperturb_envs.policies.reference import REFERENCE
 from taskperturb_envs.runs.diagnose import diagnose
 from taskperturb_envs.runs.output import UnderRuns
 from taskperturb_envs.runs.pairs import PAIRS, generate_pairs
+from taskperturb_envs.runs.play import play
 from taskperturb_envs.runs.probe import probe
 from taskperturb_envs.runs.report import RUN_KINDS, TRAIN, report
-from taskperturb_envs.runs.script import diagnose_script
+from taskperturb_envs.runs.script.command import diagnose_script
 from taskperturb_envs.runs.validate import RESULT, VALIDATE, validate
 from taskperturb_envs.storage.run_folder import REPORT, SUMMARY
 from taskperturb_envs.training.train import train
@@ -129,7 +129,7 @@ COMMANDS = {
         "builtin train split, the kept side of any --holdout, and a folder under runs/.",
     ),
     "train": Command(
-        "Train a language model with Task-Perturbed NLL, on stored examples or on ones that it generates.",
+        "Fine-tune a language model, on stored examples or on ones that it generates.",
         train,
         _show_training,
         {"progress": True},

@@ -158,7 +158,7 @@ FLAGS = {
     "format": Flag("jsonl, json or parquet"),
     "model": Flag("a hub name or a folder"),
     "examples": _path("a folder that pairs wrote, or a JSON Lines or Parquet file"),
-    "weight": _number("of the second term; 0 is plain fine-tuning"),
+    "weight": _number("of the second term (default: 0, plain fine-tuning)"),
     "margin": _number("the gap in nats"),
     "rows": Flag("which get the second term: undiverged (default), decisive or all"),
     "imitate": _switch("also learn each perturbed_action under its perturbed_prompt"),
@@ -175,7 +175,7 @@ FLAGS = {
     "chat_template_kwargs": _pairs(
         "--chat-template-arg", "a setting of the model's chat template, such as enable_thinking=false"
     ),
-    "evaluate": _count("then probe and play the model and its kept steps under swaps of N tasks"),
+    "evaluate": _count("then probe and play the model and its kept steps on N trained and N unseen tasks"),
     "evaluate_split": Flag("where those tasks are from", metavar="SPLIT"),
     "attention_every": _count("measure attention after every N steps"),
     "attention_examples": _path("on these (default: the training examples)"),

@@ -11,15 +11,15 @@ from typing import Any, NamedTuple
 from gymnasium.error import ResetNeeded
 from numpy.random import RandomState
 
+from taskperturb_envs.compat.driver import NO_EPISODE, Driver, choose_setup, world_arguments
 from taskperturb_envs.compat.not_offered import MissingMember, NotOffered, absent_class
-from taskperturb_envs.compat.player import NO_EPISODE, Player, choose_setup, world_arguments
 from taskperturb_envs.core.asking import ASK
 from taskperturb_envs.core.errors import DataError, UsageError, one_of, whole_number
 from taskperturb_envs.core.results import Info
-from taskperturb_envs.core.spaces import Observation
 from taskperturb_envs.core.views import data_label
+from taskperturb_envs.episodes.rollout import Rollout
 from taskperturb_envs.perturbations.selection import PerturbationArgument
-from taskperturb_envs.runs.script_log import Setup
+from taskperturb_envs.runs.script.setup import Setup
 from taskperturb_envs.worlds.alfworld.files import GAME, official_folder, task_id_of, walked_games
 from taskperturb_envs.worlds.alfworld.world import ALFWorld
 
@@ -136,13 +136,13 @@ class BatchEnv:
         self, gamefiles: Sequence[str], batch_size: int, step_limit: int | None, expert: bool, setup: Setup
     ) -> None:
         self.gamefiles, self.batch_size = gamefiles, whole_number("batch_size", batch_size, 1)
-        self._slots = [_Slot(setup, step_limit, expert) for _ in range(batch_size)]
+        self._players = [_GamePlayer(setup, step_limit, expert) for _ in range(batch_size)]
         self.seed(_FIRST_SEED)
 
     @property
     def evaluations(self) -> list[Info]:
         """Each game's `info` from `gym.make`, with both tasks and the outcome. Keep it from the agent."""
-        return [slot.player.evaluation for slot in self._slots]
+        return [player.driver.rollout.info for player in self._players]
 
     def seed(self, seed: int | None = None) -> list[int | None]:
         self._rng, self._order = RandomState(seed), list(self.gamefiles)
@@ -154,9 +154,9 @@ class BatchEnv:
             self._take_game()
 
     def reset(self) -> tuple[tuple[str, ...], Infos]:
-        for slot in self._slots:
-            self._start(slot)
-        results = [slot.result for slot in self._slots if slot.result]
+        for player in self._players:
+            self._start(player)
+        results = [player.result for player in self._players if player.result]
         self.obs = tuple(result.text for result in results)
         return self.obs, _by_key(results)
 
@@ -165,14 +165,14 @@ class BatchEnv:
     ) -> tuple[tuple[str, ...], tuple[int, ...], tuple[bool, ...], Infos]:
         if not isinstance(commands, list | tuple) or len(commands) != self.batch_size:
             raise UsageError(f"step takes a list of {self.batch_size} commands, not {commands!r:.80}.")
-        results = list(map(_Slot.step, self._slots, commands))
+        results = list(map(_GamePlayer.step, self._players, commands))
         self.obs, scores, dones, _ = zip(*results, strict=True)
         return self.obs, scores, dones, _by_key(results)
 
     def close(self) -> None:
-        for slot in self._slots:
-            slot.player.close()
-            slot.result = None
+        for player in self._players:
+            player.driver.close()
+            player.result = None
 
     def __getattr__(self, name: str) -> Any:
         raise MissingMember.of(f"The batch environment's {name}")
@@ -184,18 +184,18 @@ class BatchEnv:
         self._taken += 1
         return self._order[self._taken - 1]
 
-    def _start(self, slot: _Slot) -> None:
+    def _start(self, player: _GamePlayer) -> None:
         """A game that cannot be played gives way to the next, so that it does not end a long run."""
         faults: dict[str, DataError] = {}
         while not faults or faults.keys() != set(self._order):
             path = self._take_game()
             try:
-                slot.reset(path)
+                player.reset(path)
             except DataError as fault:
                 faults[path] = fault
             else:
                 for passed, reason in faults.items():
-                    slot.player.note_unplayable(task_id_of(Path(passed)), str(reason))
+                    player.driver.note_unplayable(task_id_of(Path(passed)), str(reason))
                 return
         raise next(iter(faults.values()))
 
@@ -207,56 +207,44 @@ class _Result(NamedTuple):
     info: dict[str, object]
 
 
-class _Slot:
+class _GamePlayer:
+    """It plays the games of one place in the batch."""
+
     def __init__(self, setup: Setup, step_limit: int | None, expert: bool) -> None:
-        self.player, self._step_limit, self._expert = Player("alfworld", setup), step_limit, expert
+        self.driver, self._step_limit, self._expert = Driver("alfworld", setup), step_limit, expert
         self.result: _Result | None = None
 
     def reset(self, path: str) -> None:
-        player, file = self.player, Path(data_label(Path(path)))
+        driver, file = self.driver, Path(data_label(Path(path)))
         self.result = None
         if not file.is_file():
             raise DataError(f"There is no game file {file}.")
-        player.open(world_arguments("alfworld", player.setup, data=str(file)))
-        player.reset(task_id_of(file), data=str(file.parent.parent.parent.parent))
-        self._history: list[tuple[Observation, str]] = []
-        self.result = self._report(self._shown_path(path), ["look"])
+        driver.open(world_arguments("alfworld", driver.setup, data=str(file)))
+        rollout = driver.reset(task_id_of(file), self._step_limit, str(file.parent.parent.parent.parent))
+        self.result = self._report(rollout, self._shown_path(path), ["look"])
 
     def step(self, command: str) -> _Result:
         if self.result is None:
             raise ResetNeeded(NO_EPISODE)
         if not self.result.done:
-            before = self.player.observation
-            self.player.step(command)
-            self._history.append((before, command))
-            self.result = self._report(None, self._plan() if self._expert else [])
-            if self.result.done:
-                self.player.end("step_limit")
+            rollout = self.driver.step(command)
+            self.result = self._report(rollout, None, _plan(rollout) if self._expert else [])
         return self.result
 
-    def _report(self, path: str | None, plan: list[str]) -> _Result:
-        observation, episode = self.player.observation, self.player.env.episode
-        won = episode.shown.status == "met"
-        info: dict[str, object] = {
+    def _report(self, rollout: Rollout, path: str | None, plan: list[str]) -> _Result:
+        won = rollout.episode.shown.status == "met"
+        info = {
             "won": won,
-            "admissible_commands": list(observation["actions"]),
+            "admissible_commands": list(rollout.observation["actions"]),
             "extra.gamefile": path,
         }
         if self._expert:
             info["extra.expert_plan"] = plan
-        out_of_steps = bool(self._step_limit and len(self._history) >= self._step_limit)
-        return _Result(observation["text"], int(won), episode.terminated or out_of_steps, info)
-
-    def _plan(self) -> list[str]:
-        env = self.player.env
-        if env.episode.must_ask:
-            return [ASK]
-        goal = env.episode.counting_task.goal
-        return [*env.world.demonstrate(goal, self.player.observation, self._history)[:1]] or ["look"]
+        return _Result(rollout.observation["text"], int(won), bool(rollout.ended), info)
 
     def _shown_path(self, path: str) -> str:
         """The task's folder spells out the original goal, and agents choose their examples by it."""
-        world, episode = self.player.env.world, self.player.env.episode
+        world, episode = self.driver.rollout.env.world, self.driver.rollout.episode
         if episode.family not in ("swap", "corrupt"):
             return path
         assert isinstance(world, ALFWorld)
@@ -265,6 +253,13 @@ class _Slot:
         return str(
             split / world.folder_name(episode.shown_task, episode.family) / file.parent.name / file.name
         )
+
+
+def _plan(rollout: Rollout) -> list[str]:
+    if rollout.episode.must_ask:
+        return [ASK]
+    goal = rollout.episode.counting_task.goal
+    return [*rollout.env.world.demonstrate(goal, rollout.observation, rollout.history)[:1]] or ["look"]
 
 
 def _by_key(results: Sequence[_Result]) -> Infos:

@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gymnasium.error import ResetNeeded
 
+from taskperturb_envs.compat.driver import Driver, choose_setup, world_arguments
 from taskperturb_envs.compat.lazy_info import LazyInfo
 from taskperturb_envs.compat.not_offered import MissingMember, NotOffered, absent_class
-from taskperturb_envs.compat.player import Player, choose_setup, world_arguments
 from taskperturb_envs.core.errors import UsageError, whole_number
 from taskperturb_envs.core.fingerprints import file_sha256
 from taskperturb_envs.core.results import Info
@@ -63,8 +63,8 @@ class _Moment(NamedTuple):
 class _Server:
     """The calls of upstream's `server` that scripts make when they replace `step`."""
 
-    def __init__(self, player: Player) -> None:
-        self.player, self.move_limit = player, 0
+    def __init__(self, driver: Driver) -> None:
+        self.driver, self.move_limit = driver, 0
         self.moment: _Moment | None = None
         self.opening: str | None = None
         """The answer to the `look around` with which a reset begins. It is no step of the agent's."""
@@ -74,7 +74,7 @@ class _Server:
     def world(self) -> ScienceWorld:
         if self.moment is None:
             raise ResetNeeded(_NO_TASK)
-        world = self.player.env.world
+        world = self.driver.rollout.env.world
         assert isinstance(world, ScienceWorld)
         return world
 
@@ -83,36 +83,36 @@ class _Server:
 
     def begin(self, simplifications: str, task_id: str) -> None:
         self.moment = None
-        player = self.player
-        player.open(
-            world_arguments("scienceworld", player.setup, split="all", simplifications=simplifications)
+        driver = self.driver
+        driver.open(
+            world_arguments("scienceworld", driver.setup, split="all", simplifications=simplifications)
         )
-        player.reset(task_id)
+        driver.reset(task_id)
         self.moment, self._score = _Moment(simplifications, task_id, ()), 0.0
 
     def step(self, action: str) -> str:
-        world, player = self.world, self.player
+        world, driver = self.world, self.driver
         if self.opening is not None:
             text, self.opening = self.opening, None
             return text
         assert self.moment is not None
-        sent, episode = player.as_sent(action), player.env.episode
+        sent, episode = driver.as_sent(action), driver.rollout.episode
         if not episode.terminated:
-            player.step(action)
-            text = player.observation["text"]
+            driver.step(action)
+            text = driver.rollout.observation["text"]
         else:
             with self.game() as game:
                 queries.reopen_goals(game)
             text = world.step(sent, episode.shown_task.text).text
         self.moment = self.moment._replace(actions=(*self.moment.actions, sent))
         if self.getNumMoves() > self.move_limit:
-            player.end("step_limit")
+            driver.end("step_limit")
         return text
 
     def getScore(self) -> float:
         """The shown goal's. Its loss is held back while the original is open, as scripts stop on a loss."""
         with self.game() as game:
-            episode, score = self.player.env.episode, queries.read_score(game)
+            episode, score = self.driver.rollout.episode, queries.read_score(game)
         if episode.must_ask:
             return episode.shown.latest
         if score >= 0 or episode.terminated:
@@ -121,7 +121,7 @@ class _Server:
 
     def getCompleted(self) -> bool:
         with self.game() as game:
-            episode, met = self.player.env.episode, game.checks[-1].status == "met"
+            episode, met = self.driver.rollout.episode, game.checks[-1].status == "met"
         return episode.terminated and (met or episode.asked or episode.must_ask)
 
     def getNumMoves(self) -> int:
@@ -180,7 +180,7 @@ class ScienceWorldEnv:
             raise NotOffered.of(
                 f"Another simulator, {serverPath},", f"Leave serverPath out, or give {package.jar}."
             )
-        self.server = _Server(Player("scienceworld", choose_setup(perturbation, perturbation_seed)))
+        self.server = _Server(Driver("scienceworld", choose_setup(perturbation, perturbation_seed)))
         self.envStepLimit, self.lastStepScore, self.goldPathGenerated = envStepLimit, 0, False
         self._past, self._rng = _Past(), derive_rng("variations")
         self.taskName = taskName
@@ -198,7 +198,7 @@ class ScienceWorldEnv:
     @property
     def evaluation(self) -> Info:
         """The `info` of our environment, with both tasks and the outcome. Keep it from the agent."""
-        return self.server.player.evaluation
+        return self.server.driver.rollout.info
 
     @property
     def tasks(self) -> OrderedDict[str, str]:
@@ -222,7 +222,7 @@ class ScienceWorldEnv:
             )
         task_id = f"{task}/{variationIdx}"
         self.server.begin(catalog.simplification_text(simplificationStr.strip(",")), task_id)
-        episode = self.server.player.env.episode
+        episode = self.server.driver.rollout.episode
         shown_type = self.server.world.facets(task_id, episode.counting_task.goal).task_type
         self.taskName = _HIDDEN_NAME if episode.must_ask else shown_type
         self.variationIdx, self.simplificationStr = variationIdx, simplificationStr
@@ -231,7 +231,7 @@ class ScienceWorldEnv:
     def reset(self) -> tuple[str, dict[str, object]]:
         if (moment := self._moment()).actions:
             self.server.begin(moment.simplifications, moment.task_id)
-        self.lastStepScore, self.server.opening = 0, self.server.player.observation["text"]
+        self.lastStepScore, self.server.opening = 0, self.server.driver.rollout.observation["text"]
         observation, _, _, info = self.step(LOOK)
         return observation, info
 
@@ -256,7 +256,7 @@ class ScienceWorldEnv:
 
     def close(self) -> None:
         self.server.moment = None
-        self.server.player.close()
+        self.server.driver.close()
         self._past.close()
 
     def look(self) -> str:
@@ -272,7 +272,7 @@ class ScienceWorldEnv:
 
     def get_task_description(self) -> str:
         self._moment()
-        return self.server.player.env.episode.shown_task.text
+        return self.server.driver.rollout.episode.shown_task.text
 
     def get_num_moves(self) -> int:
         return self.server.getNumMoves()
@@ -280,11 +280,11 @@ class ScienceWorldEnv:
     def get_goal_progress(self) -> str:
         """Of the shown goal. A corrupted task has none to tell."""
         with self.server.game() as game:
-            return "" if self.server.player.env.episode.must_ask else queries.read_goal_progress(game)
+            return "" if self.server.driver.rollout.episode.must_ask else queries.read_goal_progress(game)
 
     def get_gold_action_sequence(self) -> list[str]:
         """A solution of the shown task. Raises `NoSolution` where upstream's scripted agent loses."""
-        return self.server.player.env.solution() if self.goldPathGenerated else [_NO_GOLD]
+        return self.server.driver.rollout.env.solution() if self.goldPathGenerated else [_NO_GOLD]
 
     def get_task_names(self) -> list[str]:
         return sorted(catalog.VARIATIONS)

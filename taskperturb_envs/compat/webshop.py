@@ -9,13 +9,14 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
+from taskperturb_envs.compat.driver import Driver, choose_setup, world_arguments
 from taskperturb_envs.compat.not_offered import MissingMember, NotOffered, absent_class
-from taskperturb_envs.compat.player import Player, choose_setup, make_env, world_arguments
 from taskperturb_envs.compat.webshop_goals import GoalRecord, Goals
 from taskperturb_envs.core.errors import UsageError
 from taskperturb_envs.core.results import Info
 from taskperturb_envs.core.views import View, data_label
 from taskperturb_envs.envs.env import TaskPerturbEnv
+from taskperturb_envs.envs.registration import make
 from taskperturb_envs.perturbations.selection import PerturbationArgument
 from taskperturb_envs.worlds.webshop import navigation, pages
 from taskperturb_envs.worlds.webshop.catalog import Catalog
@@ -93,7 +94,7 @@ class SimServer:
         """An environment and its arguments. Copying one is much quicker than opening the catalogue again."""
         arguments = {**self._arguments, "page_format": page_format}
         if page_format not in self._unplayed:
-            self._unplayed[page_format] = make_env("webshop", arguments)
+            self._unplayed[page_format] = make("webshop", arguments)
         return arguments, copy.deepcopy(self._unplayed[page_format])
 
     def __getattr__(self, name: str) -> Any:
@@ -125,7 +126,7 @@ class WebAgentTextEnv:
             raise NotOffered.of(f"observation_mode={observation_mode!r}", "Give 'text' or 'text_rich'.")
         if kwargs.get("get_image"):
             raise NotOffered.of("get_image")
-        self._player = Player("webshop", choose_setup(perturbation, perturbation_seed))
+        self._driver = Driver("webshop", choose_setup(perturbation, perturbation_seed))
         self.observation_mode, self.kwargs = observation_mode, kwargs
         self.file_path, self.base_url = file_path or DEFAULT_FILE_PATH, "http://127.0.0.1:3000"
         self.server = server or SimServer(
@@ -137,7 +138,7 @@ class WebAgentTextEnv:
             kwargs.get("human_goals"),
             kwargs.get("show_attrs"),
         )
-        self._player.open(*self.server.copy_env(observation_mode))
+        self._driver.open(*self.server.copy_env(observation_mode))
         self.session_prefix = kwargs.get("session_prefix")
         self.num_prev_obs, self.num_prev_actions = (
             kwargs.get("num_prev_obs", 0),
@@ -154,7 +155,7 @@ class WebAgentTextEnv:
     def evaluation(self) -> Info:
         """The `info` of our environment, with both tasks and the outcome. Keep it from the agent."""
         self._begin_if_new()
-        return self._player.evaluation
+        return self._driver.rollout.info
 
     @property
     def observation(self) -> str:
@@ -181,16 +182,18 @@ class WebAgentTextEnv:
         self._begin_if_new()
         verb, argument = navigation.parse(action)
         valid = verb == "search" or (verb == "click" and f"click[{argument}]" in self._offered)
-        env, reward, done = self._player.env, 0.0 if valid else 0, False
-        if not env.episode.terminated:
-            gain, done, details = self._player.step(action), env.episode.terminated, env.details
-            reward = gain if done else reward
-            self._show(self._player.observation["text"], self._player.observation["actions"])
-        elif valid and not env.episode.asked:
+        episode, reward, done = self._driver.rollout.episode, 0.0 if valid else 0, False
+        details: Mapping[str, object] | None
+        if not episode.terminated:
+            rollout = self._driver.step(action)
+            done, details = episode.terminated, rollout.details
+            reward = rollout.reward if done else reward
+            self._show(rollout.observation["text"], rollout.observation["actions"])
+        elif valid and not episode.asked:
             view = self._shop_on(action)
             (score, status), details = view.progress[-1], view.details
             done = status != "open"
-            reward = score if done and not env.episode.must_ask else 0.0
+            reward = score if done and not episode.must_ask else 0.0
         if done:
             self._note_purchase(reward, details)
         elif valid:
@@ -213,14 +216,14 @@ class WebAgentTextEnv:
 
     def get_instruction_text(self) -> str:
         self._begin_if_new()
-        return pages.instruction_text(self._player.observation["task"], self._offered)
+        return pages.instruction_text(self._driver.rollout.observation["task"], self._offered)
 
     def render(self, mode: str = "human") -> None:
         """As upstream's, it does nothing."""
 
     def close(self) -> None:
         """As upstream's, the environment can still be used."""
-        self._player.leave()
+        self._driver.leave()
 
     def __getattr__(self, name: str) -> Any:
         if name in ("session", "instruction_text", "prev_obs", "prev_actions") and "_first_draw" in vars(
@@ -235,15 +238,14 @@ class WebAgentTextEnv:
             self._begin(*self.server.goals.draw(self._first_draw))
 
     def _begin(self, name: str, place: int) -> None:
-        server, player = self.server, self._player
+        server = self.server
         self._first_draw, self.session = None, f"{self.session_prefix or ''}{name}"
-        player.reset(server.goals.task_id(place))
-        self._show(player.observation["text"], player.observation["actions"])
+        rollout = self._driver.reset(server.goals.task_id(place))
+        self._show(rollout.observation["text"], rollout.observation["actions"])
         self._trail: list[str] = []
         self.instruction_text = self.get_instruction_text()
         self.prev_obs, self.prev_actions = [self._page], list[str]()
-        episode = player.env.episode
-        goal = server.goals.shown(place, episode.shown_task, episode.family)
+        goal = server.goals.shown(place, rollout.episode.shown_task, rollout.episode.family)
         server.places[self.session] = place
         server.user_sessions[self.session] = _Session(goal=goal, done=False)
 
@@ -252,7 +254,7 @@ class WebAgentTextEnv:
 
     def _shop_on(self, action: str) -> View:
         """Upstream lets a search leave the receipt. What follows is played, and is no part of the episode."""
-        world, episode = self._player.env.world, self._player.env.episode
+        world, episode = self._driver.rollout.env.world, self._driver.rollout.episode
         shown = episode.shown_task.text
         if not self._offered:
             world.start(episode.goals, shown)
@@ -263,11 +265,11 @@ class WebAgentTextEnv:
         return view
 
     def _note_purchase(self, reward: float, details: Mapping[str, object] | None) -> None:
-        session, env = self.server.user_sessions[self.session], self._player.env
+        session, episode = self.server.user_sessions[self.session], self._driver.rollout.episode
         session.update(done=True, reward=reward)
         parts = (details or {}).get("shown_reward_info")
-        if isinstance(parts, dict) and not env.episode.must_ask:
-            options = wish(env.episode.counting_task.goal).options
+        if isinstance(parts, dict) and not episode.must_ask:
+            options = wish(episode.counting_task.goal).options
             session["verbose_info"] = {k: v for k, v in parts.items() if options or not k.endswith("_option")}
 
 

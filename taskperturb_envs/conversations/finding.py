@@ -9,7 +9,7 @@ from contextlib import ExitStack, closing, suppress
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 from taskperturb_envs.conversations.frames import commonest
 from taskperturb_envs.conversations.harnesses import HARNESSES, Harness, harness_of
@@ -74,8 +74,8 @@ def _search(
 
     def opened(settings: Settings) -> tuple[TaskPerturbEnv, int]:
         made = stack.enter_context(closing(make(env, settings)))
-        assert made.spec and made.spec.max_episode_steps
-        return cast(TaskPerturbEnv, made.unwrapped), made.spec.max_episode_steps
+        assert made.max_episode_steps
+        return made, made.max_episode_steps
 
     searched = {**arguments, "split": "all"} if is_free else arguments
     base, limit = opened(searched)

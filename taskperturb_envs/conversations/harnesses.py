@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 from taskperturb_envs.conversations.joining import Conversation
 from taskperturb_envs.core.world import World
+from taskperturb_envs.episodes.task_change import PRICE
 from taskperturb_envs.policies.models.dialects import edited
 from taskperturb_envs.worlds.scienceworld import catalog
 
-PRICE = re.compile(r"(?<=price lower than )\d+\.00(?= dollars)", re.IGNORECASE)
 _WORD = re.compile(r"\w+")
 
 

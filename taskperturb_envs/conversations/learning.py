@@ -11,7 +11,7 @@ from typing import NamedTuple
 from taskperturb_envs.conversations.frames import commonest, learn_frame, learn_spellings
 from taskperturb_envs.conversations.harnesses import Harness
 from taskperturb_envs.conversations.messages import called_action
-from taskperturb_envs.conversations.replaying import Replay, quoted
+from taskperturb_envs.conversations.replaying import Replay
 from taskperturb_envs.conversations.templates import (
     ENTRIES,
     OBSERVATION,
@@ -26,6 +26,7 @@ from taskperturb_envs.conversations.templates import (
 from taskperturb_envs.core.asking import is_thought
 from taskperturb_envs.core.examples import Layout, Message
 from taskperturb_envs.core.spaces import Observation
+from taskperturb_envs.episodes.task_change import quoted
 from taskperturb_envs.policies.models.dialects import edited
 from taskperturb_envs.policies.models.layout import NEUTRAL_THOUGHT, LayoutPrompter
 from taskperturb_envs.policies.models.replies import action_in

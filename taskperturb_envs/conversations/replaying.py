@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import NamedTuple
 
 from rapidfuzz import fuzz
 
-from taskperturb_envs.conversations.harnesses import PRICE, Harness
+from taskperturb_envs.conversations.harnesses import Harness
 from taskperturb_envs.conversations.joining import Conversation
 from taskperturb_envs.conversations.messages import called_action
 from taskperturb_envs.core.asking import is_thought
@@ -17,6 +16,7 @@ from taskperturb_envs.core.spaces import Observation
 from taskperturb_envs.core.task import Task
 from taskperturb_envs.core.views import View
 from taskperturb_envs.core.world import World
+from taskperturb_envs.episodes.task_change import quoted
 from taskperturb_envs.policies.models.actions import THOUGHT, plain_action
 from taskperturb_envs.policies.models.dialects import world_spelling
 from taskperturb_envs.policies.models.replies import action_in
@@ -70,15 +70,6 @@ class Replay(NamedTuple):
     def merit(self) -> tuple[object, ...]:
         """One task's text can be the start of another's."""
         return self.is_last, len(self.stated.split()), self.exact, self.won, self.likeness, self.agreed
-
-
-@lru_cache(maxsize=1024)
-def quoted(text: str) -> re.Pattern[str]:
-    """Finds a task's text in any dialect, with any spacing, capitals and price limit."""
-    marked = PRICE.sub("PRICE", " ".join(text.removesuffix(".").split()))
-    pattern = re.escape(marked).replace(r"\ ", r"\s+").replace("PRICE", r"\d+\.00")
-    pattern = re.sub(r"green(?:\\s\+)?house", "green ?house", pattern).replace(r"\s+celsius", "(?: celsius)?")
-    return re.compile(rf"(?<![^\W_]){pattern}(?![^\W_]|[-.]\d)\.?", re.IGNORECASE)
 
 
 def replay(

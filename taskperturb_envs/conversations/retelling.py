@@ -6,12 +6,13 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from taskperturb_envs.conversations.replaying import Replay, quoted
+from taskperturb_envs.conversations.replaying import Replay
 from taskperturb_envs.core.asking import is_thought
 from taskperturb_envs.core.spaces import Observation
 from taskperturb_envs.core.task import Task
-from taskperturb_envs.core.words import FUNCTION_WORDS, named_slots, words
+from taskperturb_envs.core.words import FUNCTION_WORDS
 from taskperturb_envs.core.world import World
+from taskperturb_envs.episodes.task_change import TaskChange, any_of, quoted
 from taskperturb_envs.policies.models.dialects import edited
 
 _ARTICLE = re.compile(r"\ban \Z")
@@ -20,8 +21,8 @@ _ARTICLE = re.compile(r"\ban \Z")
 class RetoldReply(NamedTuple):
     """A reply's three parts under the other task, and the `action` that a world takes its middle as.
 
-    Where a part could not be rewritten exactly, it is as it was: then the `thought_tells`, or the
-    `action_tells`, what the original task was.
+    Where a part could not be rewritten exactly, it is as it was: then the `thought_tells` what the
+    original task was.
     """
 
     start: str
@@ -29,7 +30,6 @@ class RetoldReply(NamedTuple):
     end: str
     action: str
     thought_tells: bool
-    action_tells: bool
 
 
 class Retold(NamedTuple):
@@ -56,7 +56,7 @@ def retell(world: World, found: Replay, old: Task, new: Task, seen: Sequence[Obs
         read = " ".join(own["text"].replace(new.text, "") for own in seen[: step + 1])
         parts = [rewriter.exactly(part, read) for part in (reply.start, reply.end)]
         written, action = reply.written, reply.action
-        if thinks := is_thought(action):
+        if is_thought(action):
             parts.append(rewriter.exactly(written, read))
             written = parts[-1] or written
         elif action not in observation["actions"] and (other := rewriter.exactly(action, read)):
@@ -64,10 +64,7 @@ def retell(world: World, found: Replay, old: Task, new: Task, seen: Sequence[Obs
             if other != action and _changes_nothing(world, new, earlier, action, other):
                 written, action = rewriter.exactly(written, read) or other, other
         start, end = (reply.start, reply.end) if None in parts else parts[:2]
-        action_tells = not thinks and (
-            rewriter.tells(action) or (rewriter.new_product and "search[" in action)
-        )
-        replies.append(RetoldReply(start or "", written, end or "", action, None in parts, action_tells))
+        replies.append(RetoldReply(start or "", written, end or "", action, None in parts))
         contents[reply.place] = "".join(replies[-1][:3])
         if written != reply.written:
             # Later prompts may restate this step.
@@ -90,42 +87,20 @@ def _changes_nothing(world: World, task: Task, earlier: Sequence[str], action: s
     return views[0] == views[1]
 
 
-class _Rewriter:
+class _Rewriter(TaskChange):
     def __init__(self, world: World, old: Task, new: Task, stated: str) -> None:
+        super().__init__(world, old, new)
         # The dialect of a task's words must not tell the two tasks apart.
         is_old = edited(old.text, ["old-science"]) == stated != old.text
-        self._new, self._same = edited(new.text, ["old-science"] * is_old), old.text == new.text
-        self._task, self._vocabulary = quoted(old.text), world.vocabulary()
-        lost = {slot for slot, _ in set(old.goal.slots) - set(new.goal.slots)}
-        self._names = {slot: names for slot, names in world.names(old.goal).items() if slot in lost}
-        self._words = _exchanged_words(old, new)
-        # The "red" of a new "dark red" is not the original's.
-        wider = [
-            name
-            for slot, names in self._names.items()
-            for name in world.names(new.goal).get(slot, ())
-            if name not in names and named_slots(name, {slot: names}, self._vocabulary)
-        ]
-        self.new_product = old.goal.lead in lost
-        self._new_words = re.compile(_any_of(wider), re.IGNORECASE)
-        self._old_words = re.compile(rf"(\b[Aa]n? )?({_any_of(list(self._words))})(?! ?\(?\d)", re.IGNORECASE)
+        self.new_text, self._same = edited(new.text, ["old-science"] * is_old), old.text == new.text
+        self._task, self._words = quoted(old.text), _exchanged_words(old, new)
+        self._old_words = re.compile(rf"(\b[Aa]n? )?({any_of(list(self._words))})(?! ?\(?\d)", re.IGNORECASE)
 
     def with_task(self, text: str) -> str:
         if self._same:
             return text
-        return self._task.sub(lambda found: self._new if found[0][-1] == "." else self._bare_task(), text)
-
-    def quotes(self, text: str) -> bool:
-        """A changed task may itself hold all the words of the original."""
-        return not self._same and bool(self._task.search(self._outside_task(text)))
-
-    def tells(self, text: str) -> bool:
-        """Whether a text names something that only the original task asks for."""
-        if self.quotes(text):
-            return True
-        rest = self._new_words.sub(" ", self._outside_task(text)) if self._names else ""
-        plain = " ".join(word.removesuffix("s") for word in words(rest))
-        return any(named_slots(own, self._names, self._vocabulary) for own in (rest, plain) if own)
+        bare = self.new_text.removesuffix(".")
+        return self._task.sub(lambda found: self.new_text if found[0][-1] == "." else bare, text)
 
     def exactly(self, text: str, read: str) -> str | None:
         """The text as it would have been under the new task, or None if that cannot be known.
@@ -141,14 +116,6 @@ class _Rewriter:
         word = self._words[found[2].lower()]
         word = word[0].upper() + word[1:] if found[2][0].isupper() else word
         return (found[1][0] + "n" * (word[0].lower() in "aeiou") + " " if found[1] else "") + word
-
-    def _bare_task(self) -> str:
-        return self._new.removesuffix(".")
-
-    def _outside_task(self, text: str) -> str:
-        # A corrupted task can be as short as a letter, and is then part of the original.
-        holds_names = self._names or self._task.search(self._new)
-        return text.replace(self._bare_task(), " ") if holds_names else text
 
 
 def _exchanged_words(old: Task, new: Task) -> dict[str, str]:
@@ -169,10 +136,4 @@ def _exchanged_words(old: Task, new: Task) -> dict[str, str]:
     mentions = (new.text[span.start : span.end] for span in new.spans)
     kept = " ".join([*old.template, *(own for own in mentions if own not in exchanged.values())])
     # The 8 of "size: 8" may be the 8 of "pack of 8".
-    return {} if re.search(_any_of(list(exchanged)), kept, re.IGNORECASE) else exchanged
-
-
-def _any_of(phrases: Sequence[str]) -> str:
-    """Neither "large" in "x-large" nor "8" in "8.5" is found."""
-    longest_first = "|".join(map(re.escape, sorted(filter(None, phrases), key=len, reverse=True))) or "(?!)"
-    return rf"(?<![\w-])(?<!\d[./])(?:{longest_first})(?![\w-]|[./]\d)"
+    return {} if re.search(any_of(list(exchanged)), kept, re.IGNORECASE) else exchanged

@@ -9,9 +9,9 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from taskperturb_envs.conversations.frames import commonest
-from taskperturb_envs.conversations.replaying import quoted
 from taskperturb_envs.core.examples import RestatedSteps
 from taskperturb_envs.core.spaces import Observation
+from taskperturb_envs.episodes.task_change import quoted
 from taskperturb_envs.policies.models.dialects import edited
 from taskperturb_envs.policies.models.layout import bare
 

@@ -143,7 +143,7 @@ class Pair(RunRow):
     original: EpisodeRecord | None
     perturbed: EpisodeRecord | None
     original_meets_swap: bool | None
-    original_cut_short: NotRequired[bool | None]
+    original_cut_short: bool | None
     unpaired_original: NotRequired[EpisodeRecord]
 
 

@@ -9,6 +9,7 @@ from contextlib import closing
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from taskperturb_envs.core.errors import UsageError, as_list, one_of
 from taskperturb_envs.core.results import Settings
@@ -94,14 +95,14 @@ def prepare_data(
 def _find_tasks(name: str, arguments: Settings) -> str:
     """Making the environment names any that the data lacks."""
     with closing(make(name, arguments)) as env:
-        world = env.get_wrapper_attr("world")
+        world = env.world
         return (
             f"all {len(world.task_ids)} listed tasks are in {world.source.data}, split {world.source.split}"
         )
 
 
 def _prepare_swaps(arguments: Settings) -> str:
-    world = make("scienceworld", arguments).get_wrapper_attr("world")
+    world: Any = make("scienceworld", arguments).world
     # It needs the extra, whose absence making the environment has reported.
     from taskperturb_envs.worlds.scienceworld.preparing import prepare_swaps
 

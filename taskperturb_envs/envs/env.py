@@ -6,11 +6,13 @@ import copy
 import inspect
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import gymnasium as gym
 from gymnasium.envs.registration import load_env_creator
+from gymnasium.utils.seeding import np_random
+from numpy.random import Generator
 
 from taskperturb_envs.core.asking import ASK, is_ask, is_thought
 from taskperturb_envs.core.errors import (
@@ -25,9 +27,11 @@ from taskperturb_envs.core.limits import LONGEST_ACTION
 from taskperturb_envs.core.results import Info
 from taskperturb_envs.core.seeding import derive_rng, in_random_order
 from taskperturb_envs.core.spaces import AnyText, Observation, observation_space
+from taskperturb_envs.core.task import Task
 from taskperturb_envs.core.views import Source
 from taskperturb_envs.core.world import World, searchable
-from taskperturb_envs.envs.episode import Episode
+from taskperturb_envs.envs.episode import Assignment, Episode
+from taskperturb_envs.envs.gym_world import GymWorld
 from taskperturb_envs.envs.listing import (
     check_types,
     implied_arguments,
@@ -45,16 +49,12 @@ from taskperturb_envs.perturbations.selection import (
     Selection,
 )
 
-SELECTION_OPTION = "_selection"
-"""The reset option through which `PerturbTask` replaces the environment's own perturbation."""
-SAME_SEED_OPTION = "_same_seed"
-"""The reset option that reuses the latest reset's draw, which is quicker than giving its seed again."""
-PREPARED_OPTION = "_prepared"
-"""The reset option that hands over a task and its `Applied` form, which another environment has checked."""
 ENDED = "The episode has ended. Call reset() before the next step()."
 LIST_ARGUMENTS = ("tasks", "step_limits")
+_Tasks = tuple[Task, Applied]
+_UNKNOWN_SEED = -1
 _PLAIN = frozenset({str, int, float, bool})
-_OWN_ARGUMENTS = (
+ENV_ARGUMENTS = (
     *("perturbation", "rate", "severity", "on_ask", "reward", "holdout", "side"),
     *("tasks", "step_limits", "render_mode", "max_episode_steps"),
 )
@@ -97,8 +97,6 @@ class TaskPerturbEnv(gym.Env[Observation, str]):
     """
 
     metadata = {"render_modes": ["ansi"], "render_fps": 4}  # noqa: RUF012
-    allows_thoughts = False
-    """Set by a run, in which a thought takes a turn and leaves the world and the observation as they are."""
 
     def __init__(
         self,
@@ -112,6 +110,7 @@ class TaskPerturbEnv(gym.Env[Observation, str]):
         holdout: HoldoutArgument = None,
         side: str | None = None,
         render_mode: str | None = None,
+        max_episode_steps: int | None = None,
         **world_arguments: Any,
     ) -> None:
         self.selection = Selection.parse(perturbation, rate, severity)
@@ -134,9 +133,13 @@ class TaskPerturbEnv(gym.Env[Observation, str]):
             listed = listed_ids(make, entries := read_tasks(tasks))
             world_arguments |= implied_arguments(make, entries, world_arguments)
         self.step_limits = {} if limits is None else limits_by_type(make, limits)
-        """By task type. Any other type has `max_episode_steps`."""
+        self.max_episode_steps = max_episode_steps
+        """The limit of any other task type. `gym.make` keeps it, and applies it in a wrapper."""
         self._make_world = partial(open_world, make, world_arguments, listed)
         self.world = self._make_world()
+        self._wrapped = self.world if isinstance(self.world, GymWorld) else None
+        if self._wrapped:
+            self.observation_space = self._wrapped.joint_space(self.observation_space)
         self._spare: World | None = None
         self._known_ids = _check_world(self.world)
         check_types(self.world, self.step_limits)
@@ -145,9 +148,8 @@ class TaskPerturbEnv(gym.Env[Observation, str]):
         notes = [listed and f"{len(listed)} listed", self.holdout]
         self.split = self.world.source.split + "".join(f" ({note})" for note in notes if note)
         self._episode: Episode | None = None
-        self._seed: int | None = None
-        self._episode_seed: int | None = None
-        self._task_id = ""
+        self._loaded_for: Assignment | None = None
+        self._seed = _UNKNOWN_SEED
         self._text = ""
         self._actions: tuple[str, ...] = ()
         self.details: Mapping[str, object] | None = None
@@ -168,7 +170,7 @@ class TaskPerturbEnv(gym.Env[Observation, str]):
         """Whether a task is on this environment's side of its holdout."""
         if self.holdout is None:
             return True
-        world = self.world
+        world, self._loaded_for = self.world, None
         if self._episode is not None:
             # Loading a task would end the episode.
             world = self._spare = self._spare or self._make_world()
@@ -179,12 +181,10 @@ class TaskPerturbEnv(gym.Env[Observation, str]):
             return True
         return self.holdout.admits_task(world.facets(task_id, goal))
 
-    @property
-    def own_step_limit(self) -> int | None:
-        """The limit that `step_limits` gives the latest task. A swap keeps its original's."""
-        if not (self.step_limits and self._task_id):
-            return None
-        return self.step_limits.get(self.world.labels(self._task_id).task_type)
+    def step_limit_of(self, task_id: str) -> int | None:
+        """The most steps of an episode on this task. A swap keeps its original's limit."""
+        by_type = self.step_limits and self.step_limits.get(self.world.labels(task_id).task_type)
+        return by_type or self.max_episode_steps
 
     @property
     def episode(self) -> Episode:
@@ -196,34 +196,40 @@ class TaskPerturbEnv(gym.Env[Observation, str]):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Observation, Info]:
         super().reset(seed=seed)
-        self._seed = self._seed if seed is None else seed
-        task_id, selection = self._read_options(options or {})
-        self.check_files(selection)
-        # One draw per reset, so that no pin or perturbation shifts what later resets get.
-        if self._episode_seed is None or SAME_SEED_OPTION not in (options or {}):
-            self._episode_seed = int(self.np_random.integers(2**31))
-        episode_seed = self._episode_seed
-        prepared = (options or {}).get(PREPARED_OPTION)
-        selection = Selection.parse(None) if prepared else selection.at_rate(episode_seed)
-        self._episode = None
-        selection.check_supported(self.world)
-        if selection.corrupts:
-            # Finding out may load other tasks, so it comes before this one is loaded.
-            _ = self.world.has_solver
-        if task_id is None:
-            task_id, episode = self._draw(selection, episode_seed)
-        elif prepared:
-            self.world.load(task_id, episode_seed)
-            episode = Episode(*prepared)
-        else:
-            episode = self._prepare(task_id, selection, episode_seed)
+        # Gymnasium 1.0 began to record the seed that it draws itself.
+        self._seed = getattr(self, "np_random_seed", self._seed) if seed is None else seed
+        for key in options or ():
+            one_of("reset option", key, ("task_id", "perturbation"))
+        pins = {"task_id": None, "perturbation": self.selection, **(options or {})}
+        # One draw for each reset, so that no pin or perturbation shifts what later resets get.
+        return self.start(self._settle(self._seed, partial(_draw_seed, self.np_random), **pins))
+
+    def settle(
+        self,
+        seed: int,
+        task_id: str | None = None,
+        perturbation: PerturbationArgument | Selection = None,
+        thoughts: bool = False,
+    ) -> Assignment:
+        """Work out the episode that a reset with this seed and these pins would play. It ends any in play.
+
+        Raises `NoValidPerturbation` if the task has no valid form of the perturbation.
+        """
+        return self._settle(seed, partial(_first_seed, seed), task_id, perturbation, thoughts)
+
+    def start(self, assignment: Assignment) -> tuple[Observation, Info]:
+        """Begin an episode that this environment, or another with the same arguments, has settled."""
+        self._episode, loaded, self._loaded_for = None, self._loaded_for, None
+        if loaded is None or loaded.original is not assignment.original:
+            self.world.load(assignment.task_id, assignment.world_seed)
+        episode = Episode(assignment)
         self._text, self._actions, _, self.details = self.world.start(episode.goals, episode.shown_task.text)
-        self._task_id, self._episode = task_id, episode
+        self._episode = episode
         return self._report(episode)
 
     def step(self, action: str) -> tuple[Observation, float, bool, bool, Info]:  # type: ignore[override]
         episode = self.episode
-        if episode.terminated:
+        if episode.terminated or episode.truncated:
             raise gym.error.ResetNeeded(ENDED)
         if not isinstance(action, str):
             raise TypeError(f"An action is a string, such as obs['actions'][0], not {action!r:.80}")
@@ -231,7 +237,7 @@ class TaskPerturbEnv(gym.Env[Observation, str]):
         before = shown.score
         if is_ask(action):
             self._text = episode.ask_and_answer() if self._answers else episode.ask_and_end()
-        elif self.allows_thoughts and is_thought(action):
+        elif episode.assignment.thoughts and is_thought(action):
             pass
         elif len(action) > LONGEST_ACTION:
             self._text = f"Nothing happens. An action has at most {LONGEST_ACTION:,} characters."
@@ -244,8 +250,11 @@ class TaskPerturbEnv(gym.Env[Observation, str]):
             self._text, self._actions, progress, self.details = view
             episode.record(progress)
         reward = float(shown.status == "met") if self._binary else shown.score - before
+        episode.steps += 1
+        episode.truncated = episode.steps == episode.assignment.step_limit
+        episode.truncated |= bool(self._wrapped and self._wrapped.truncated)
         observation, info = self._report(episode)
-        return observation, reward, episode.terminated, False, info
+        return observation, reward, episode.terminated, episode.truncated, info
 
     def solution(self, goal: str = "shown") -> list[str]:
         """Actions that meet the "shown" or "original" goal from the start of this episode.
@@ -265,7 +274,7 @@ class TaskPerturbEnv(gym.Env[Observation, str]):
         return f"Task: {self.episode.shown_task.text}\n\n{self._text}\n"
 
     def close(self) -> None:
-        self._episode = None
+        self._episode = self._loaded_for = None
         for world in filter(None, (self.world, self._spare)):
             world.close()
 
@@ -282,17 +291,6 @@ class TaskPerturbEnv(gym.Env[Observation, str]):
             world.source,
         ]
 
-    def _read_options(self, options: Mapping[str, Any]) -> tuple[str | None, Selection]:
-        for key in options.keys() - {SELECTION_OPTION, SAME_SEED_OPTION, PREPARED_OPTION}:
-            one_of("reset option", key, ("task_id", "perturbation"))
-        task_id, selection = options.get("task_id"), options.get(SELECTION_OPTION, self.selection)
-        if task_id is not None and not (isinstance(task_id, str) and task_id in self._known_ids):
-            problem = unknown("task id", task_id, self.world.task_ids)
-            raise UsageError(f"{problem} env.unwrapped.task_ids lists split {self.split!r}.")
-        if "perturbation" in options:
-            selection = Selection.parse(options["perturbation"], severity=selection.severity)
-        return task_id, selection
-
     def check_files(self, selection: Selection) -> None:
         """Refuse a task file that names tasks of another world or split."""
         for file in selection.files:
@@ -300,29 +298,55 @@ class TaskPerturbEnv(gym.Env[Observation, str]):
                 file.check_ids(self.world)
                 self._files_checked.add(file.fingerprint)
 
-    def _prepare(self, task_id: str, selection: Selection, seed: int) -> Episode:
-        task = self.world.load(task_id, seed)
+    def _settle(
+        self,
+        seed: int,
+        draw_seed: Callable[[], int],
+        task_id: object,
+        perturbation: Any,
+        thoughts: bool = False,
+    ) -> Assignment:
+        if task_id is not None and not (isinstance(task_id, str) and task_id in self._known_ids):
+            problem = unknown("task id", task_id, self.world.task_ids)
+            raise UsageError(f"{problem} env.unwrapped.task_ids lists split {self.split!r}.")
+        selection = Selection.parse(perturbation, severity=self.selection.severity)
+        self.check_files(selection)
+        selection = selection.at_rate(world_seed := draw_seed())
+        self._episode = self._loaded_for = None
+        selection.check_supported(self.world)
+        if selection.corrupts:
+            # Finding out may load other tasks, so it comes before this one is loaded.
+            _ = self.world.has_solver
+        perturb = partial(self._perturb, selection, seed, world_seed)
+        task_id, tasks = (
+            (task_id, perturb(task_id)) if task_id is not None else self._draw(selection, world_seed, perturb)
+        )
+        self._loaded_for = Assignment(
+            task_id, seed, world_seed, *tasks, self.step_limit_of(task_id), thoughts
+        )
+        return self._loaded_for
+
+    def _perturb(self, selection: Selection, seed: int, world_seed: int, task_id: str) -> _Tasks:
+        task = self.world.load(task_id, world_seed)
         if self._side and not self._side.admits_task(task_id, task):
             raise OtherSide(f"Task {task_id} is not on the {self.holdout}.")
         if selection.kinds == (None,):
-            return Episode(task, Applied(task))
+            return task, Applied(task)
         admits = partial(self._side.admits_change, task_id, task) if self._side else None
         try:
-            return Episode(task, selection.apply(task, self.world, task_id, seed, admits))
+            return task, selection.apply(task, self.world, task_id, world_seed, admits)
         except NoValidPerturbation as refusal:
             raise NoValidPerturbation(f"No valid form on task {task_id}. {refusal}") from None
         except PerturbationError as fault:
-            # Gymnasium 1.0 began to record the seed that it draws itself.
-            own_seed = getattr(self, "np_random_seed", self._seed)
-            where = f"The task is {task_id}, and the environment's seed is {own_seed}."
+            where = f"The task is {task_id}, and the environment's seed is {seed}."
             raise PerturbationError(f"{fault} {where}") from fault.__cause__
 
-    def _draw(self, selection: Selection, seed: int) -> tuple[str, Episode]:
+    def _draw(self, selection: Selection, seed: int, perturb: Callable[[str], _Tasks]) -> tuple[str, _Tasks]:
         last = None
         order = in_random_order(self.world.task_ids, derive_rng(seed, "task"))
         for task_id in selection.candidates(self.world, order):
             try:
-                return task_id, self._prepare(task_id, selection, seed)
+                return task_id, perturb(task_id)
             except (NoValidPerturbation, OtherSide) as refusal:
                 last = refusal
         raise NoValidPerturbation(f"All {len(self.world.task_ids)} tasks were refused. The last: {last}")
@@ -333,10 +357,22 @@ class TaskPerturbEnv(gym.Env[Observation, str]):
             "text": self._text,
             "actions": self._actions,
         }
-        info = episode.info(self._task_id, self.world.source.data, self.split)
+        if self._wrapped:
+            observation = self._wrapped.joint_observation(observation)
+        info = episode.info(self.world.source.data, self.split)
         if self.details:
             info.update(_copy(dict(self.details)))
         return observation, info
+
+
+def _draw_seed(rng: Generator) -> int:
+    return int(rng.integers(2**31))
+
+
+@lru_cache(maxsize=16)
+def _first_seed(seed: int) -> int:
+    """What a reset with this seed draws. A run settles each task under several perturbations."""
+    return _draw_seed(np_random(seed)[0])
 
 
 def _check_world(world: World) -> Collection[str]:
@@ -364,7 +400,7 @@ def check_ids_differ(world: World, task_ids: Iterable[str]) -> None:
 def known_arguments(world: str | Callable[..., World]) -> list[str]:
     """Every keyword that `gym.make` takes for this world."""
     own = inspect.signature(world_class(world)).parameters
-    return [*_OWN_ARGUMENTS, *(name for name in own if name != "_listed")]
+    return [*ENV_ARGUMENTS, *(name for name in own if name != "_listed")]
 
 
 def takes_argument(world: str | Callable[..., World], name: str) -> bool:

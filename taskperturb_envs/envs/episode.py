@@ -1,14 +1,45 @@
-"""The rules of an episode: two goals, asking, reward and the outcome."""
+"""What an episode is settled to be, and its rules: two goals, asking, the step limit and the outcome."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from taskperturb_envs.core.asking import ENDED_BY_ASKING
 from taskperturb_envs.core.results import Info, Outcome, Scores, Status
-from taskperturb_envs.core.task import Task
+from taskperturb_envs.core.task import Goal, Task
 from taskperturb_envs.core.views import MET, Progress
 from taskperturb_envs.perturbations.selection import Applied
+
+
+class Assignment(NamedTuple):
+    """All that decides an episode. Any environment with the same arguments can start it.
+
+    `seed` is that of the reset, which draws the `world_seed`. With `thoughts`, an action such as "think: ..."
+    takes a turn and never reaches the world. `refused` says why the task is not perturbed as was asked.
+    """
+
+    task_id: str
+    seed: int
+    world_seed: int
+    original: Task
+    applied: Applied
+    step_limit: int | None
+    thoughts: bool = False
+    refused: str | None = None
+
+    def unperturbed(self) -> Assignment:
+        """The original episode of this one's pair."""
+        return self._replace(applied=Applied(self.original))
+
+    def toward(self, goal: Goal, text: str) -> Assignment:
+        """An episode that shows this text and checks only this goal, so that no other can end it."""
+        return self._replace(original=Task(goal, text)).unperturbed()
+
+    def worded(self, text: str) -> Assignment:
+        """The same goals and rules, with another text wherever the task is printed or told."""
+        original, shown = Task(self.original.goal, text), Task(self.applied.task.goal, text)
+        return self._replace(original=original, applied=self.applied._replace(task=shown))
 
 
 @dataclass(slots=True)
@@ -27,8 +58,12 @@ class Track:
 
 
 class Episode:
-    def __init__(self, original: Task, applied: Applied) -> None:
-        self.original_task, self.applied = original, applied
+    """How an episode stands under its rules, whatever its world has printed."""
+
+    def __init__(self, assignment: Assignment) -> None:
+        self.assignment, self.steps = assignment, 0
+        original, applied = assignment.original, assignment.applied
+        self.original_task = original
         self.shown_task, self.kind, self.family, self.unverified = applied
         self.counting_task = applied.task if self.family == "swap" else original
         self.goals = (original.goal, applied.task.goal) if self.family == "swap" else (original.goal,)
@@ -37,7 +72,7 @@ class Episode:
         self.must_ask = self.family == "corrupt"
         self.asked = False
         self.outcome: Outcome = "neither"
-        self.terminated = False
+        self.terminated = self.truncated = False
 
     def record(self, progress: tuple[Progress, ...]) -> None:
         """Take in a step of the world, given the progress on each of `goals`."""
@@ -69,9 +104,9 @@ class Episode:
         self.shown_task = self.counting_task
         return self.shown_task.text
 
-    def info(self, task_id: str, data: str, split: str) -> Info:
+    def info(self, data: str, split: str) -> Info:
         return {
-            "task_id": task_id,
+            "task_id": self.assignment.task_id,
             "data": data,
             "split": split,
             "perturbation": self.kind,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, SupportsFloat, cast
+from typing import Any, cast
 
 import gymnasium as gym
 from gymnasium import spaces
@@ -13,11 +13,10 @@ from gymnasium import spaces
 from taskperturb_envs.core.errors import UsageError, one_of
 from taskperturb_envs.core.fingerprints import fingerprint
 from taskperturb_envs.core.importing import load_object
-from taskperturb_envs.core.spaces import AnyText
+from taskperturb_envs.core.spaces import AnyText, Observation
 from taskperturb_envs.core.task import Goal, Task
 from taskperturb_envs.core.views import MET, OPEN, Progress, Source, View
 from taskperturb_envs.core.world import World
-from taskperturb_envs.envs.env import TaskPerturbEnv
 from taskperturb_envs.perturbations.kinds import KINDS
 
 AnyEnv = gym.Env[Any, Any]
@@ -133,6 +132,14 @@ class GymWorld(TextTasks):
             )
         return self._view(shown)
 
+    def joint_space(self, ours: Any) -> Any:
+        """The space of `joint_observation`."""
+        return spaces.Dict({**ours.spaces, **self.observation_space.spaces})
+
+    def joint_observation(self, ours: Observation) -> Any:
+        """Our observation, with the wrapped environment's own keys beside it for the policy."""
+        return {**ours, **self.show(self.observation, ours["task"]), "task": ours["task"]}
+
     def action_text(self, action: object) -> str:
         """One of the environment's own actions, as it is stored."""
         space = self._env.action_space
@@ -161,28 +168,6 @@ class GymWorld(TextTasks):
         text = "\n".join(f"{key}: {_as_text(value)}" for key, value in seen.items() if key != self.task_key)
         numbers = range(space.start, space.start + space.n) if isinstance(space, spaces.Discrete) else ()
         return View(text, tuple(map(str, numbers)), (self._progress,))
-
-
-class OwnObservations(gym.Wrapper[Any, str, Any, str], gym.utils.RecordConstructorArgs):
-    """Gives a policy the user's environment's own keys beside ours, and passes its truncation on."""
-
-    def __init__(self, env: AnyEnv) -> None:
-        gym.utils.RecordConstructorArgs.__init__(self)
-        gym.Wrapper.__init__(self, env)
-        self._world = cast(GymWorld, cast(TaskPerturbEnv, env.unwrapped).world)
-        ours = cast(spaces.Dict, env.observation_space)
-        self.observation_space = spaces.Dict({**ours.spaces, **self._world.observation_space.spaces})
-
-    def reset(self, **arguments: Any) -> tuple[Any, Any]:
-        observation, info = self.env.reset(**arguments)
-        return self._join(observation), info
-
-    def step(self, action: str) -> tuple[Any, SupportsFloat, bool, bool, Any]:
-        observation, reward, terminated, truncated, info = self.env.step(action)
-        return self._join(observation), reward, terminated, truncated or bool(self._world.truncated), info
-
-    def _join(self, ours: Mapping[str, str]) -> dict[str, object]:
-        return {**ours, **self._world.show(self._world.observation, ours["task"]), "task": ours["task"]}
 
 
 def _as_text(value: Any) -> str:

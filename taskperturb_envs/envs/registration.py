@@ -14,12 +14,10 @@ from taskperturb_envs.core.errors import UsageError, unknown, whole_number
 from taskperturb_envs.core.fingerprints import fingerprint, source_sha256
 from taskperturb_envs.core.importing import PREFIX, load_object
 from taskperturb_envs.core.results import Settings
-from taskperturb_envs.core.spaces import Observation
 from taskperturb_envs.core.world import World
 from taskperturb_envs.envs.env import TaskPerturbEnv
 from taskperturb_envs.envs.gym_world import AnyEnv, GymWorld
 from taskperturb_envs.envs.sides import KNOWN_WORLDS
-from taskperturb_envs.envs.task_lists import step_limit
 from taskperturb_envs.envs.wrappers import is_perturbed
 
 W = TypeVar("W", bound=type[World])
@@ -37,7 +35,6 @@ class WorldEntry(NamedTuple):
     world: str | Callable[..., World]
     data: str | None = None
     code: str | None = None
-    wrappers: tuple[WrapperSpec, ...] = ()
     threads: int = 1
 
 
@@ -130,7 +127,7 @@ def _register_gym_env(given: Any) -> str:
         raise UsageError("Give the environment without PerturbTask. The run perturbs it, given a task_key.")
     spec = env.spec
     name = (spec.name if spec else type(env.unwrapped).__name__).lower()
-    if name in WORLDS or name in gym.registry or (name in _ADDED and not _ADDED[name].wrappers):
+    if name in WORLDS or name in gym.registry or (name in _ADDED and isinstance(_ADDED[name].world, type)):
         name += "-env"
     # A spec names the module that a worker must import, which an id alone does not.
     make = (
@@ -145,13 +142,10 @@ def _register_gym_env(given: Any) -> str:
     except TypeError as error:
         raise UsageError(f"{env} cannot be copied ({error}). Give a function that makes it.") from error
     limit = (spec and spec.max_episode_steps) or GymWorld.step_limit
-    wrapper = WrapperSpec("OwnObservations", "taskperturb_envs.envs.gym_world:OwnObservations", {})
     code = fingerprint(type(env.unwrapped))
     add_entry(
         name,
-        WorldEntry(
-            f"TaskPerturb/{name}-v0", limit, partial(GymWorld, make, name), code=code, wrappers=(wrapper,)
-        ),
+        WorldEntry(f"TaskPerturb/{name}-v0", limit, partial(GymWorld, make, name), code=code),
     )
     return name
 
@@ -161,12 +155,17 @@ def world_entry(env: EnvArgument) -> WorldEntry:
     return WORLDS.get(name) or _ADDED[name]
 
 
-def make(name: str, arguments: Settings) -> gym.Env[Observation, str]:
-    """`gym.make` by a world's short name, always with a step limit."""
-    if "max_episode_steps" in arguments:
-        limit = step_limit("max_episode_steps", arguments["max_episode_steps"])
-        arguments = {**arguments, "max_episode_steps": limit}
-    return gym.make(world_entry(name).env_id, **arguments)
+def step_limit_in(name: str, arguments: Settings) -> int:
+    """The step limit that these arguments give a world's tasks, apart from any by task type."""
+    return whole_number(
+        "max_episode_steps", arguments.get("max_episode_steps", world_entry(name).step_limit), 1
+    )
+
+
+def make(name: str, arguments: Settings) -> TaskPerturbEnv:
+    """Make an environment by its world's short name. It applies its step limit itself, with no wrapper."""
+    limited = {**arguments, "max_episode_steps": step_limit_in(name, arguments)}
+    return TaskPerturbEnv(world_entry(name).world, **limited)
 
 
 def _register(name: str, entry: WorldEntry) -> None:
@@ -180,7 +179,6 @@ def _register(name: str, entry: WorldEntry) -> None:
         order_enforce=False,
         disable_env_checker=True,
         additional_wrappers=(
-            *entry.wrappers,
             WrapperSpec("StopAtTruncation", "taskperturb_envs.envs.wrappers:StopAtTruncation", {}),
         ),
     )

@@ -12,7 +12,7 @@ from taskperturb_envs.core.errors import UsageError
 from taskperturb_envs.core.seeding import derive_rng
 from taskperturb_envs.core.spaces import Observation
 from taskperturb_envs.core.task import Task
-from taskperturb_envs.envs.env import ENDED, SELECTION_OPTION, TaskPerturbEnv
+from taskperturb_envs.envs.env import TaskPerturbEnv
 from taskperturb_envs.envs.gym_world import AnyEnv, TextTasks
 from taskperturb_envs.perturbations.selection import DEFAULT_SEVERITY, PerturbationArgument, Selection
 
@@ -51,7 +51,9 @@ class PerturbTask(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorAr
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
         """Reset under this wrapper's perturbation."""
-        return self.env.reset(seed=seed, options={SELECTION_OPTION: self._selection, **(options or {})})
+        pinned = (options or {}).get("perturbation", self._selection)
+        selection = Selection.parse(pinned, severity=self._selection.severity)
+        return self.env.reset(seed=seed, options={**(options or {}), "perturbation": selection})
 
 
 class ReplaceTask(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs):
@@ -69,10 +71,7 @@ class ReplaceTask(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorAr
         options = dict(options or {})
         self._seeds = self._seeds if seed is None else derive_rng(seed, "perturbation")
         self._seed, self._task_id = int(self._seeds.integers(2**31)), str(seed)
-        self._selection = options.pop(SELECTION_OPTION, Selection.parse(None))
-        if "perturbation" in options:
-            self._selection = Selection.parse(options.pop("perturbation"), severity=self._selection.severity)
-        self._selection = self._selection.at_rate(self._seed)
+        self._selection = Selection.parse(options.pop("perturbation", None)).at_rate(self._seed)
         self._selection.check_supported(self.text_tasks)
         self._original: Task | None = None
         return self._replace(*self.env.reset(seed=seed, options=options or None))
@@ -110,21 +109,11 @@ class StopAtTruncation(gym.Wrapper[Observation, str, Observation, str], gym.util
     def __init__(self, env: gym.Env[Observation, str]) -> None:
         gym.utils.RecordConstructorArgs.__init__(self)
         gym.Wrapper.__init__(self, env)
-        self._truncated = False
-        self._steps_left: int | None = None
-
-    def reset(self, **arguments: Any) -> tuple[Observation, Any]:
-        result = self.env.reset(**arguments)
-        self._truncated = False
-        self._steps_left = cast(TaskPerturbEnv, self.unwrapped).own_step_limit
-        return result
+        self._base = cast(TaskPerturbEnv, env.unwrapped)
 
     def step(self, action: str) -> tuple[Observation, SupportsFloat, bool, bool, Any]:
-        if self._truncated:
-            raise gym.error.ResetNeeded(ENDED)
-        result = self.env.step(action)
-        if self._steps_left is not None:
-            self._steps_left -= 1
-            result = (*result[:3], self._steps_left == 0, result[4])
-        self._truncated = result[3]
-        return result
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        episode = self._base.episode
+        if episode.assignment.step_limit is None:
+            episode.truncated = truncated
+        return observation, reward, terminated, episode.truncated, info

@@ -178,10 +178,8 @@ def episodes_of(pair: Pair) -> tuple[EpisodeRecord, EpisodeRecord]:
     return original, perturbed
 
 
-def pair_values(pair: Pair) -> dict[str, float]:
-    """A played pair's part in each measure that it counts toward."""
-    original, perturbed = episodes_of(pair)
-    family = pair["family"]
+def outcome_values(family: str, original: EpisodeRecord, perturbed: EpisodeRecord) -> dict[str, float]:
+    """A pair's part in each measure that its two episodes alone decide, if it counts toward that measure."""
     before = original["outcome"] == "shown"
     after = perturbed["outcome"] == ("asked" if family == "corrupt" else "shown")
     did_original = perturbed["outcome"] == "original"
@@ -197,12 +195,19 @@ def pair_values(pair: Pair) -> dict[str, float]:
             values["lost_success"] = not after
     if before and family in ("swap", "corrupt"):
         values["insensitivity"] = did_original
-    if family == "swap":
+    return values
+
+
+def pair_values(pair: Pair) -> dict[str, float]:
+    """A played pair's part in each measure that it counts toward."""
+    original, perturbed = episodes_of(pair)
+    values = outcome_values(pair["family"], original, perturbed)
+    if pair["family"] == "swap":
+        before, after = values["original_success"], values["shown_success"]
+        did_original = perturbed["outcome"] == "original"
         # An agent with no pull toward the original does each task in the other's place equally often.
         did_swap = bool(pair["original_meets_swap"])
-        # Version 0.1 did not store this. Of its worlds, only ScienceWorld can lose one goal alone.
-        lost = pair["env"] == "scienceworld" and original["shown_status"] == "lost"
-        may_do_swap = did_swap or bool(pair.get("original_cut_short", lost))
+        may_do_swap = did_swap or bool(pair["original_cut_short"])
         values["seen_pull"] = did_original - did_swap
         values["toward_original"], values["toward_swap"] = (
             did_original > may_do_swap,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
 from typing import NamedTuple, Protocol, runtime_checkable
 
@@ -54,8 +54,14 @@ class Selection:
 
     @classmethod
     def parse(
-        cls, perturbation: PerturbationArgument, rate: float = 1.0, severity: float = DEFAULT_SEVERITY
+        cls,
+        perturbation: PerturbationArgument | Selection,
+        rate: float = 1.0,
+        severity: float = DEFAULT_SEVERITY,
     ) -> Selection:
+        """The selection that an argument names. One that is a selection already keeps its own settings."""
+        if isinstance(perturbation, Selection):
+            return perturbation
         rate, severity = share("rate", rate), share("severity", severity)
         if perturbation is None or (isinstance(perturbation, str) and perturbation in BUILT_IN):
             return _remembered(perturbation, rate, severity)
@@ -89,6 +95,16 @@ class Selection:
             if self.rate < 1 and derive_rng(seed, "rate").random() >= self.rate
             else self
         )
+
+    def for_task(self, task_id: str) -> Selection:
+        """This selection with each task file cut to one task, for an environment that may hold no other."""
+        kinds = tuple(
+            replace(kind, rows={task_id: kind.rows[task_id]} if task_id in kind.rows else {})
+            if isinstance(kind, TaskFile)
+            else kind
+            for kind in self.kinds
+        )
+        return replace(self, kinds=kinds) if self.files else self
 
     def candidates(self, world: World, task_ids: Iterable[str]) -> Iterator[str]:
         """Without the ids that alone show that no kind has a valid form."""

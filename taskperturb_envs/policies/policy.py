@@ -6,10 +6,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
-from taskperturb_envs.core.results import Attention, Settings
+from taskperturb_envs.core.results import Settings
 from taskperturb_envs.core.spaces import History, Observation
 from taskperturb_envs.core.views import Briefing
 from taskperturb_envs.envs.env import TaskPerturbEnv
+from taskperturb_envs.episodes.records import Reply as Reply
 from taskperturb_envs.policies.agent import AgentEnv
 
 Actor = Callable[[Observation, History, int], str]
@@ -29,26 +30,6 @@ class Turn(NamedTuple):
     choices: Sequence[str] = ()
     scored: str | None = None
     replies: Sequence[str | None] = ()
-
-
-class Reply(NamedTuple):
-    """`text` is a model's own words. `nll`, in nats, and `attention` are for the `scored` action.
-
-    `cause` says why an `unparsed` reply holds no action, and `shortened` that its prompt lost old steps.
-    `may_ask` is whether its prompt permitted asking.
-    """
-
-    action: str
-    text: str | None = None
-    unparsed: bool = False
-    too_long: bool = False
-    prompt_tokens: int = 0
-    reply_tokens: int = 0
-    nll: float | None = None
-    attention: Attention | None = None
-    cause: str | None = None
-    shortened: bool = False
-    may_ask: bool = True
 
 
 class BatchPolicy(Protocol):

@@ -148,7 +148,7 @@ def _corrupt(row: Row) -> str:
         said += f" It asked after a median of {step:g} step{'s' * (step != 1)}."
     if row["success_after_answer_n"]:
         said += f" Given an answer, it did the task in {_share([row], 'success_after_answer', 'episodes')}."
-    return said + f" In place of asking, it {went_on}" * (outcomes["asked"]["share"] < 1)
+    return f"{said} In place of asking, it {went_on}" if outcomes["asked"]["share"] < 1 else said
 
 
 def _manner(row: Row) -> str:

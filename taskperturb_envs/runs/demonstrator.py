@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import count, filterfalse, groupby, islice, repeat
 
+from taskperturb_envs.conversations.replaying import Replay
+from taskperturb_envs.conversations.retelling import retell
 from taskperturb_envs.core.asking import is_among, is_ask, is_thought
 from taskperturb_envs.core.errors import NoSolution, NoValidPerturbation
 from taskperturb_envs.core.json_lines import quick_line
@@ -13,48 +15,44 @@ from taskperturb_envs.core.reasons import reason_to_ask
 from taskperturb_envs.core.seeding import derive_seed
 from taskperturb_envs.core.spaces import Observation
 from taskperturb_envs.core.task import Goal, Task
-from taskperturb_envs.envs.env import SAME_SEED_OPTION
+from taskperturb_envs.core.world import World
+from taskperturb_envs.envs.env import TaskPerturbEnv
+from taskperturb_envs.envs.episode import Assignment
+from taskperturb_envs.episodes.labels import Rereading, StepLabel, Trajectory, demonstrate, without_thoughts
+from taskperturb_envs.episodes.pairing import Fields
+from taskperturb_envs.episodes.rollout import Rollout, Steps
 from taskperturb_envs.paired_data.examples import SWAPPED
 from taskperturb_envs.paired_data.stored import DemonstratedStep
 from taskperturb_envs.perturbations.kinds import NONE
-from taskperturb_envs.runs.plan import Request
-from taskperturb_envs.runs.retold_steps import retold_steps
-from taskperturb_envs.runs.run_env import RunEnv
-from taskperturb_envs.runs.task_runner import Fields, Play, TaskRunner, skip_or_error
-from taskperturb_envs.runs.trajectories import (
-    StepLabel,
-    Steps,
-    Trajectory,
-    demonstrate,
-    label_steps,
-    label_under_original,
-    play_trajectory,
-    restate,
-    without_thoughts,
-)
+from taskperturb_envs.runs.execution.task_runner import Play, TaskRunner, skip_or_error
+from taskperturb_envs.runs.retold_steps import retold_steps, stored_conversation
+from taskperturb_envs.runs.trajectories import play_trajectory, restate
 
 _MOST_REPEATS = 12
 """A task is taken to have no further swap after so many draws in a row that give none."""
 
 
 class Demonstrator(TaskRunner):
-    own_keys = ("briefing", "steps")
+    further_keys = ("briefing", "steps")
     line = staticmethod(quick_line)
     gives_reasons = False
 
-    def pieces(self) -> Iterator[Callable[[RunEnv], Play[None]]]:
+    def pieces(self) -> Iterator[Callable[[TaskPerturbEnv], Play[None]]]:
         """No policy is waited on, so one piece plays all of a task's rows."""
         yield self._play
 
-    def _play(self, env: RunEnv) -> Play[None]:
+    def _play(self, env: TaskPerturbEnv) -> Play[None]:
         paired = (key for key in self.keys if self.plan.requests[key.request].name != SWAPPED)
         for win, keys in groupby(paired, lambda key: self.plan.requests[key.request].win):
+            found = restate(self, env, win)
             trajectory = self._trajectory(env, win)
             for key in keys:
                 try:
                     if isinstance(trajectory, Exception):
                         raise trajectory
-                    fields = self._pair(env, self.plan.requests[key.request], trajectory)
+                    fields = self._record(
+                        env, self.settle(env, self.plan.requests[key.request]), trajectory, found
+                    )
                 except Exception as fault:
                     fields = skip_or_error(fault)
                 yield self.result(env, key, fields)
@@ -66,64 +64,53 @@ class Demonstrator(TaskRunner):
             if variant in wanted:
                 yield self.result(env, wanted[variant], fields)
 
-    def _trajectory(self, env: RunEnv, win: int) -> Trajectory | Exception:
+    def _trajectory(self, env: TaskPerturbEnv, win: int) -> Trajectory | Exception:
         try:
-            restate(self, env, win)
             trajectory = play_trajectory(self, env, win)
             _check_encodable(trajectory.actions)
         except Exception as fault:
             return fault
         return trajectory
 
-    def _swapped_episodes(self, env: RunEnv) -> Iterator[Fields]:
+    def _swapped_episodes(self, env: TaskPerturbEnv) -> Iterator[Fields]:
         """A win of each of the task's swaps in turn, and then for ever the reason why there is no more."""
         tried: set[Goal] = set()
         seeds, repeats = (derive_seed(self.seed, SWAPPED, number) for number in count()), 0
         last: Exception = NoValidPerturbation("the task has no further swap that the demonstrator wins")
         try:
             while repeats < _MOST_REPEATS:
-                first, _ = env.env.reset(
-                    seed=(seed := next(seeds)), options={"task_id": self.task_id, "perturbation": "swap"}
-                )
-                episode, repeats = env.base.episode, repeats + 1
-                if episode.shown_task.goal in tried:
+                swapped, repeats = env.settle(next(seeds), self.task_id, "swap"), repeats + 1
+                if (goal := swapped.applied.task.goal) in tried:
                     continue
-                tried.add(episode.shown_task.goal)
+                tried.add(goal)
                 with suppress(NoSolution):
-                    trajectory = demonstrate(env, first)
-                    steps = label_under_original(env, trajectory)
                     yield {
-                        **self._record(env, trajectory, steps, episode.shown_task, episode.original_task),
-                        "seed": seed,
+                        **self._record(env, swapped, demonstrate(Rollout(env, swapped))),
+                        "seed": swapped.seed,
                     }
                     repeats = 0
         except Exception as fault:
             last = fault
         yield from repeat(skip_or_error(last))
 
-    def _pair(self, env: RunEnv, request: Request, trajectory: Trajectory) -> Fields:
-        # The environment's latest reset was with this task's seed.
-        options = {"task_id": self.task_id, "perturbation": request.argument, SAME_SEED_OPTION: True}
-        first, _ = env.env.reset(options=options)
-        episode = env.base.episode
-        steps = label_steps(env, first, trajectory)
-        return self._record(env, trajectory, steps, episode.original_task, episode.shown_task)
-
     def _record(
-        self,
-        env: RunEnv,
-        trajectory: Trajectory,
-        labelled: Iterator[tuple[Observation, StepLabel]],
-        won: Task,
-        other: Task,
+        self, env: TaskPerturbEnv, assignment: Assignment, trajectory: Trajectory, found: Replay | None = None
     ) -> Fields:
-        """The trajectory wins one task, and is `labelled` under the `other`."""
-        world, episode, own = env.base.world, env.base.episode, trajectory.observations
-        seen, labels = zip(*labelled, strict=True)
-        hidden = episode.family in ("swap", "corrupt")
-        if hidden and any(won.text in observation["text"] for observation in seen):
+        """The trajectory wins one of the assignment's two tasks, and is labelled under the other."""
+        world, won, own = env.world, trajectory.task, trajectory.observations
+        other, kind, family, unverified = assignment.applied
+        if won.goal == assignment.original.goal:
+            rollout = Rollout(env, assignment)
+            rereading = Rereading(rollout, trajectory, rollout.episode.counting_task)
+        else:
+            other = assignment.original
+            rereading = Rereading(Rollout(env, assignment.toward(won.goal, other.text)), trajectory, other)
+        seen = rereading.seen
+        if family in ("swap", "corrupt") and any(won.text in observation["text"] for observation in seen):
             raise NoValidPerturbation("an observation quotes the original task")
-        answers = _find_answers(env, won.goal, other, seen, labels)
+        told = found and retell(world, found, won, other, seen)
+        labels = rereading.labels(retold_steps(found, told) if found and told else ())
+        answers = _find_answers(world, assignment, won.goal, other, seen, labels)
         verdicts = (
             not is_thought(label.action) and world.accepted(label.action, own[n], own[n + 1])
             for n, label in enumerate(labels)
@@ -141,8 +128,11 @@ class Demonstrator(TaskRunner):
             }
             for label, answer, accepted in zip(labels, answers, verdicts, strict=True)
         ]
-        briefing, found = world.briefing()._asdict(), trajectory.conversation
-        told = {"conversation": retold_steps(env, found, seen, labels, steps)} if found else {}
+        words = (
+            {"conversation": stored_conversation(found, told, steps, family == "swap")}
+            if found and told
+            else {}
+        )
         if self.gives_reasons:
             if not found:
                 for step, observation, history in _situations(steps, own):
@@ -155,7 +145,7 @@ class Demonstrator(TaskRunner):
                         else world.reason(other.goal, observation, history, answer)
                     )
         privileged = trajectory.privileged or (
-            episode.family == "swap"
+            family == "swap"
             and world.privileged_demonstrator
             and any(
                 world.needs_privilege(other.goal, observation, history, answer)
@@ -165,8 +155,8 @@ class Demonstrator(TaskRunner):
         )
         return {
             "privileged": privileged,
-            "kind": episode.kind,
-            "unverified": episode.unverified,
+            "kind": kind,
+            "unverified": unverified,
             "original": {
                 "task": won.text,
                 "spans": won.spans,
@@ -181,9 +171,9 @@ class Demonstrator(TaskRunner):
                 "observations": [_unless(a["text"], b["text"]) for a, b in zip(seen, own, strict=False)],
                 "offered": [_unless(a["actions"], b["actions"]) for a, b in zip(seen, own, strict=False)],
             },
-            "briefing": _unless(briefing, self.draw.record["briefing"]),
+            "briefing": _unless(world.briefing()._asdict(), self.draw.record["briefing"]),
             "steps": steps,
-            **told,
+            **words,
         }
 
 
@@ -217,13 +207,18 @@ def _unless(value: object, same: object) -> object:
 
 
 def _find_answers(
-    env: RunEnv, old: Goal, new: Task, seen: Sequence[Observation], labels: Sequence[StepLabel]
+    world: World,
+    assignment: Assignment,
+    old: Goal,
+    new: Task,
+    seen: Sequence[Observation],
+    labels: Sequence[StepLabel],
 ) -> list[str | None]:
     """The action at each step from which the `new` task is still won, or None. This ends the episode."""
-    episode = env.base.episode
-    if episode.family in (NONE, "reword"):
+    family, limit = assignment.applied.family, assignment.step_limit or world.step_limit
+    if family in (NONE, "reword"):
         return [label.action for label in labels]
-    if episode.family == "corrupt":
+    if family == "corrupt":
         return [label.perturbed_right[0] for label in labels]
     actions = [label.action for label in labels]
     answers: list[str | None] = [None] * len(labels)
@@ -234,22 +229,22 @@ def _find_answers(
             answers[step] = label.action
         elif label.perturbed_right:
             for answer in dict.fromkeys([*[label.action] * shared, label.perturbed_right[0]]):
-                if _wins(env, old, new, seen, actions[:step], answer):
+                if _wins(world, limit, old, new, seen, actions[:step], answer):
                     answers[step] = answer
                     break
     return answers
 
 
 def _wins(
-    env: RunEnv, old: Goal, new: Task, seen: Sequence[Observation], done: list[str], action: str
+    world: World, limit: int, old: Goal, new: Task, seen: Sequence[Observation], done: list[str], action: str
 ) -> bool:
     """Whether the demonstrator wins the `new` task in time, after `done` and then `action`.
 
     It must not finish the `old` one on the way, as putting down the old object in the old place would.
     """
-    world, goal, shown = env.base.world, new.goal, new.text
-    limit = env.step_limit
-    if _begins_solution(env, goal, (*done, action), limit):
+    goal, shown, solution = new.goal, new.text, world.solve(new.goal)
+    # A swap's solution has been played already, which spares a slow world a second time.
+    if solution[: len(done) + 1] == (*done, action) and len(solution) <= limit:
         return True
     world.start([old, goal], shown)
     for earlier in filterfalse(is_thought, done):
@@ -266,9 +261,3 @@ def _wins(
         observation = {"task": shown, "text": view.text, "actions": view.actions}
         choices = world.demonstrate(goal, observation, history)
     return False
-
-
-def _begins_solution(env: RunEnv, goal: Goal, actions: tuple[str, ...], limit: int) -> bool:
-    """A swap's solution has been played already, which spares a slow world a second time."""
-    solution = env.base.world.solve(goal)
-    return solution[: len(actions)] == actions and len(solution) <= limit

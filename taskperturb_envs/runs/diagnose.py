@@ -3,34 +3,37 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial
 
 from taskperturb_envs.core.results import EpisodeRecord, Settings
 from taskperturb_envs.core.summaries import Summary
-from taskperturb_envs.envs.arguments import DEFAULT_ENV, DataArgument, arguments_by_world, join_arguments
+from taskperturb_envs.envs.arguments import DataArgument, join_arguments
+from taskperturb_envs.envs.env import TaskPerturbEnv
 from taskperturb_envs.envs.gym_world import Success
 from taskperturb_envs.envs.registration import EnvArgument
 from taskperturb_envs.envs.task_lists import StepLimitsArgument, TasksArgument
+from taskperturb_envs.episodes.pairing import MIRROR_KEYS, Fields, mirror
+from taskperturb_envs.episodes.rollout import Rollout
 from taskperturb_envs.perturbations.holdout import HoldoutArgument
 from taskperturb_envs.perturbations.kinds import NONE
+from taskperturb_envs.perturbations.requests import Request
 from taskperturb_envs.perturbations.selection import PerturbationArgument
 from taskperturb_envs.policies.loading import PolicyArgument, load_policies
 from taskperturb_envs.policies.policy import Policy
 from taskperturb_envs.reporting import diagnosis
-from taskperturb_envs.runs.episodes import AgentEpisode, Attempt, cut_short, meets_swap_first
+from taskperturb_envs.runs.execution.agents import AgentEpisode
+from taskperturb_envs.runs.execution.policy_runner import PolicyRunner
 from taskperturb_envs.runs.execution.runner import Scale
+from taskperturb_envs.runs.execution.task_runner import Play
 from taskperturb_envs.runs.kind import ScoredKind
 from taskperturb_envs.runs.output import Out
-from taskperturb_envs.runs.plan import DEFAULT_PERTURBATIONS, Plan, Request
-from taskperturb_envs.runs.policy_runner import PolicyRunner
-from taskperturb_envs.runs.run_env import RunEnv
-from taskperturb_envs.runs.task_runner import Fields, Play
+from taskperturb_envs.runs.plan import DEFAULT_PERTURBATIONS, Plan
+from taskperturb_envs.runs.trained_tasks import read_worlds
 
 
 def diagnose(
     policy: PolicyArgument,
     *,
-    env: EnvArgument | Sequence[EnvArgument] = DEFAULT_ENV,
+    env: EnvArgument | Sequence[EnvArgument] | None = None,
     perturbation: PerturbationArgument = DEFAULT_PERTURBATIONS,
     data: DataArgument = None,
     split: str | Sequence[str] | None = None,
@@ -58,11 +61,12 @@ def diagnose(
             "py:module:function", "hf:MODEL" or "openai:MODEL". A list gives rows for each, as it does for
             `env` and `perturbation`. A dict also names them, and a model there may be `(spec, settings)`.
         env: A world's short name or class. Or another Gymnasium environment, its id, or a function that
-            makes it, with `task_key` and `success`.
+            makes it, with `task_key` and `success`. The default is "alfworld".
         perturbation: "none", a family, a kind, a user's object, or a task file.
         data: "builtin" (the default), "official", a folder, or a mapping of those by world.
         split: As for `gym.make`. A list gives rows for each.
-        tasks: The tasks to play, in whichever split: a file, several files, or a list.
+        tasks: The tasks to play, in whichever split: a file, several files, or a list. Paired data, a folder
+            that `train` wrote, or a file of conversations stands for the tasks trained on.
         step_limits: A step limit for each task type, as a mapping or a JSON file.
         holdout: An out-of-distribution split, such as "task" or ["environment", "domain=webshop"].
         side: The holdout's side to play: "kept" or "held".
@@ -87,7 +91,7 @@ def diagnose(
     shared = join_arguments(env_args, holdout=holdout, side=side, task_key=task_key, success=success)
     shared = join_arguments(shared, tasks=tasks, step_limits=step_limits)
     worlds, policies = (
-        arguments_by_world(env, data, split, shared),
+        read_worlds(env, data, split, shared),
         load_policies(policy, policy_args or {}),
     )
     briefed = any(policy.reads_prompts for policy in policies)
@@ -96,38 +100,35 @@ def diagnose(
     return summary
 
 
-class _PairPlayer(PolicyRunner[EpisodeRecord]):
-    own_keys = ("original_meets_swap", "original_cut_short")
+class _Diagnoser(PolicyRunner[EpisodeRecord]):
+    further_keys = MIRROR_KEYS
 
-    def play_episode(self, env: RunEnv, request: Request | None, policy: Policy) -> Play[EpisodeRecord]:
+    def play_episode(
+        self, env: TaskPerturbEnv, request: Request | None, policy: Policy
+    ) -> Play[EpisodeRecord]:
+        rollout = Rollout(env, self.settle(env, request))
         if policy.agent:
             # Both episodes of a pair get keys of their own, so no memory crosses from one to the other.
-            names = env.name, self.task_id, policy.name, request and (request.name, request.variant)
-            episode = AgentEpisode(env, partial(self.reset, env, request), self.seed, *names)
-            return (yield from episode.play(policy.agent))
-        attempt = Attempt(env, self.reset(env, request))
-        actor = policy.actor_for(env.base) if policy.actor_for else None
-        while not attempt.ended:
-            said = [reply.text for reply in attempt.replies] if policy.batch else []
+            names = self.draw.name, self.task_id, policy.name, request and (request.name, request.variant)
+            return (yield from AgentEpisode(rollout, self.meter, *names).play(policy.agent))
+        actor = policy.actor_for(env) if policy.actor_for else None
+        while not rollout.ended:
+            said = [reply.text for reply in rollout.replies] if policy.batch else []
             reply = yield from self.ask_policy(
-                env, policy, actor, attempt.observation, attempt.history, None, said
+                env, policy, actor, rollout.observation, rollout.history, None, said
             )
             if reply.too_long:
-                attempt.ended = "prompt_too_long"
+                rollout.end("prompt_too_long")
             else:
-                attempt.step(reply)
-        return attempt.record()
+                rollout.step(reply.action, reply)
+        return rollout.record()
 
     def wants_unpaired(self, request: Request) -> bool:
         """A benchmark's figures count unwinnable tasks too. A family skips few, and a kind may skip most."""
         return request.name == request.family != NONE
 
-    def compare(self, env: RunEnv, request: Request, original: EpisodeRecord) -> Fields:
-        if request.family != "swap":
-            return {}
-        self.reset(env, request)
-        meets = meets_swap_first(env.env, original["actions"])
-        return {"original_meets_swap": meets, "original_cut_short": cut_short(env.base)}
+    def compare(self, env: TaskPerturbEnv, request: Request, original: EpisodeRecord) -> Fields:
+        return mirror(env, self.settle(env, request), original) if request.family == "swap" else {}
 
 
-DIAGNOSE = ScoredKind("diagnose", _PairPlayer, diagnosis.PRESENTATION)
+DIAGNOSE = ScoredKind("diagnose", _Diagnoser, diagnosis.PRESENTATION)

@@ -10,17 +10,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from taskperturb_envs.core.errors import FailedPairsWarning, UsageError, switch
+from taskperturb_envs.core.errors import FailedPairsWarning, UsageError, as_list, switch
 from taskperturb_envs.core.results import Manifest, Settings
 from taskperturb_envs.core.summaries import RowLabels
+from taskperturb_envs.perturbations.requests import Request
 from taskperturb_envs.perturbations.task_file import TaskFile
 from taskperturb_envs.policies.policy import Policy
 from taskperturb_envs.reporting.report import Presentation, Report
 from taskperturb_envs.reporting.terminal import describe_summary
 from taskperturb_envs.runs.execution.runner import Scale, complete_run
+from taskperturb_envs.runs.execution.task_runner import TaskRunner
 from taskperturb_envs.runs.output import Out, output_folder
 from taskperturb_envs.runs.plan import Plan
-from taskperturb_envs.runs.task_runner import TaskRunner
 from taskperturb_envs.storage.manifest import new_manifest
 from taskperturb_envs.storage.resuming import ambient_servers
 from taskperturb_envs.storage.run_folder import REPORT, SUMMARY, RunFolder, lock_folder
@@ -59,25 +60,15 @@ class PlayedKind(RunKind):
 
     runner: type[TaskRunner]
 
-    def manifest(self, plan: Plan, **own: object) -> Manifest:
-        named = [request for request in plan.requests if not request.variant]
-        files = {r.name: r.version for r in named if isinstance(r.argument, TaskFile)}
+    def manifest(self, plan: Plan, **others: object) -> Manifest:
         settings = {
-            "seed": plan.seed,
-            **({"seeds": plan.seeds} if len(plan.seeds) > 1 else {}),
-            "episodes": plan.episodes,
-            "perturbations": [request.name for request in named],
-            "perturbation_versions": {r.name: r.version for r in named if r.version and r.name not in files},
             "policies": list(map(_policy_record, plan.policies)),
             "policy_versions": {p.name: [p.version] for p in plan.policies if p.version},
             "worlds": plan.records,
             "code": {policy.name: policy.code for policy in plan.policies if policy.code},
-            "notes": {},
-            **({"task_files": files} if files else {}),
-            **({"rows": len(plan)} if len(named) < len(plan.requests) else {}),
+            **({"rows": len(plan)} if any(request.variant for request in plan.requests) else {}),
         }
-        manifest: Manifest = new_manifest(self.name, _PACKAGES, settings | own)
-        return manifest
+        return run_manifest(self.name, plan.seeds, plan.episodes, plan.requests, **settings | others)
 
     @contextmanager
     def play(
@@ -121,6 +112,29 @@ class ScoredKind(PlayedKind):
             # In a run's own folder, a summary is the mark of a finished run.
             built.write(out, with_summary=not (built.unfinished and out.resolve() == folders[0].resolve()))
         return built.summary
+
+
+def run_manifest(
+    command: str,
+    seed: int | Sequence[int],
+    episodes: int | str,
+    requests: Sequence[Request],
+    **others: object,
+) -> Manifest:
+    """The manifest of a run that has these settings, and no policy or world unless `others` say so."""
+    seeds, named = as_list(seed), [request for request in requests if not request.variant]
+    files = {r.name: r.version for r in named if isinstance(r.argument, TaskFile)}
+    settings = {
+        "seed": seeds[0],
+        **({"seeds": seeds} if len(seeds) > 1 else {}),
+        "episodes": episodes,
+        "perturbations": [request.name for request in named],
+        "perturbation_versions": {r.name: r.version for r in named if r.version and r.name not in files},
+        **{"policies": [], "policy_versions": {}, "worlds": [], "code": {}, "notes": {}},
+        **({"task_files": files} if files else {}),
+    }
+    manifest: Manifest = new_manifest(command, _PACKAGES, settings | others)
+    return manifest
 
 
 def _policy_record(policy: Policy) -> Settings:

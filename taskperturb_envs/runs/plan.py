@@ -13,63 +13,30 @@ from typing import NamedTuple
 
 from numpy.random import Generator
 
-from taskperturb_envs.core.errors import NoValidPerturbation, UsageError, as_list, check_names, whole_number
-from taskperturb_envs.core.fingerprints import fingerprint
+from taskperturb_envs.core.errors import (
+    NoValidPerturbation,
+    UsageError,
+    as_list,
+    check_names,
+    share,
+    whole_number,
+)
 from taskperturb_envs.core.results import RunRow, Settings, WorldRecord
 from taskperturb_envs.core.seeding import derive_rng
 from taskperturb_envs.core.views import data_label
 from taskperturb_envs.core.world import World
-from taskperturb_envs.envs.env import check_ids_differ, takes_argument
-from taskperturb_envs.envs.registration import WorldEntry, world_entry
-from taskperturb_envs.perturbations.kinds import NONE, Checked
-from taskperturb_envs.perturbations.selection import OnePerturbation, Selection
+from taskperturb_envs.envs.env import TaskPerturbEnv, check_ids_differ, takes_argument
+from taskperturb_envs.envs.registration import WorldEntry, make, step_limit_in, world_entry
+from taskperturb_envs.perturbations.holdout import Holdout
+from taskperturb_envs.perturbations.requests import Request, requests_of
 from taskperturb_envs.perturbations.task_file import TaskFile
 from taskperturb_envs.policies.policy import Policy
-from taskperturb_envs.runs.run_env import RunEnv
 from taskperturb_envs.runs.wins import Recording
 
 DEFAULT_PERTURBATIONS = ("swap", "corrupt", "reword")
 DEFAULT_EPISODES = 100
 Worlds = Mapping[str, Settings]
 """The arguments of `gym.make`, by a world's short name. `split` may be a list."""
-
-
-class Request(NamedTuple):
-    """A perturbation as the user asked for it. `version` is the fingerprint of a user's object or file.
-
-    `win` counts a task's recorded wins from 0, and `only` then has the tasks with so many.
-    """
-
-    name: str
-    family: str
-    argument: OnePerturbation
-    version: str | None = None
-    variant: int = 0
-    win: int = 0
-    only: frozenset[str] | None = None
-
-    @classmethod
-    def each(cls, argument: OnePerturbation) -> list[Request]:
-        """One request, or one for each kind and variant of a task file, which travels as it was read."""
-        if isinstance(argument, list | tuple):
-            raise UsageError(f"Each row of a diagnosis has one perturbation, so do not nest {argument!r}.")
-        selection = Selection.parse(argument)
-        if selection.files:
-            return [
-                cls(file.name, file.family, rows, file.fingerprint, variant)
-                for file in selection.files
-                for variant, rows in enumerate(file.variants())
-            ]
-        if (first := selection.kinds[0]) is None:
-            return [cls(NONE, NONE, None)]
-        version = fingerprint(first.perturb) if isinstance(first, Checked) else None
-        return [cls(argument if isinstance(argument, str) else first.name, first.family, argument, version)]
-
-    def covers(self, task_id: str) -> bool:
-        """A task that a file lacks is skipped once, and not again for each further text of other tasks."""
-        if self.only is not None:
-            return task_id in self.only
-        return not (self.variant and isinstance(self.argument, TaskFile)) or task_id in self.argument.rows
 
 
 @dataclass(frozen=True)
@@ -86,44 +53,80 @@ class Draw:
 
     @classmethod
     def of(
-        cls, env: RunEnv, episodes: int | str, seed: int, briefed: bool, requests: Sequence[Request] = ()
-    ) -> Draw:
+        cls,
+        name: str,
+        arguments: Settings,
+        episodes: int | str,
+        seed: int,
+        briefed: bool = False,
+        requests: Sequence[Request] = (),
+    ) -> Draw | None:
+        """Draw a world's tasks, or return None if a holdout leaves the whole world out."""
         most = None if episodes == "all" else whole_number("episodes ('all', or a count)", episodes, 1)
-        world, entry = env.base.world, world_entry(env.name)
-        # A smaller draw is the start of a larger one, so runs of different sizes share their tasks.
-        candidates = _candidates(world, derive_rng(seed, env.name), requests)
-        task_ids = list(islice(filter(env.base.admits, candidates), most))
-        if not task_ids:
+        if "perturbation" in arguments or share("rate", arguments.get("rate", 1)) != 1:
             raise UsageError(
-                f"No {env.name} task is in split {env.base.split}. Change the holdout or the split."
+                "A run plays every task both with and without its perturbation, so it takes no `rate` "
+                "or `perturbation` among the environment's arguments. Use --perturbation."
             )
-        check_ids_differ(world, task_ids)
-        others = dict(env.arguments)
-        given: dict[str, str] = {key: others.pop(key) for key in ("data", "split") if key in others}
-        if isinstance(data := given.get("data"), str | os.PathLike) and Path(data).expanduser().exists():
-            given["data"] = data_label(data)
-        record: WorldRecord = {
-            "env": env.name,
-            "id": entry.env_id,
-            "data": world.source.data,
-            "split": env.base.split,
-            "given": given,
-            "source": dict(world.source.details),
-            "arguments": others,
-            "max_episode_steps": env.step_limit,
-            "tasks_in_split": len(world.task_ids),
-            "tasks_drawn": len(task_ids),
-        }
-        if entry.code:
-            record["code"] = entry.code
-        if briefed:
-            for task_id in task_ids:
+        with closing(make(name, arguments)) as env:
+            world = env.world
+            if env.holdout and not env.holdout.admits_domain(world.name):
+                return None
+            # A smaller draw is the start of a larger one, so runs of different sizes share their tasks.
+            task_ids = list(
+                islice(filter(env.admits, _candidates(world, derive_rng(seed, name), requests)), most)
+            )
+            if not task_ids:
+                raise UsageError(f"No {name} task is in split {env.split}. Change the holdout or the split.")
+            check_ids_differ(world, task_ids)
+            record = world_record(name, arguments, env, len(task_ids))
+            for task_id in task_ids if briefed else ():
                 # A task that cannot be played is counted where the run comes to it.
                 with suppress(NoValidPerturbation):
                     world.load(task_id, seed)
                     record["briefing"] = world.briefing()._asdict()
                     break
-        return cls(env.name, env.arguments, task_ids, record, entry, world.has_solver, seed)
+            return cls(name, arguments, task_ids, record, world_entry(name), world.has_solver, seed)
+
+
+def world_record(name: str, arguments: Settings, env: TaskPerturbEnv, tasks_drawn: int) -> WorldRecord:
+    """What a manifest says of the world that these arguments made."""
+    entry, others = world_entry(name), dict(arguments)
+    given: dict[str, str] = {key: others.pop(key) for key in ("data", "split") if key in others}
+    if isinstance(data := given.get("data"), str | os.PathLike) and Path(data).expanduser().exists():
+        given["data"] = data_label(data)
+    record: WorldRecord = {
+        "env": name,
+        "id": entry.env_id,
+        "data": env.world.source.data,
+        "split": env.split,
+        "given": given,
+        "source": dict(env.world.source.details),
+        "arguments": others,
+        "max_episode_steps": step_limit_in(name, arguments),
+        "tasks_in_split": len(env.world.task_ids),
+        "tasks_drawn": tasks_drawn,
+    }
+    if entry.code:
+        record["code"] = entry.code
+    return record
+
+
+def draw_tasks(
+    worlds: Worlds, episodes: int | str | None, seed: int, requests: Sequence[Request], briefed: bool = False
+) -> list[Draw]:
+    """A draw for each world and split. With no `episodes`, it has all listed tasks, or else a sample."""
+    draws: list[Draw] = []
+    for name, arguments in worlds.items():
+        splits = _each("split", arguments["split"], True) if "split" in arguments else ()
+        for with_split in [{**arguments, "split": split} for split in splits] or [{**arguments}]:
+            count = _usual_episodes({name: arguments}) if episodes is None else episodes
+            draws += filter(None, [Draw.of(name, with_split, count, seed, briefed, requests)])
+    if not draws:
+        holdout = Holdout.parse(arguments["holdout"], arguments.get("side"))
+        raise UsageError(f"None of the worlds given is on the {holdout}. Add one with --env.")
+    check_names("split", (f"{draw.record['split']} of {draw.name}" for draw in draws))
+    return draws
 
 
 def _candidates(world: World, rng: Generator, requests: Sequence[Request]) -> Iterable[str]:
@@ -137,8 +140,12 @@ def _candidates(world: World, rng: Generator, requests: Sequence[Request]) -> It
     return islice(filter(written.__contains__, world.sample(rng)), len(written))
 
 
-def _is_listed(name: str, arguments: Settings) -> bool:
-    return arguments.get("tasks") is not None and not takes_argument(world_entry(name).world, "tasks")
+def _usual_episodes(worlds: Worlds) -> int | str:
+    listed = (
+        arguments.get("tasks") is not None and not takes_argument(world_entry(name).world, "tasks")
+        for name, arguments in worlds.items()
+    )
+    return "all" if all(listed) else DEFAULT_EPISODES
 
 
 def _each(what: str, given: object, repeats: bool) -> list[object]:
@@ -148,16 +155,6 @@ def _each(what: str, given: object, repeats: bool) -> list[object]:
     if twice := [value for value in values if values.count(value) > 1]:
         raise UsageError(f"The {what} {twice[0]!r} is given twice. Give it once.")
     return values
-
-
-def _by_split(worlds: Worlds, repeats: bool) -> Iterator[tuple[str, Settings]]:
-    for name, arguments in worlds.items():
-        if "split" in arguments:
-            yield from (
-                (name, {**arguments, "split": own}) for own in _each("split", arguments["split"], repeats)
-            )
-        else:
-            yield name, arguments
 
 
 class PairKey(NamedTuple):
@@ -194,30 +191,16 @@ class Plan:
         """Whatever would fail every pair fails here.
 
         `briefed` records what a prompt says of each world, and `repeats` allows several splits and seeds.
-        With no `episodes`, a world plays all of its listed tasks, or else a sample of its split.
         """
-        seeds = [whole_number("seed", own, 0) for own in _each("seed", seed, repeats)]
-        requests = [request for item in as_list(perturbation) for request in Request.each(item)]
-        check_names("perturbation", (request.name for request in requests if not request.variant))
-        usual: dict[str, int | str] = {
-            name: "all" if _is_listed(name, own) else DEFAULT_EPISODES for name, own in worlds.items()
-        }
-        draws: list[Draw] = []
-        for name, arguments in _by_split(worlds, repeats):
-            with closing(RunEnv(name, arguments)) as env:
-                holdout = env.base.holdout
-                if holdout is None or holdout.admits_domain(env.base.world.name):
-                    draw = Draw.of(
-                        env, usual[name] if episodes is None else episodes, seeds[0], briefed, requests
-                    )
-                    draws += (replace(draw, seed=own) for own in seeds)
-        if not draws:
-            raise UsageError(f"None of the worlds given is on the {holdout}. Add one with --env.")
-        if episodes is None:
-            episodes = DEFAULT_EPISODES if DEFAULT_EPISODES in usual.values() else "all"
-        plan = cls(draws, policies, requests, seeds[0], episodes)
-        check_names("split", (f"{record['split']} of {record['env']}" for record in plan.records))
-        return plan
+        seeds = [whole_number("seed", each, 0) for each in _each("seed", seed, repeats)]
+        for arguments in worlds.values():
+            _each("split", arguments.get("split", ""), repeats)
+        requests = requests_of(perturbation)
+        drawn = draw_tasks(worlds, episodes, seeds[0], requests, briefed)
+        draws = [replace(draw, seed=each) for draw in drawn for each in seeds]
+        return cls(
+            draws, policies, requests, seeds[0], _usual_episodes(worlds) if episodes is None else episodes
+        )
 
     def __len__(self) -> int:
         return self._size

@@ -10,25 +10,30 @@ from taskperturb_envs.conversations.finding import describe_counts
 from taskperturb_envs.core.asking import is_thought
 from taskperturb_envs.core.errors import UsageError
 from taskperturb_envs.core.results import ProbeRecord, Settings
-from taskperturb_envs.core.spaces import Observation
 from taskperturb_envs.core.summaries import ProbeSummary
 from taskperturb_envs.envs.arguments import DataArgument, join_arguments
+from taskperturb_envs.envs.env import TaskPerturbEnv
+from taskperturb_envs.envs.episode import Assignment
 from taskperturb_envs.envs.registration import EnvArgument
 from taskperturb_envs.envs.task_lists import StepLimitsArgument, TasksArgument
+from taskperturb_envs.episodes.labels import Rereading, Trajectory, replay
+from taskperturb_envs.episodes.pairing import Fields
+from taskperturb_envs.episodes.records import Reply, record_replies
+from taskperturb_envs.episodes.rollout import Rollout
 from taskperturb_envs.perturbations.holdout import HoldoutArgument
+from taskperturb_envs.perturbations.requests import Request
 from taskperturb_envs.perturbations.selection import PerturbationArgument
 from taskperturb_envs.policies.loading import PolicyArgument, load_policies
-from taskperturb_envs.policies.policy import Policy, Reply
+from taskperturb_envs.policies.policy import Policy
 from taskperturb_envs.reporting.probe import PRESENTATION
+from taskperturb_envs.runs.execution.policy_runner import PolicyRunner
 from taskperturb_envs.runs.execution.runner import Scale
+from taskperturb_envs.runs.execution.task_runner import Job, Meter, Play
 from taskperturb_envs.runs.kind import ScoredKind
 from taskperturb_envs.runs.output import Out
-from taskperturb_envs.runs.plan import DEFAULT_PERTURBATIONS, Plan, Request
-from taskperturb_envs.runs.policy_runner import PolicyRunner, record_replies
+from taskperturb_envs.runs.plan import DEFAULT_PERTURBATIONS, Plan
 from taskperturb_envs.runs.recordings import source_of
-from taskperturb_envs.runs.run_env import RunEnv
-from taskperturb_envs.runs.task_runner import Fields, Job, Play
-from taskperturb_envs.runs.trajectories import Trajectory, label_steps, play_trajectory, replay, restate
+from taskperturb_envs.runs.trajectories import play_trajectory, restate
 
 _LOG = logging.getLogger("taskperturb_envs")
 _MOST_THOUGHTS = 3
@@ -85,27 +90,27 @@ def probe(
 
 
 class _Prober(PolicyRunner[ProbeRecord]):
-    own_keys = ("steps",)
+    further_keys = ("steps",)
 
-    def __init__(self, plan: Plan, job: Job) -> None:
-        super().__init__(plan, job)
+    def __init__(self, plan: Plan, job: Job, meter: Meter) -> None:
+        super().__init__(plan, job, meter)
         self._known: Trajectory | None = None
         self._steps: dict[tuple[str, int], Fields] = {}
 
-    def reset(self, env: RunEnv, request: Request | None) -> Observation:
+    def settle(self, env: TaskPerturbEnv, request: Request | None) -> Assignment:
         restate(self, env)
-        return super().reset(env, request)
+        return super().settle(env, request)
 
-    def screen(self, env: RunEnv, request: Request) -> Fields:
+    def screen(self, env: TaskPerturbEnv, request: Request) -> Fields:
         screened = super().screen(env, request)
         self._trajectory(env)
         return screened
 
-    def play_episode(self, env: RunEnv, request: Request | None, policy: Policy) -> Play[ProbeRecord]:
+    def play_episode(self, env: TaskPerturbEnv, request: Request | None, policy: Policy) -> Play[ProbeRecord]:
         actions = self._trajectory(env).actions
-        first = self.reset(env, request)
-        actor, replies, answers = policy.actor_for(env.base) if policy.actor_for else None, [], []
-        for observation, history, action in replay(env, first, actions):
+        rollout = Rollout(env, self.settle(env, request))
+        actor, replies, answers = policy.actor_for(env) if policy.actor_for else None, [], []
+        for observation, history, action in replay(rollout, actions):
             own = [(yield from self.ask_policy(env, policy, actor, observation, history, action))]
             # A thought is no answer, so the policy is asked again with it in the history.
             while is_thought(own[-1].action) and len(own) <= _MOST_THOUGHTS:
@@ -121,7 +126,7 @@ class _Prober(PolicyRunner[ProbeRecord]):
             replies += own
             answers.append(_join(own))
         record: ProbeRecord = {
-            "task": first["task"],
+            "task": rollout.observations[0]["task"],
             "actions": [
                 None if a.too_long or a.unparsed or is_thought(a.action) else a.action for a in answers
             ],
@@ -134,15 +139,16 @@ class _Prober(PolicyRunner[ProbeRecord]):
             record["attention"] = [answer.attention for answer in answers]
         return record
 
-    def compare(self, env: RunEnv, request: Request, original: ProbeRecord) -> Fields:
+    def compare(self, env: TaskPerturbEnv, request: Request, original: ProbeRecord) -> Fields:
         # No policy affects the labels, so one replay serves them all.
         if (key := (request.name, request.variant)) not in self._steps:
             trajectory = self._trajectory(env)
-            steps = label_steps(env, self.reset(env, request), trajectory)
-            self._steps[key] = {"steps": [label._asdict() for _, label in steps]}
+            rollout = Rollout(env, self.settle(env, request))
+            labels = Rereading(rollout, trajectory, rollout.episode.counting_task).labels()
+            self._steps[key] = {"steps": [label._asdict() for label in labels]}
         return self._steps[key]
 
-    def _trajectory(self, env: RunEnv) -> Trajectory:
+    def _trajectory(self, env: TaskPerturbEnv) -> Trajectory:
         self._known = self._known or play_trajectory(self, env)
         return self._known
 

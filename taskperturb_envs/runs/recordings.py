@@ -16,12 +16,13 @@ from taskperturb_envs.conversations.reading import read_conversations
 from taskperturb_envs.core.errors import DataError, UsageError
 from taskperturb_envs.core.examples import Layout
 from taskperturb_envs.core.results import Pair, Settings
-from taskperturb_envs.envs.arguments import DEFAULT_ENV, DataArgument, arguments_by_world
+from taskperturb_envs.envs.arguments import DEFAULT_ENV, DataArgument
 from taskperturb_envs.envs.env import known_arguments
 from taskperturb_envs.envs.registration import world_entry
 from taskperturb_envs.runs.diagnose import DIAGNOSE
 from taskperturb_envs.runs.plan import Plan
 from taskperturb_envs.runs.train_split import within_train
+from taskperturb_envs.runs.trained_tasks import read_worlds
 from taskperturb_envs.runs.wins import Recording
 from taskperturb_envs.storage.resuming import Stored
 from taskperturb_envs.storage.run_folder import RunFolder
@@ -65,9 +66,7 @@ class Trajectories:
         If they name the train split, recorded episodes of other splits are used only if they are asked for.
         """
         records = {record["env"]: record for record in self._run.manifest["worlds"]} if self._run else {}
-        worlds = arguments_by_world(
-            (list(records) or DEFAULT_ENV) if env is None else env, data, split, env_args
-        )
+        worlds = read_worlds((list(records) or None) if env is None else env, data, split, env_args)
         if self._run and records.keys().isdisjoint(worlds):
             raise UsageError(f"{self._run.folder} has no episode of {env}. Leave out the env.")
         for name, own in list(worlds.items()):
@@ -152,7 +151,7 @@ class Conversations(Trajectories):
         defaults: Mapping[str, str],
     ) -> dict[str, dict[str, Any]]:
         env = likeliest_world(self._conversations) or DEFAULT_ENV if env is None else env
-        (name, arguments), *others = arguments_by_world(env, data, split, env_args).items()
+        (name, arguments), *others = read_worlds(env, data, split, env_args).items()
         if others:
             raise UsageError(
                 f"The conversations of {self._path} are read in one world at a time. Give one env."

@@ -20,6 +20,7 @@ from taskperturb_envs.runs.diagnose import DIAGNOSE
 from taskperturb_envs.runs.kind import ReportOptions, RunKind
 from taskperturb_envs.runs.pairs import PAIRS
 from taskperturb_envs.runs.probe import PROBE
+from taskperturb_envs.runs.served import SERVED
 from taskperturb_envs.runs.validate import VALIDATE
 from taskperturb_envs.storage.run_folder import MANIFEST, damaged_manifest, lock_folder, read_manifest
 
@@ -82,4 +83,6 @@ class _Train(RunKind):
 
 
 TRAIN = _Train("train")
-RUN_KINDS: dict[str, RunKind] = {kind.name: kind for kind in (DIAGNOSE, PROBE, PAIRS, TRAIN, VALIDATE)}
+RUN_KINDS: Mapping[str, RunKind] = {
+    kind.name: kind for kind in (DIAGNOSE, PROBE, PAIRS, TRAIN, VALIDATE, SERVED)
+}

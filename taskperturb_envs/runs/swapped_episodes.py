@@ -9,7 +9,8 @@ from dataclasses import replace
 
 from taskperturb_envs.core.errors import whole_number
 from taskperturb_envs.paired_data.examples import SWAPPED
-from taskperturb_envs.runs.plan import Draw, Plan, Request
+from taskperturb_envs.perturbations.requests import Request
+from taskperturb_envs.runs.plan import Draw, Plan
 from taskperturb_envs.storage.resuming import Stored
 
 _LOG = logging.getLogger("taskperturb_envs")

@@ -8,7 +8,7 @@ from typing import Any
 from taskperturb_envs.conversations.finding import with_tasks
 from taskperturb_envs.core.errors import DataError, UsageError
 from taskperturb_envs.core.world import searchable
-from taskperturb_envs.runs.run_env import RunEnv
+from taskperturb_envs.envs.registration import make
 
 _ARGUMENTS_OF_A_SPLIT = ("split", "tasks")
 
@@ -22,8 +22,8 @@ def within_train(env: str, arguments: dict[str, Any], won: set[str]) -> tuple[di
         return arguments, 0
     others = {key: value for key, value in arguments.items() if key not in _ARGUMENTS_OF_A_SPLIT}
     # A folder of games need not have a train split, and nor need a user's world.
-    with suppress(DataError, UsageError), closing(RunEnv(env, {**others, "split": "train"})) as train:
-        world = train.base.world
+    with suppress(DataError, UsageError), closing(make(env, {**others, "split": "train"})) as train:
+        world = train.world
         if inside := set(filter(searchable(world.task_ids).__contains__, won)):
             return with_tasks(others, world, inside), len(won - inside)
     return None, len(won)

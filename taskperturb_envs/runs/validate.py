@@ -8,6 +8,7 @@ import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from itertools import groupby
 from typing import Any
 
@@ -16,33 +17,35 @@ from taskperturb_envs.core.files import write_json
 from taskperturb_envs.core.results import Settings
 from taskperturb_envs.core.summaries import Validation, WorldValidation
 from taskperturb_envs.core.version import __version__
-from taskperturb_envs.envs.arguments import DEFAULT_ENV, DataArgument, arguments_by_world, join_arguments
+from taskperturb_envs.envs.arguments import DataArgument, join_arguments
+from taskperturb_envs.envs.env import TaskPerturbEnv
 from taskperturb_envs.envs.gym_world import Success
-from taskperturb_envs.envs.registration import EnvArgument
+from taskperturb_envs.envs.registration import EnvArgument, make
 from taskperturb_envs.envs.task_lists import StepLimitsArgument, TasksArgument
 from taskperturb_envs.perturbations.holdout import HoldoutArgument
 from taskperturb_envs.perturbations.kinds import KINDS, NONE
+from taskperturb_envs.perturbations.requests import Request
 from taskperturb_envs.perturbations.selection import PerturbationArgument
 from taskperturb_envs.policies.policy import Policy
 from taskperturb_envs.reporting.validation import describe_validation
 from taskperturb_envs.runs.execution.runner import Scale
+from taskperturb_envs.runs.execution.task_runner import Play, TaskRunner
 from taskperturb_envs.runs.kind import PlayedKind
 from taskperturb_envs.runs.output import Out, output_folder
-from taskperturb_envs.runs.plan import DEFAULT_PERTURBATIONS, Draw, Plan, Request
-from taskperturb_envs.runs.run_env import RunEnv
-from taskperturb_envs.runs.task_runner import Play, TaskRunner
+from taskperturb_envs.runs.plan import DEFAULT_PERTURBATIONS, Draw, Plan
+from taskperturb_envs.runs.trained_tasks import read_worlds
 from taskperturb_envs.storage.manifest import as_json
 from taskperturb_envs.storage.run_folder import FORMAT_VERSION, RunFolder, lock_folder
 from taskperturb_envs.validation.examine import Subject, draw_walk, examine, subjects_of
 from taskperturb_envs.validation.findings import Finding
-from taskperturb_envs.validation.second_process import Pinned, find_unrepeatable, opener_of
+from taskperturb_envs.validation.second_process import Pinned, find_unrepeatable
 from taskperturb_envs.validation.tally import Tally, violation_row
 
 RESULT = "validation.json"
 
 
 def validate(
-    env: EnvArgument | Sequence[EnvArgument] = DEFAULT_ENV,
+    env: EnvArgument | Sequence[EnvArgument] | None = None,
     *,
     perturbation: PerturbationArgument = DEFAULT_PERTURBATIONS,
     data: DataArgument = None,
@@ -71,7 +74,7 @@ def validate(
     shared = join_arguments(shared, tasks=tasks, step_limits=step_limits)
     shared.pop("max_episode_steps", None)
     shared.pop("step_limits", None)
-    worlds, seed = arguments_by_world(env, data, split, shared), whole_number("seed", seed, 0)
+    worlds, seed = read_worlds(env, data, split, shared), whole_number("seed", seed, 0)
     plan = Plan.make(worlds, [Policy("checks")], perturbation, episodes, seed, repeats=True)
     manifest = VALIDATE.manifest(plan)
     # Named after the settings, so that a sweep with other ones neither reads nor harms this one's rows.
@@ -89,17 +92,17 @@ def validate(
 
 
 class _Examiner(TaskRunner):
-    own_keys = ("findings",)
+    further_keys = ("findings",)
 
-    def pieces(self) -> Iterator[Callable[[RunEnv], Play[None]]]:
+    def pieces(self) -> Iterator[Callable[[TaskPerturbEnv], Play[None]]]:
         """The original episodes serve all the kinds, so one piece plays all of a task's rows."""
         yield self._play
 
-    def _play(self, env: RunEnv) -> Play[None]:
+    def _play(self, env: TaskPerturbEnv) -> Play[None]:
         seed, requests = self.plan.seed, [r for r in self.plan.requests if r.covers(self.task_id)]
-        subjects = [each for each in _subjects(requests) if each.name not in env.base.world.unsupported]
+        subjects = [each for each in _subjects(requests) if each.name not in env.world.unsupported]
         found = [
-            each for each, _ in examine(env.env, subjects, self.task_id, seed, draw_walk(seed, self.task_id))
+            each for each, _ in examine(env, subjects, self.task_id, seed, draw_walk(seed, self.task_id))
         ]
         # The first row holds the task's findings, as kinds can belong to several perturbations.
         for key in self.keys:
@@ -121,7 +124,7 @@ def _conclude(plan: Plan, run: RunFolder) -> Validation:
         worlds.append(world)
         tallies.append(tally)
     violations = []
-    for request in (request for request in plan.requests if request.argument and not request.variant):
+    for request in (request for request in plan.requests if not request.variant):
         reasons = [
             [world["unsupported"][each.name]]
             if each.name in world["unsupported"]
@@ -148,8 +151,8 @@ def _conclude(plan: Plan, run: RunFolder) -> Validation:
 def _conclude_world(
     draw: Draw, subjects: Sequence[Subject], rows: Iterable[Any]
 ) -> tuple[WorldValidation, Tally]:
-    with closing(RunEnv(draw.name, draw.arguments)) as env:
-        world = env.base.world
+    with closing(make(draw.name, draw.arguments)) as env:
+        world = env.world
         unsupported = {
             each.name: world.unsupported[each.name] for each in subjects if each.name in world.unsupported
         }
@@ -166,7 +169,9 @@ def _conclude_world(
             for name, subject in {NONE: None, **offered}.items()
             for finding in tally.passed[name]
         ]
-        unrepeatable = find_unrepeatable(env.base, opener_of(env.base), episodes)
+        unrepeatable = find_unrepeatable(
+            env, partial(TaskPerturbEnv, draw.entry.world, **draw.arguments), episodes
+        )
         for violation in unrepeatable or ():
             tally.overturn(world.labels(violation.task_id).task_type, violation)
     repeated = unrepeatable is not None

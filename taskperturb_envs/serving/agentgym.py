@@ -24,7 +24,7 @@ from taskperturb_envs.serving.draws import Asked
 from taskperturb_envs.serving.engines import Session
 from taskperturb_envs.serving.guard import json_response
 from taskperturb_envs.serving.numbering import Numbering
-from taskperturb_envs.serving.rollout import Rollout
+from taskperturb_envs.serving.rollout import ServedRollout
 from taskperturb_envs.serving.service import Service, episode_of
 from taskperturb_envs.serving.sessions import Full, NoSession
 
@@ -110,7 +110,7 @@ class Routes(ABC):
         if episode_of(session).ended:
             raise UsageError(f"The task with environment {id_} has finished. Reset it.")
 
-    async def begin(self, session: Session, number: int | None, fields: Fields) -> Rollout:
+    async def begin(self, session: Session, number: int | None, fields: Fields) -> ServedRollout:
         """A client that asks in the body can take a refusal, and one that only has an address cannot."""
         task_id = None if number is None else self.numbering.task_id(number)
         own = {key: fields[key] for key in Asked.__struct_fields__ if fields.get(key) is not None}

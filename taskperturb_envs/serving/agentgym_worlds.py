@@ -13,7 +13,7 @@ from taskperturb_envs.core.errors import one_of
 from taskperturb_envs.envs.env import TaskPerturbEnv
 from taskperturb_envs.serving.agentgym import Fields, Routes, field
 from taskperturb_envs.serving.engines import Session
-from taskperturb_envs.serving.rollout import Rollout
+from taskperturb_envs.serving.rollout import ServedRollout
 from taskperturb_envs.serving.service import episode_of
 from taskperturb_envs.worlds.scienceworld import catalog, queries
 from taskperturb_envs.worlds.scienceworld.world import ScienceWorld
@@ -49,7 +49,7 @@ class AlfworldRoutes(Routes):
         rollout = episode_of(session)
         return {**rollout.echoed, **self._reply(rollout), "deleted": False}
 
-    def _reply(self, rollout: Rollout) -> Fields:
+    def _reply(self, rollout: ServedRollout) -> Fields:
         text = rollout.observation["text"]
         if not rollout.actions:
             text = "\n".join(text.split("\n\n")[1:])
@@ -92,7 +92,7 @@ class ScienceworldRoutes(Routes):
 
     async def goals(self, session: Session) -> object:
         """The shown goal's progress. A corrupted task has none to tell."""
-        hidden = episode_of(session).must_ask
+        hidden = episode_of(session).episode.must_ask
         return {"goals": "" if hidden else await self._query(session, queries.read_goal_progress)}
 
     async def _query(self, session: Session, query: Callable[[Any], T]) -> T:
@@ -102,9 +102,10 @@ class ScienceworldRoutes(Routes):
 
         return await self.service.engines.run(session, ask)
 
-    def _reply(self, rollout: Rollout) -> Fields:
+    def _reply(self, rollout: ServedRollout) -> Fields:
         """Progress on a corrupted task's original goal earns nothing."""
-        score = round(100 * rollout.final_score) if rollout.must_ask else rollout.details["raw_score"]
+        episode = rollout.episode
+        score: Any = round(100 * episode.shown.latest) if episode.must_ask else rollout.details["raw_score"]
         rollout.echoed = {
             "observation": rollout.observation["text"],
             "reward": score - rollout.echoed.get("score", 0),

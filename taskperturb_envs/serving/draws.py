@@ -8,16 +8,16 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import count
 from time import monotonic
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 import msgspec
 
 from taskperturb_envs.core.errors import as_list, one_of
 from taskperturb_envs.core.seeding import derive_seed
-from taskperturb_envs.envs.slot import Assignment
+from taskperturb_envs.envs.episode import Assignment
 from taskperturb_envs.perturbations.kinds import Checked
+from taskperturb_envs.perturbations.requests import Request
 from taskperturb_envs.perturbations.selection import BUILT_IN, PerturbationArgument, Selection
-from taskperturb_envs.runs.plan import Request
 
 _DRAWS_KEPT = 1024
 
@@ -30,27 +30,19 @@ class Asked(msgspec.Struct, kw_only=True, frozen=True):
     rate: Annotated[float, msgspec.Meta(ge=0, le=1)] | None = None
 
 
-class Row(NamedTuple):
-    """A perturbation as it was asked for, under which a report shows its episodes."""
-
-    name: str
-    family: str
-
-
 @dataclass
-class Draw:
+class GroupDraw:
     """A group's. Its first rollout works out the `assignment` under the `lock`, and the others follow it.
 
-    Without a `task_id`, the seed draws the task too. `rows` has one for each kind that may be drawn.
-    `refused` says why the task is played as it is, if it has no valid form.
+    Without a `task_id`, the seed draws the task too. `requests` has, by kind, the one under which a report
+    shows the episode.
     """
 
     task_id: str | None
     seed: int
     selection: Selection
-    rows: Mapping[str, Row]
+    requests: Mapping[str, Request]
     assignment: Assignment | None = None
-    refused: str | None = None
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
@@ -80,18 +72,18 @@ class Draws:
         self.selection = Selection.parse(perturbation, rate, severity)
         self._seed, self._redraw_seconds = seed, redraw_seconds
         self.requests = [request for item in as_list(perturbation) for request in Request.each(item)]
-        self._rows = {
-            kind.name: Row(request.name, request.family)
+        self._by_kind = {
+            kind.name: request
             for request in self.requests
             for kind in Selection.parse(request.argument).kinds
             if kind
         }
-        self._own = {kind.name: kind for kind in self.selection.kinds if isinstance(kind, Checked)}
+        self._users_kinds = {kind.name: kind for kind in self.selection.kinds if isinstance(kind, Checked)}
         self._groups: dict[str, _Group] = {}
         self._unnamed = count()
         self._draw = lru_cache(_DRAWS_KEPT)(self._new_draw)
 
-    def draw(self, task_id: str | None, asked: Asked) -> Draw:
+    def draw(self, task_id: str | None, asked: Asked) -> GroupDraw:
         """A seed gives a named task what a diagnosis gives it, and otherwise what `gym.make` would draw."""
         if asked.seed is not None:
             seed = asked.seed if task_id is None else derive_seed(asked.seed, task_id)
@@ -112,14 +104,17 @@ class Draws:
         self._groups[task_id], group.stepped = group, None
         return group
 
-    def _new_draw(self, task_id: str | None, seed: int, name: str | None, rate: float | None) -> Draw:
-        selection, rows = self.selection, self._rows
+    def _new_draw(self, task_id: str | None, seed: int, name: str | None, rate: float | None) -> GroupDraw:
+        selection, by_kind = self.selection, self._by_kind
         if name is not None:
             # Only these names are parsed, as any other could be that of a file or a module.
-            one_of("perturbation", name, [*sorted(BUILT_IN), *self._own])
-            if name in self._own:
-                selection, rows = Selection((self._own[name],), 1, selection.severity), {name: rows[name]}
+            one_of("perturbation", name, [*sorted(BUILT_IN), *self._users_kinds])
+            if name in self._users_kinds:
+                selection, by_kind = (
+                    Selection((self._users_kinds[name],), 1, selection.severity),
+                    {name: by_kind[name]},
+                )
             else:
                 selection = Selection.parse(name, severity=selection.severity)
-                rows = {kind.name: Row(name, kind.family) for kind in selection.kinds if kind}
-        return Draw(task_id, seed, selection if rate is None else replace(selection, rate=rate), rows)
+                by_kind = {kind.name: Request(name, kind.family, name) for kind in selection.kinds if kind}
+        return GroupDraw(task_id, seed, selection if rate is None else replace(selection, rate=rate), by_kind)

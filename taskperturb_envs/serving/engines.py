@@ -4,20 +4,17 @@ from __future__ import annotations
 
 import asyncio
 import threading
-from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
-from typing import TypeVar, cast
+from typing import TypeVar
 
 from taskperturb_envs.core.errors import EngineError
 from taskperturb_envs.envs.env import TaskPerturbEnv
-from taskperturb_envs.envs.registration import make, world_entry
-from taskperturb_envs.envs.slot import copy_env
-from taskperturb_envs.runs.run_env import RunEnv
-from taskperturb_envs.serving.rollout import Rollout
+from taskperturb_envs.envs.registration import world_entry
+from taskperturb_envs.episodes.pool import EnvPool
+from taskperturb_envs.serving.rollout import ServedRollout
 
 T = TypeVar("T")
 
@@ -27,25 +24,21 @@ class Session:
     """`env`, if it is set, has the `rollout` in play. `requests` counts those that want the `lock`."""
 
     used: float
-    rollout: Rollout | None = None
+    rollout: ServedRollout | None = None
     env: TaskPerturbEnv | None = None
     requests: int = 0
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
 class Engines:
-    """Each environment is a copy of `template`, which is never played. Protocols have their own step limits.
+    """It lends the pool's environments to sessions, and steps them in threads.
 
     `replays` counts the episodes that were played again, after a time on the shelf or a lost engine.
     """
 
-    def __init__(self, template: RunEnv) -> None:
-        self.template, self._make = template.base, partial(make, template.name, template.arguments)
-        # A client's thought is its own affair, and whatever it sends is meant for the world.
-        self.template.allows_thoughts = False
-        self._threads = ThreadPoolExecutor(world_entry(template.name).threads)
-        self._made = [self.template]
-        self._spare: deque[TaskPerturbEnv] = deque()
+    def __init__(self, pool: EnvPool) -> None:
+        self._pool, self.template = pool, pool.template
+        self._threads = ThreadPoolExecutor(world_entry(pool.name).threads)
         self._mending, self._closed = threading.Lock(), False
         self.replays = 0
 
@@ -55,7 +48,9 @@ class Engines:
 
     def take_back(self, session: Session) -> None:
         if session.env is not None:
-            self._spare.append(session.env)
+            self._pool.give_back(session.env)
+            if session.rollout:
+                session.rollout.release()
         session.env = None
 
     def close(self) -> None:
@@ -67,8 +62,7 @@ class Engines:
         while working:
             ending.join(0.5)
             working = ending.is_alive()
-            for env in self._made:
-                env.close()
+            self._pool.close()
 
     def _run(self, session: Session, work: Callable[[TaskPerturbEnv], T]) -> T:
         # Sessions share a JVM, so its death is no fault of this one's unless it happens again.
@@ -83,17 +77,11 @@ class Engines:
             raise EngineError("The server is stopping.")
         try:
             if session.env is None:
-                session.env = self._lend()
+                session.env = self._pool.lend()
                 if session.rollout:
                     self.replays += 1
-                    session.rollout.replay(session.env)
+                    session.rollout.resume(session.env)
             return work(session.env)
         except BaseException:
             self.take_back(session)
             raise
-
-    def _lend(self) -> TaskPerturbEnv:
-        with suppress(IndexError):
-            return self._spare.pop()
-        self._made.append(env := cast(TaskPerturbEnv, copy_env(self.template, self._make).unwrapped))
-        return env

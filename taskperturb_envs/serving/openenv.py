@@ -28,7 +28,7 @@ from taskperturb_envs.core.version import __version__
 from taskperturb_envs.core.world import searchable
 from taskperturb_envs.serving.draws import Asked
 from taskperturb_envs.serving.guard import json_response
-from taskperturb_envs.serving.rollout import Rollout
+from taskperturb_envs.serving.rollout import ServedRollout
 from taskperturb_envs.serving.service import Service
 from taskperturb_envs.serving.sessions import NoSession
 
@@ -124,7 +124,7 @@ class ServedWorld(Environment):  # type: ignore[misc]
             raise UsageError(f"Give either a task_id, or an index from 0 to {len(task_ids) - 1}.")
         return task_ids[asked.index]
 
-    def _observe(self, rollout: Rollout, reward: float | None) -> TextObservation:
+    def _observe(self, rollout: ServedRollout, reward: float | None) -> TextObservation:
         self._progress = {"step_count": len(rollout.actions), **rollout.evaluation()}
         return TextObservation(**rollout.observation, reward=reward, done=bool(rollout.ended))
 

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any, cast
 
 from taskperturb_envs.core.errors import UsageError, as_list
-from taskperturb_envs.envs.registration import WORLDS, world_entry
-
-if TYPE_CHECKING:
-    from taskperturb_envs.serving.rollout import Rollout
+from taskperturb_envs.core.results import Settings
+from taskperturb_envs.envs.registration import WORLDS
+from taskperturb_envs.episodes.rollout import Rollout
 
 AGENTGYM, OPENENV = "agentgym", "openenv"
 MOST_SESSIONS = {AGENTGYM: 250_000, OPENENV: 512}
@@ -36,15 +35,15 @@ def agentgym_arguments(name: str, given: dict[str, Any]) -> dict[str, Any]:
     return arguments
 
 
-def step_rule(protocol: str, name: str, limit: int | None) -> Callable[[Rollout], bool]:
-    """Whether a rollout is out of steps. A limit of the user's replaces the protocol's own rule."""
-    uncounted = protocol == AGENTGYM and name != "alfworld"
-    usual = _NO_LIMIT if uncounted else world_entry(name).step_limit
-    by_moves = uncounted and name == "scienceworld"
+def limited(protocol: str, name: str, arguments: Settings) -> tuple[Settings, Callable[[Rollout], bool]]:
+    """The arguments with the protocol's step limit, and its test of whether an episode is out of moves.
 
-    def is_out_of_steps(rollout: Rollout) -> bool:
-        if own := rollout.own_step_limit or limit:
-            return len(rollout.actions) >= own
-        return len(rollout.actions) >= usual or (by_moves and rollout.details["moves"] > _MOST_MOVES)
+    A limit of the user's replaces both.
+    """
+    uncounted = protocol == AGENTGYM and name != "alfworld" and "max_episode_steps" not in arguments
 
-    return is_out_of_steps
+    def is_out_of_moves(rollout: Rollout) -> bool:
+        by_moves = uncounted and name == "scienceworld" and rollout.assignment.step_limit == _NO_LIMIT
+        return by_moves and cast(int, rollout.details["moves"]) > _MOST_MOVES
+
+    return {**arguments, "max_episode_steps": _NO_LIMIT} if uncounted else arguments, is_out_of_moves

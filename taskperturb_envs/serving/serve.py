@@ -11,20 +11,22 @@ from pathlib import Path
 from taskperturb_envs.core.errors import MissingExtra, UsageError, at_least, one_of, switch, whole_number
 from taskperturb_envs.core.results import Settings
 from taskperturb_envs.core.signals import termination_as_interrupt
-from taskperturb_envs.envs.arguments import DEFAULT_ENV, DataArgument, arguments_by_world, join_arguments
+from taskperturb_envs.envs.arguments import DataArgument, join_arguments
 from taskperturb_envs.envs.registration import WORLDS, EnvArgument
 from taskperturb_envs.envs.task_lists import StepLimitsArgument, TasksArgument
+from taskperturb_envs.episodes.pool import EnvPool
 from taskperturb_envs.perturbations.holdout import HoldoutArgument
 from taskperturb_envs.perturbations.selection import DEFAULT_SEVERITY, PerturbationArgument
-from taskperturb_envs.runs.run_env import RunEnv
+from taskperturb_envs.runs.plan import world_record
+from taskperturb_envs.runs.served import EPISODES, begin_recording, pair_episodes
+from taskperturb_envs.runs.trained_tasks import read_worlds
 from taskperturb_envs.serving.listening import address_of, listen, read_token
-from taskperturb_envs.serving.pairing import pair_episodes
-from taskperturb_envs.serving.protocols import AGENTGYM, MOST_SESSIONS, agentgym_arguments, step_rule
-from taskperturb_envs.serving.recording import EPISODES, Recorder
+from taskperturb_envs.serving.protocols import AGENTGYM, MOST_SESSIONS, agentgym_arguments, limited
+from taskperturb_envs.serving.recording import Recorder
 
 
 def serve(
-    env: EnvArgument = DEFAULT_ENV,
+    env: EnvArgument | None = None,
     *,
     protocol: str = AGENTGYM,
     perturbation: PerturbationArgument = None,
@@ -91,7 +93,7 @@ def serve(
         raise UsageError("A rate needs a --perturbation, such as swap. Without one, nothing is perturbed.")
     severity = shared.get("severity", DEFAULT_SEVERITY)
     draws = Draws(shared.pop("perturbation", None), shared.pop("rate", 1), severity, seed, redraw_seconds)
-    (name, arguments), *others = arguments_by_world(env, data, split, shared).items()
+    (name, arguments), *others = read_worlds(env, data, split, shared).items()
     if others:
         raise UsageError("A server has one world. Give --env once, and start another server for the next.")
     if protocol == AGENTGYM:
@@ -100,13 +102,15 @@ def serve(
     with termination_as_interrupt(), ExitStack() as stack:
         is_guarded = switch("trusted_network", trusted_network) or token is not None
         listening = stack.enter_context(listen(host, port, is_guarded))
-        template = stack.enter_context(closing(RunEnv(name, arguments)))
-        engines = stack.enter_context(closing(Engines(template)))
-        rule = step_rule(protocol, name, arguments.get("max_episode_steps"))
-        service = stack.enter_context(closing(Service(engines, draws, limits, rule)))
+        played_with, is_out_of_moves = limited(protocol, name, arguments)
+        engines = stack.enter_context(closing(Engines(EnvPool(name, played_with))))
+        service = stack.enter_context(closing(Service(engines, draws, limits, is_out_of_moves)))
         app, numbers = protocol_app(protocol, service, shared.get("tasks"))
         if folder:
-            service.recorder = Recorder(folder, protocol, template, draws.requests, seed)
+            begin_recording(
+                folder, protocol, world_record(name, arguments, engines.template, 1), draws.requests, seed
+            )
+            service.recorder = Recorder(folder, name)
         with suppress(KeyboardInterrupt):
             print(
                 f"Serving {name} for {protocol} at {address_of(listening)}\n"

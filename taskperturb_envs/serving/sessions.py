@@ -104,9 +104,10 @@ class Sessions:
     def _make_room(self) -> None:
         waiting = (item for item in self._loaded.items() if not item[1].requests)
         for id_, session in list(islice(waiting, max(len(self._loaded) + 1 - self._limits.max_loaded, 0))):
+            self._unload(session)
             row = id_, session.used, pickle.dumps(session.rollout)
             self._shelved += self._shelf.execute("INSERT INTO shelf VALUES (?, ?, ?)", row).rowcount
-            self.remove(id_)
+            del self._loaded[id_]
 
     def _expire(self) -> None:
         oldest = self._oldest_allowed()

@@ -11,15 +11,11 @@ from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any, BinaryIO, Protocol
 
-from taskperturb_envs.core.errors import DataError, UsageError
-from taskperturb_envs.core.files import replace_file, write_json
+from taskperturb_envs.core.errors import DataError
+from taskperturb_envs.core.files import replace_file
 from taskperturb_envs.core.results import Manifest, RunRow
-from taskperturb_envs.storage.manifest import check_same_settings
+from taskperturb_envs.storage.manifest import begin_folder, check_same_settings
 from taskperturb_envs.storage.run_folder import (
-    MANIFEST,
-    REPORT,
-    ROW_FILES,
-    SUMMARY,
     RunFolder,
     remove_results,
 )
@@ -46,12 +42,7 @@ class Journal:
     """
 
     def __init__(self, folder: Path, plan: Numbering, manifest: Manifest) -> None:
-        if not (folder / MANIFEST).exists():
-            if others := [
-                name for name in (*ROW_FILES.values(), SUMMARY, REPORT) if (folder / name).exists()
-            ]:
-                raise UsageError(f"{folder} already holds {others[0]}, but no run. Choose another --out.")
-            write_json(folder / MANIFEST, manifest)
+        begin_folder(folder, manifest)
         self.run, self._plan = RunFolder(folder), plan
         check_same_settings(folder, self.run.manifest, manifest)
         self._starts, self._count = array("q", [_ABSENT]) * plan.capacity, 0

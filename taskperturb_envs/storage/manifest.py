@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from taskperturb_envs.core.errors import UsageError
+from taskperturb_envs.core.files import write_json
 from taskperturb_envs.core.fingerprints import fingerprint, installed_version
 from taskperturb_envs.core.secrets import hide_secrets
 from taskperturb_envs.core.version import __version__
-from taskperturb_envs.storage.run_folder import FORMAT_VERSION
+from taskperturb_envs.storage.run_folder import FORMAT_VERSION, MANIFEST, REPORT, ROW_FILES, SUMMARY
 
 _NOT_SETTINGS = (
     *("created", "versions", "resumed", "servers", "notes"),
@@ -39,6 +40,15 @@ def as_json(value: object) -> Any:
     return json.loads(
         json.dumps(value, default=lambda own: fingerprint(own) if " at 0x" in str(own) else str(own))
     )
+
+
+def begin_folder(folder: Path, manifest: Mapping[str, object], *outputs: str) -> None:
+    """Write a new run's manifest, unless the folder has one, or holds a file that the run would replace."""
+    if not (folder / MANIFEST).exists():
+        for name in (*ROW_FILES.values(), SUMMARY, REPORT, *outputs):
+            if (folder / name).exists():
+                raise UsageError(f"{folder} already holds {name}, but no run. Choose another --out.")
+        write_json(folder / MANIFEST, manifest)
 
 
 def check_same_settings(folder: Path, stored: Mapping[str, object], wanted: Mapping[str, object]) -> None:

@@ -21,6 +21,12 @@ def row_migration(manifest: Manifest) -> Callable[[Any], None]:
         row.setdefault("run_seed", manifest["seed"])
         # The first release proved only its own perturbations.
         row.setdefault("unverified", str(row["perturbation"]) not in BUILT_IN)
+        if "original_meets_swap" in row and "original_cut_short" not in row:
+            # Of the first release's worlds, only ScienceWorld can lose one goal alone.
+            lost = (
+                row["env"] == "scienceworld" and row["original"] and row["original"]["shown_status"] == "lost"
+            )
+            row["original_cut_short"] = bool(lost)
         for key in _EPISODES:
             if not isinstance(episode := row.get(key), dict):
                 continue

@@ -14,9 +14,9 @@ from typing_extensions import NotRequired, TypedDict
 from taskperturb_envs.core.errors import DataError, UsageError
 from taskperturb_envs.core.json_lines import parse_line
 from taskperturb_envs.core.results import Manifest, Sitting
+from taskperturb_envs.core.version import FORMAT_VERSION as FORMAT_VERSION
 from taskperturb_envs.storage.migrations import row_migration
 
-FORMAT_VERSION = 1
 MANIFEST, SUMMARY, REPORT = "manifest.json", "summary.json", "report.html"
 ROW_FILES = {
     "diagnose": "pairs.jsonl",

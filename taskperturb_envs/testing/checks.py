@@ -13,9 +13,9 @@ from taskperturb_envs.core.seeding import derive_rng, in_random_order
 from taskperturb_envs.envs.env import TaskPerturbEnv
 from taskperturb_envs.envs.registration import EnvArgument
 from taskperturb_envs.perturbations.kinds import KINDS, NONE
+from taskperturb_envs.perturbations.requests import Request
 from taskperturb_envs.perturbations.selection import PerturbationArgument
 from taskperturb_envs.perturbations.task_file import TaskFile
-from taskperturb_envs.runs.plan import Request
 from taskperturb_envs.testing.opening import Opened, open_env
 from taskperturb_envs.testing.strategies import among, base_of, require_hypothesis, task_ids_of, walks
 from taskperturb_envs.validation.examine import Subject, examine, options_for, subjects_of, unchecked_options

@@ -13,7 +13,7 @@ from taskperturb_envs.core.errors import UsageError
 from taskperturb_envs.core.results import Settings
 from taskperturb_envs.core.world import World
 from taskperturb_envs.envs.env import TaskPerturbEnv
-from taskperturb_envs.envs.registration import EnvArgument, make, world_name
+from taskperturb_envs.envs.registration import EnvArgument, world_entry
 from taskperturb_envs.testing.strategies import base_of
 from taskperturb_envs.validation.playthrough import Env
 from taskperturb_envs.validation.second_process import opener_of
@@ -50,7 +50,5 @@ def open_env(env: EnvArgument, keywords: Settings) -> Iterator[Opened]:
     else:
         # An id may also be the user's own registration of one of our environments.
         by_id = isinstance(env, str) and env in gym.registry and "task_key" not in keywords
-        with closing(
-            gym.make(str(env), **keywords) if by_id else make(world_name(cast(EnvArgument, env)), keywords)
-        ) as made:
+        with gym.make(str(env) if by_id else world_entry(cast(EnvArgument, env)).env_id, **keywords) as made:
             yield Opened(made, opener_of(base_of(made)))

@@ -15,7 +15,7 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 
 from taskperturb_envs.training.loss import task_perturbed_nll
-from taskperturb_envs.training.rollouts import Rollout, Step
+from taskperturb_envs.training.rollouts import Experience, Step
 
 _BY_TOKEN = ("old_per_token_logps", "ref_per_token_logps")
 
@@ -28,7 +28,7 @@ class EpisodeLoss:
     processing_class: Any
     current_gradient_accumulation_steps: float
     _metrics: Any
-    _rollouts: Sequence[Rollout] = ()
+    _rollouts: Sequence[Experience] = ()
     _step_limit: int
     _weight: float
     _margin: float
@@ -151,7 +151,7 @@ class EpisodeLoss:
         return batch
 
 
-def _placed_steps(rollouts: Sequence[Rollout]) -> list[tuple[Step, int, slice]]:
+def _placed_steps(rollouts: Sequence[Experience]) -> list[tuple[Step, int, slice]]:
     """Each step with its place among TRL's completions. The shortest come first, to save padding."""
     placed = [
         (step, row, slice(end - len(step.reply), end))

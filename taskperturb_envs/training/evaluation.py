@@ -18,14 +18,12 @@ from taskperturb_envs.core.training_summaries import TrainingSummary
 from taskperturb_envs.core.world import Listing, searchable
 from taskperturb_envs.envs.arguments import arguments_by_world, join_arguments
 from taskperturb_envs.envs.env import known_arguments
-from taskperturb_envs.envs.registration import world_entry
-from taskperturb_envs.policies.policy import Policy
+from taskperturb_envs.envs.registration import make, world_entry
 from taskperturb_envs.reporting.findings import Row, cautions
 from taskperturb_envs.reporting.training import write_training_report
 from taskperturb_envs.runs.diagnose import diagnose
-from taskperturb_envs.runs.plan import Plan
+from taskperturb_envs.runs.plan import draw_tasks
 from taskperturb_envs.runs.probe import probe
-from taskperturb_envs.runs.run_env import RunEnv
 from taskperturb_envs.storage.manifest import as_json
 from taskperturb_envs.storage.run_folder import SUMMARY, RunFolder, lock_folder
 from taskperturb_envs.training.example_file import ExampleFile
@@ -80,7 +78,7 @@ class Evaluation:
                 trials.append(_Trial(name, arguments | origin | {"tasks": sorted(splits)}, True))
             trials += [] if unseen is None else [_Trial(name, unseen, False)]
         for trial in trials:
-            Plan.make({trial.env: trial.arguments}, [Policy("model")], "swap", tasks, _SEED)
+            draw_tasks({trial.env: trial.arguments}, tasks, _SEED, [])
         return cls(trials, tasks, taught)
 
     def add_to(self, summary: TrainingSummary, out: Path, keep: Sequence[int], progress: bool) -> None:
@@ -140,8 +138,8 @@ def _trained_tasks(
 
 def _unseen(env: str, arguments: Settings, trained: Mapping[str, str]) -> Settings | None:
     """The arguments for a split without the `trained` tasks, or None if it has no others."""
-    with closing(RunEnv(env, arguments)) as opened:
-        world = opened.base.world
+    with closing(make(env, arguments)) as opened:
+        world = opened.world
         # A user's world may number the tasks of each split from 0.
         seen = {task_id for task_id, split in trained.items() if split in ("", "all", world.source.split)}
         if isinstance(world, Listing):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,11 +12,11 @@ from taskperturb_envs.core.results import Settings
 from taskperturb_envs.core.seeding import derive_seed
 from taskperturb_envs.envs.arguments import DataArgument, arguments_by_world
 from taskperturb_envs.perturbations.holdout import KEPT, HoldoutArgument
+from taskperturb_envs.perturbations.requests import Request, requests_of
 from taskperturb_envs.perturbations.selection import PerturbationArgument, Selection
 from taskperturb_envs.policies.models.backend import Prompting
 from taskperturb_envs.policies.models.user_functions import names_function
-from taskperturb_envs.policies.policy import Policy
-from taskperturb_envs.runs.plan import Plan
+from taskperturb_envs.runs.plan import Draw, draw_tasks
 from taskperturb_envs.training.loss import DEFAULT_MARGIN
 
 try:
@@ -33,7 +32,6 @@ try:
 except ImportError as error:
     raise MissingExtra.needed_by("GRPO", "train", error) from error
 
-_LOG = logging.getLogger("taskperturb_envs")
 _GO_ON = "What was saved before is whole, and `train(resume_from_checkpoint=True)` goes on from it."
 # Settings that the rollouts would ignore or break, each with the values that turn it off.
 _UNSUPPORTED: dict[str, tuple[Any, ...]] = {
@@ -104,18 +102,13 @@ class GRPOTrainer(EpisodeLoss, WholeSaves, trl.GRPOTrainer):  # type: ignore[mis
         if holdout:
             settings |= {"holdout": holdout, "side": KEPT}
         worlds = arguments_by_world(env, data, split, settings)
-        plan = Plan.make(worlds, [Policy("grpo")], perturbation, episodes, args.seed)
-        self._step_limit = max(draw.record["max_episode_steps"] for draw in plan.draws)
-        swaps = _swaps(plan) if self._weight else None
+        requests = requests_of(perturbation)
+        draws = draw_tasks(worlds, episodes, args.seed, requests)
+        self._step_limit = max(draw.record["max_episode_steps"] for draw in draws)
+        swaps = _swaps(draws, requests) if self._weight else None
         self._player = RolloutPlayer(start.name, {**(policy_args or {}), **sampling}, concurrency, swaps)
         # TRL hands a rollout only the `prompt` column, so that is a row's key. No model reads it.
-        self._starts = {_key(s): s for s in valid_starts(plan)}
-        if len(self._starts) < len(plan):
-            _LOG.warning(
-                "%d of %d rows have no valid form, and are left out.",
-                len(plan) - len(self._starts),
-                len(plan),
-            )
+        self._starts = {_key(row): row for row in valid_starts(draws, requests)}
         if len(self._starts) < (groups := args.generation_batch_size // args.num_generations):
             raise UsageError(
                 f"A batch holds {groups} groups, and there are only {len(self._starts)} rows. "
@@ -188,28 +181,30 @@ def episode_reward(reward: list[float], **columns: Any) -> list[float]:
     return reward
 
 
-def _swaps(plan: Plan) -> Selection:
+def _swaps(draws: Sequence[Draw], requests: Sequence[Request]) -> Selection:
     """The swaps that are played, so that the second term shows no kind that was left out of training."""
-    if unsolved := [draw.name for draw in plan.draws if not draw.has_solver]:
+    if unsolved := [draw.name for draw in draws if not draw.has_solver]:
         raise UsageError(
             f"The second term needs a solver to tell which step is decisive, and {unsolved[0]} has none. "
             "Set weight to 0."
         )
-    played = [own.argument for own in plan.requests if own.family == "swap" and not own.variant]
+    played = [own.argument for own in requests if own.family == "swap" and not own.variant]
     return Selection.parse(played or "swap")
 
 
 def _key(start: Start) -> str:
     variant = start.request.variant
-    return f"{start.draw.name} {start.task_id} {start.request.name}" + f" {variant}" * bool(variant)
+    return f"{start.draw.name} {start.assignment.task_id} {start.request.name}" + f" {variant}" * bool(
+        variant
+    )
 
 
 def _row(key: str, start: Start) -> dict[str, object]:
     return {
         "prompt": key,
         "env": start.draw.name,
-        "task_id": start.task_id,
-        "seed": start.seed,
+        "task_id": start.assignment.task_id,
+        "seed": start.assignment.seed,
         "perturbation": start.request.name,
     }
 

@@ -34,6 +34,7 @@ from taskperturb_envs.policies.models.backend import Prompting
 from taskperturb_envs.policies.models.checkpoint import Checkpoint
 from taskperturb_envs.policies.models.tokens import turn_ending
 from taskperturb_envs.reporting.training import read_training_summary, write_training_report
+from taskperturb_envs.runs.trained_tasks import TRAINED_TASKS, TrainedTasks
 from taskperturb_envs.storage.manifest import check_same_settings
 from taskperturb_envs.storage.run_folder import FORMAT_VERSION, MANIFEST, SUMMARY, lock_folder, read_manifest
 from taskperturb_envs.training import output
@@ -43,7 +44,7 @@ from taskperturb_envs.training.drift import AttentionDrift, choose_watched_rows,
 from taskperturb_envs.training.example_file import ExampleFile
 from taskperturb_envs.training.recipe import Recipe
 from taskperturb_envs.training.saving import explain_full_disk
-from taskperturb_envs.training.screening import Screen, TrainedTasks
+from taskperturb_envs.training.screening import Screen
 from taskperturb_envs.training.trainer import PairTrainer
 
 _LEAST_REPLY_ROOM = 64
@@ -93,7 +94,7 @@ def fit(
             if (out / MANIFEST).exists():
                 check_same_settings(out, read_manifest(out), manifest)
             if (out / SUMMARY).exists():
-                if not (out / output.TRAINED_TASKS).exists():
+                if not (out / TRAINED_TASKS).exists():
                     _write_tasks(out, Screen(source, recipe).trained_tasks())
                 return None
             stack.callback(_discard, out / output.CORPUS)
@@ -120,7 +121,7 @@ def _prompting(source: ExampleFile, tokenizer: Any, longest_reply: int) -> Promp
 
 def _write_tasks(out: Path, tasks: dict[str, TrainedTasks]) -> None:
     if tasks:
-        write_json(out / output.TRAINED_TASKS, tasks)
+        write_json(out / TRAINED_TASKS, tasks)
 
 
 def _discard(path: Path) -> None:

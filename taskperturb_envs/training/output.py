@@ -14,7 +14,7 @@ from taskperturb_envs.storage.run_folder import MANIFEST, read_manifest
 from taskperturb_envs.training.example_file import ExampleFile
 from taskperturb_envs.training.recipe import Recipe
 
-PAIRS, CORPUS, TRAINED_TASKS = "pairs", ".tokens.arrow", "trained_tasks.json"
+PAIRS, CORPUS = "pairs", ".tokens.arrow"
 _PACKAGES = ("torch", "transformers", "accelerate", "peft", "datasets")
 
 

@@ -2,40 +2,42 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import product
 from typing import Any, NamedTuple
 
 import torch
 
-from taskperturb_envs.core.errors import NoValidPerturbation, UsageError
+from taskperturb_envs.core.errors import NoSolution, NoValidPerturbation, UsageError
 from taskperturb_envs.core.results import Settings
 from taskperturb_envs.core.seeding import derive_seed
-from taskperturb_envs.core.spaces import Observation
-from taskperturb_envs.envs.slot import Assignment, Slot
+from taskperturb_envs.envs.env import TaskPerturbEnv
+from taskperturb_envs.envs.episode import Assignment
+from taskperturb_envs.envs.registration import make
+from taskperturb_envs.episodes.labels import Rereading, follow
+from taskperturb_envs.episodes.pool import EnvPool
+from taskperturb_envs.episodes.rollout import Rollout, rival_task
+from taskperturb_envs.perturbations.requests import Request
 from taskperturb_envs.perturbations.selection import Selection
 from taskperturb_envs.policies.models.backend import Completion, Query, Stop
 from taskperturb_envs.policies.models.hf import HFBackend, plain_generation
 from taskperturb_envs.policies.models.language_model import LanguageModel
 from taskperturb_envs.policies.models.tokens import Exchange, tokenise
 from taskperturb_envs.policies.policy import Turn
-from taskperturb_envs.runs.plan import Draw, Plan, Request
-from taskperturb_envs.runs.run_env import RunEnv
-from taskperturb_envs.training.swapped_view import first_decisive_step
+from taskperturb_envs.runs.plan import Draw
+
+_LOG = logging.getLogger("taskperturb_envs")
 
 
 class Start(NamedTuple):
-    """All that decides how an episode begins."""
+    """A row of the training data, which is one episode that a group plays."""
 
     draw: Draw
-    task_id: str
-    seed: int
     request: Request
-
-    def reset(self, env: RunEnv) -> Observation:
-        options = {"task_id": self.task_id, "perturbation": self.request.argument}
-        return env.env.reset(seed=self.seed, options=options)[0]
+    assignment: Assignment
 
 
 class Step(NamedTuple):
@@ -46,36 +48,63 @@ class Step(NamedTuple):
 
 
 @dataclass
-class Rollout:
-    """`won` is set for an episode that met its task without asking.
+class Experience:
+    """What the trainer learns from of one episode.
 
     `pair` is the action that gets the second term, after its own prompt and after the swapped one.
     """
 
     steps: list[Step] = field(default_factory=list)
-    actions: list[str] = field(default_factory=list)
     reward: float = 0.0
-    won: Assignment | None = None
     pair: tuple[Step, Step] | None = None
 
 
-def valid_starts(plan: Plan) -> list[Start]:
+def valid_starts(draws: Sequence[Draw], requests: Sequence[Request]) -> list[Start]:
     """Each task drawn, under each perturbation that has a valid form on it."""
-    starts, last = [], None
-    for draw in plan.draws:
-        with closing(RunEnv(draw.name, draw.arguments)) as env:
-            for task_id in draw.task_ids:
-                for request in (request for request in plan.requests if request.covers(task_id)):
-                    start = Start(draw, task_id, derive_seed(plan.seed, task_id), request)
-                    try:
-                        start.reset(env)
-                    except NoValidPerturbation as refusal:
-                        last = refusal
-                    else:
-                        starts.append(start)
+    starts, refusals = [], []
+    for draw in draws:
+        with make(draw.name, draw.arguments) as env:
+            for task_id, request in product(draw.task_ids, requests):
+                try:
+                    if request.covers(task_id):
+                        seed = derive_seed(draw.seed, task_id)
+                        starts.append(
+                            Start(draw, request, env.settle(seed, task_id, request.argument, thoughts=True))
+                        )
+                except NoValidPerturbation as refusal:
+                    refusals.append(str(refusal))
     if not starts:
-        raise UsageError(f"Every task drawn was refused. The last: {last}")
+        raise UsageError(f"Every task drawn was refused. The last: {refusals[-1]}")
+    if refusals:
+        _LOG.warning(
+            "%d of %d rows have no valid form, and are left out.", len(refusals), len(starts) + len(refusals)
+        )
     return starts
+
+
+def first_decisive_step(
+    env: TaskPerturbEnv, assignment: Assignment, actions: Sequence[str], swaps: Selection
+) -> list[Turn]:
+    """A win's one step that is decisive and has not diverged, as a turn under its task and under a swap.
+
+    The turns hold no earlier replies, since a model's own words may repeat its task.
+    """
+    if (other := rival_task(env, assignment, swaps)) is None:
+        return []
+    won, reread = Rollout(env, assignment), assignment.worded(other.text)
+    try:
+        trajectory = follow(won, actions, has_solver=True)
+        labels = Rereading(swapped := Rollout(env, reread), trajectory, other).labels()
+    except NoSolution:
+        return []
+    return [
+        Turn(
+            side.observations[step], tuple(side.history[:step]), 0, env.world.briefing(), scored=label.action
+        )
+        for step, label in enumerate(labels)
+        if label.decisive and not label.diverged
+        for side in (won, swapped)
+    ]
 
 
 class _Learner(HFBackend):
@@ -121,41 +150,34 @@ class RolloutPlayer:
         self.template_settings = self._learner.template_settings
         self.agent = _Agent(f"hf:{model}", arguments, self._learner)
         self._concurrency, self._swaps = concurrency, swaps
-        self._envs: dict[str, list[RunEnv]] = {}
+        self._pools: dict[str, EnvPool] = {}
 
-    def play(self, model: Any, starts: Sequence[Start], seed: int) -> list[Rollout]:
+    def play(self, model: Any, starts: Sequence[Start], seed: int) -> list[Experience]:
         """Equal starts differ only in the replies that are sampled."""
-        rollouts = [Rollout() for _ in starts]
+        experiences = [Experience() for _ in starts]
         with self._learner.using(model):
             for draw in {start.draw.name: start.draw for start in starts}.values():
-                own = [
-                    (start, rollouts[index], derive_seed(seed, index))
-                    for index, start in enumerate(starts)
-                    if start.draw is draw
-                ]
-                envs = self._open(draw, min(len(own), self._concurrency))
-                for first in range(0, len(own), len(envs)):
-                    self._play_together(envs, own[first : first + len(envs)])
-                for _, rollout, _ in own:
-                    rollout.pair = self._pair(draw, rollout)
-        return rollouts
+                pool = self._pools[draw.name] = self._pools.get(draw.name) or EnvPool(
+                    draw.name, draw.arguments
+                )
+                places = [place for place, start in enumerate(starts) if start.draw is draw]
+                for first in range(0, len(places), self._concurrency):
+                    together = places[first : first + self._concurrency]
+                    rollouts = {place: Rollout(pool.lend(), starts[place].assignment) for place in together}
+                    self._play_together(rollouts, experiences, seed)
+                    for place, rollout in rollouts.items():
+                        experiences[place].pair = self._pair(rollout)
+                        pool.give_back(rollout.env)
+        return experiences
 
     def close(self) -> None:
-        while self._envs:
-            for env in self._envs.popitem()[1]:
-                env.close()
+        while self._pools:
+            self._pools.popitem()[1].close()
 
-    def _open(self, draw: Draw, count: int) -> list[RunEnv]:
-        envs = self._envs.setdefault(draw.name, [])
-        while len(envs) < count:
-            envs.append(envs[0].copy() if envs else RunEnv(draw.name, draw.arguments))
-        return envs[:count]
-
-    def _pair(self, draw: Draw, rollout: Rollout) -> tuple[Step, Step] | None:
-        if not (self._swaps and rollout.won):
+    def _pair(self, rollout: Rollout) -> tuple[Step, Step] | None:
+        if not self._swaps or rollout.episode.outcome != "shown" or rollout.episode.asked:
             return None
-        slot, twin = (Slot(env.env) for env in self._open(draw, 2))
-        turns = first_decisive_step(slot, twin, rollout.won, rollout.actions, self._swaps)
+        turns = first_decisive_step(rollout.env, rollout.assignment, rollout.actions, self._swaps)
         tokens = tokenise(self._learner.load()[1], self.agent.exchanges(turns)) if turns else ()
         sides = [Step(ids[:first], ids[first:last]) for ids, _, first, last in tokens]
         # A gap means something only between two prompts that differ, on the same tokens.
@@ -163,29 +185,24 @@ class RolloutPlayer:
             return sides[0], sides[1]
         return None
 
-    def _play_together(self, envs: Sequence[RunEnv], wanted: Sequence[tuple[Start, Rollout, int]]) -> None:
-        playing = [
-            (env, start, rollout, Turn(start.reset(env), (), seed, env.base.world.briefing()))
-            for env, (start, rollout, seed) in zip(envs, wanted, strict=False)
-        ]
-        while playing:
+    def _play_together(
+        self, rollouts: Mapping[int, Rollout], experiences: Sequence[Experience], seed: int
+    ) -> None:
+        seeds = {place: derive_seed(seed, place) for place in rollouts}
+        while playing := {place: rollout for place, rollout in rollouts.items() if not rollout.ended}:
             self._learner.latest = []
-            replies = self.agent.answer([turn for *_, turn in playing])
-            asked, playing, steps = playing, [], iter(self._learner.latest)
-            for (env, start, rollout, turn), reply in zip(asked, replies, strict=True):
+            replies = self.agent.answer([_turn(rollout, seeds[place]) for place, rollout in playing.items()])
+            steps = iter(self._learner.latest)
+            for (place, rollout), reply in zip(playing.items(), replies, strict=True):
                 if reply.too_long:
+                    rollout.end("prompt_too_long")
                     continue
-                rollout.steps.append(next(steps))
-                observation, reward, terminated, truncated, _ = env.env.step(reply.action)
-                rollout.reward += float(reward)
-                rollout.actions.append(reply.action)
-                episode = env.base.episode
-                if episode.outcome == "shown" and not episode.asked:
-                    rollout.won = Assignment(
-                        start.task_id, start.seed, episode.original_task, episode.applied
-                    )
-                if not (terminated or truncated):
-                    history = (*turn.history, (turn.observation, reply.action))
-                    briefing, said = env.base.world.briefing(), (*turn.replies, reply.text)
-                    following = Turn(observation, history, derive_seed(turn.seed), briefing, replies=said)
-                    playing.append((env, start, rollout, following))
+                rollout.step(reply.action, reply)
+                experiences[place].steps.append(next(steps))
+                experiences[place].reward += rollout.reward
+                seeds[place] = derive_seed(seeds[place])
+
+
+def _turn(rollout: Rollout, seed: int) -> Turn:
+    said = tuple(reply.text for reply in rollout.replies)
+    return Turn(rollout.observation, tuple(rollout.history), seed, rollout.env.world.briefing(), replies=said)

@@ -8,26 +8,18 @@ from contextlib import closing
 from functools import cached_property
 from typing import Any
 
-from typing_extensions import TypedDict
-
 from taskperturb_envs.core.errors import DataError
 from taskperturb_envs.core.results import UncheckedRow
 from taskperturb_envs.paired_data.overlap import OverlapAudit
 from taskperturb_envs.paired_data.stored import Demonstration
 from taskperturb_envs.runs.pairs import PAIRS
+from taskperturb_envs.runs.trained_tasks import TrainedTasks
 from taskperturb_envs.storage.run_folder import MANIFEST, SUMMARY, RunFolder
 from taskperturb_envs.training.example_file import ExampleFile
 from taskperturb_envs.training.recipe import Recipe
 
 OUTSIDE, LEAKING = "outside_train", "leaking"
 _EVALUATED = ("valid", "test", "dev", "eval")
-
-
-class TrainedTasks(TypedDict):
-    """One world's entry in `trained_tasks.json`. The `arguments` are those that made its examples."""
-
-    arguments: dict[str, Any]
-    task_ids: list[str]
 
 
 class Screen:

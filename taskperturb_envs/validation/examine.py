@@ -9,7 +9,6 @@ from taskperturb_envs.core.errors import NoSolution, NoValidPerturbation
 from taskperturb_envs.core.seeding import derive_rng, pick
 from taskperturb_envs.core.splits import LEAK
 from taskperturb_envs.core.task import Goal, Task
-from taskperturb_envs.envs.env import SELECTION_OPTION
 from taskperturb_envs.perturbations.kinds import NONE, Checked, Kind, Perturbation, Unchecked
 from taskperturb_envs.perturbations.selection import DEFAULT_SEVERITY, PerturbationArgument, Selection
 from taskperturb_envs.perturbations.task_file import TaskFile
@@ -49,7 +48,7 @@ def unchecked_options(subject: Subject, task_id: str) -> dict[str, object]:
     if not isinstance(subject, Checked):
         return options_for(subject, task_id)
     kinds = (Unchecked(subject.name, subject.family, subject.perturb),)
-    return {"task_id": task_id, SELECTION_OPTION: Selection(kinds, 1.0, DEFAULT_SEVERITY)}
+    return {"task_id": task_id, "perturbation": Selection(kinds, 1.0, DEFAULT_SEVERITY)}
 
 
 def examine(

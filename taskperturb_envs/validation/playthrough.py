@@ -43,12 +43,11 @@ class Playthrough:
 
     def __init__(self, env: Env, seed: int, options: Mapping[str, object]) -> None:
         self.base = cast(TaskPerturbEnv, env.unwrapped)
-        # Another project's own observations are for policies. Our `text` stands for them here.
-        self._env: Env = self.base if isinstance(self.base.world, GymWorld) else env
+        self._env = env
         self.actions: list[str] = []
         with _crashes(self.actions):
             observation, info = self._env.reset(seed=seed, options=dict(options))
-        self.frames = [Frame(observation, 0.0, False, False, info)]
+        self.frames = [Frame(self._ours(observation), 0.0, False, False, info)]
 
     @property
     def last(self) -> Frame:
@@ -70,8 +69,13 @@ class Playthrough:
                     break
                 self.actions.append(action)
                 observation, reward, *rest = self._env.step(action)
-                self.frames.append(Frame(observation, float(reward), *rest))  # type: ignore[arg-type]
+                self.frames.append(Frame(self._ours(observation), float(reward), *rest))  # type: ignore[arg-type]
         return self
+
+    def _ours(self, observation: Any) -> Any:
+        """Another project's own keys are for policies. Our `text` stands for them here."""
+        is_wrapped = isinstance(self.base.world, GymWorld)
+        return {key: observation[key] for key in Observation.__annotations__} if is_wrapped else observation
 
     def wander(self, moves: Iterable[Move], solution: Sequence[str]) -> Playthrough:
         """Stops short of an ask, after which the episodes of a pair differ by design."""

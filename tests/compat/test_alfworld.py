@@ -10,8 +10,8 @@ import pytest
 
 from taskperturb_envs import DataError, UsageError
 from taskperturb_envs.compat.alfworld import AlfredTWEnv, get_environment
+from taskperturb_envs.compat.driver import UnperturbedWarning
 from taskperturb_envs.compat.not_offered import NotOffered
-from taskperturb_envs.compat.player import UnperturbedWarning
 from taskperturb_envs.worlds.alfworld import goals
 from tests.compat.support import UNSEEN, batch_of, config_for, run_on_both
 from tests.support import need_module

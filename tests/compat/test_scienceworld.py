@@ -12,7 +12,7 @@ from taskperturb_envs import UsageError
 from taskperturb_envs.compat.lazy_info import LazyInfo
 from taskperturb_envs.compat.not_offered import NotOffered
 from taskperturb_envs.compat.scienceworld import ScienceWorldEnv
-from taskperturb_envs.runs.script import diagnose_script
+from taskperturb_envs.runs.script.command import diagnose_script
 from tests.compat.support import ROOT, run_on_both
 from tests.support import need_module, stored_rows
 

@@ -10,8 +10,8 @@ import pytest
 
 from taskperturb_envs import UsageError, report
 from taskperturb_envs.cli.main import main
-from taskperturb_envs.runs.script import diagnose_script
-from taskperturb_envs.runs.script_pass import ScriptFailed
+from taskperturb_envs.runs.script.command import diagnose_script
+from taskperturb_envs.runs.script.passes import ScriptFailed
 from taskperturb_envs.worlds.alfworld import goals
 from taskperturb_envs.worlds.alfworld.world import ALFWorld
 from tests.compat.support import ROOT, SCRIPTS, STARTUP, config_for

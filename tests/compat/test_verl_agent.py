@@ -62,9 +62,9 @@ def test_alfworld_pays_ten_once_for_the_shown_task_and_names_its_type(config):
     assert [text.partition("Your task is to: ")[2] for text in texts] == own(infos, "shown_task")
     assert [info["admissible_commands"] for info in infos] == envs.get_admissible_commands
     assert [info["observation_text"] for info in infos] == texts
-    for info, slot in zip(infos, envs.batch.slots, strict=True):
+    for info, slot in zip(infos, envs.batch.rollouts, strict=True):
         if info["taskperturb"]["perturbation"] != "none":
-            assert f"pick_{slot.base.episode.shown_task.goal['action']}_then" in info["extra.gamefile"]
+            assert f"pick_{slot.env.episode.shown_task.goal['action']}_then" in info["extra.gamefile"]
     steps = solve(envs, "shown", "look")
     assert [sum(rewards) for rewards in zip(*(step[2] for step in steps), strict=True)] == [10] * 4
     assert steps[-1][3] == [info["won"] for info in steps[-1][4]] == [True] * 4
@@ -159,7 +159,7 @@ def test_a_failed_engine_is_raised_and_not_counted_as_a_loss(monkeypatch):
 
     envs = build_webshop_envs(env_num=2, **BUILTIN)
     envs.reset()
-    monkeypatch.setattr(envs.batch.slots[1].base.world, "step", fail)
+    monkeypatch.setattr(envs.batch.rollouts[1].env.world, "step", fail)
     with pytest.raises(EngineError, match="it died"):
         envs.step(["search[shirt]"] * 2)
 
@@ -198,7 +198,7 @@ def test_sciworld_shows_only_the_shown_task_and_counts_ticks_toward_its_limit():
         assert "'teleport OBJ'" in info["available_actions"] and "'agent'" in info["available_actions"]
         assert "teleport to kitchen" in envs.get_possible_actions[0]
         assert envs.get_admissible_commands == [info["available_actions"]] * 2
-        solution = envs.batch.slots[0].base.solution()
+        solution = envs.batch.rollouts[0].env.solution()
         steps = [envs.step([action, "wait"]) for action in solution]
     finally:
         envs.close()

@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from taskperturb_envs import EngineError, NoValidPerturbation, UsageError
+from taskperturb_envs.batches.batch import FailedSlotsWarning, make_batch
 from taskperturb_envs.core.spaces import AnyText
-from taskperturb_envs.envs.batch import FailedSlotsWarning, make_batch
 from taskperturb_envs.perturbations import validity
 from tests.support import FAMILIES, pinned, play
 
@@ -53,8 +53,8 @@ def test_a_slot_plays_as_a_lone_environment_however_the_others_step(case, keywor
             choices = [
                 solution[step : step + 1]
                 if index % 2
-                else slot.base.world.valid_actions(slot.observation["actions"])
-                for index, (slot, solution) in enumerate(zip(envs.slots, solutions, strict=True))
+                else slot.env.world.valid_actions(slot.observation["actions"])
+                for index, (slot, solution) in enumerate(zip(envs.rollouts, solutions, strict=True))
             ]
             sent.append([random.choice(own or ["ask[?]"]) for own in choices])
             steps.append(envs.step(sent[-1]))
@@ -229,7 +229,7 @@ def test_a_failed_engine_is_an_error_in_its_own_slot(monkeypatch):
     envs = make_batch("alfworld", 1, 2)
     envs.reset(seed=0)
     with monkeypatch.context() as patch, pytest.warns(FailedSlotsWarning, match="1 of 2 .* the site is down"):
-        patch.setattr(envs.slots[0].base.world, "step", fail)
+        patch.setattr(envs.rollouts[0].env.world, "step", fail)
         envs.step(["look"] * 2)
     _, _, terminated, truncated, infos = envs.step(["look"] * 2)
     assert (terminated.any(), list(truncated), list(infos["_error"])) == (False, [True, False], [True, False])
@@ -276,7 +276,7 @@ def test_wrong_actions_and_options_change_nothing():
         with pytest.raises(UsageError):
             envs.reset(options=options)
     envs.step(np.array(["look", "inventory"]))
-    assert [slot.actions for slot in envs.slots] == [["look"], ["inventory"]]
+    assert [slot.actions for slot in envs.rollouts] == [["look"], ["inventory"]]
 
 
 def test_another_projects_environment_keeps_its_own_observations():

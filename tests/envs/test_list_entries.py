@@ -78,7 +78,7 @@ def test_a_step_limit_may_be_a_float_or_a_text(tmp_path, limit):
         assert [(key, repr(value)) for key, value in read_step_limits(given).items()] == [("boil", "2")]
     batch = make_batch("alfworld", max_episode_steps=limit)
     batch.reset()
-    assert len(play(batch.slots[0].env, ["look"] * 9)) == 2
+    assert len(play(batch.rollouts[0].env, ["look"] * 9)) == 2
 
 
 @pytest.mark.parametrize("limit", [2.5, "2.5", True, 0, "-2", "two", float("nan"), None])

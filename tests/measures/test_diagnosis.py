@@ -29,6 +29,7 @@ def pair(number, before, after, task_type="a", policy="general", mirror=False, *
             "task_type": task_type,
             "original_meets_swap": mirror,
         },
+        "original_cut_short": False,
         "original": half(before, ["go", "take", "put"]),
         "perturbed": half(after, ["go", "take", "put"] if after == "original" else ["go", "open"]),
         **changes,

@@ -6,7 +6,9 @@ from contextlib import closing
 import pytest
 
 from taskperturb_envs import EngineError, UsageError, report
-from taskperturb_envs.runs.run_env import RunEnv
+from taskperturb_envs.episodes.pool import EnvPool
+from taskperturb_envs.runs.plan import world_record
+from taskperturb_envs.runs.served import begin_recording
 from taskperturb_envs.serving.draws import Asked, Draws
 from taskperturb_envs.serving.engines import Engines
 from taskperturb_envs.serving.recording import Recorder
@@ -40,12 +42,15 @@ def test_a_step_that_fails_twice_loses_its_own_episode_alone(tmp_path, monkeypat
             assert (await service.reset(lost, task_id, Asked(), insist=False)).ended is None
 
     monkeypatch.setattr(ALFWorld, "step", failing)
-    template, draws = RunEnv("alfworld", {}), Draws(None, 1, 0.3, 0, 60)
+    pool, draws = EnvPool("alfworld", {}), Draws(None, 1, 0.3, 0, 60)
     with (
-        closing(Engines(template)) as engines,
+        closing(Engines(pool)) as engines,
         closing(Service(engines, draws, Limits(2, 2, 60), lambda rollout: False)) as service,
     ):
-        service.recorder = Recorder(tmp_path, "agentgym", template, draws.requests, 0)
+        begin_recording(
+            tmp_path, "agentgym", world_record("alfworld", {}, pool.template, 1), draws.requests, 0
+        )
+        service.recorder = Recorder(tmp_path, "alfworld")
         asyncio.run(play(service))
         assert (service.health()["lost_episodes"], service.health()["replays"]) == (1, 2)
     (row,) = report(tmp_path)["rows"]

@@ -23,16 +23,13 @@ from examples.grpo import tiny_model
 from taskperturb_envs import diagnose
 from taskperturb_envs.core.errors import UsageError
 from taskperturb_envs.envs.registration import make
-from taskperturb_envs.envs.slot import Slot
+from taskperturb_envs.episodes.labels import demonstrate
+from taskperturb_envs.episodes.rollout import Rollout
 from taskperturb_envs.extending import register_world
 from taskperturb_envs.perturbations.selection import Selection
 from taskperturb_envs.policies.models.language_model import LanguageModel
-from taskperturb_envs.policies.policy import Policy
-from taskperturb_envs.runs.plan import Plan
-from taskperturb_envs.runs.run_env import RunEnv
-from taskperturb_envs.runs.trajectories import demonstrate
 from taskperturb_envs.training.grpo import GRPOTrainer
-from taskperturb_envs.training.rollouts import Rollout, RolloutPlayer
+from taskperturb_envs.training.rollouts import RolloutPlayer
 from taskperturb_envs.training.saving import DiskFull
 from tests.toy import Bells
 from tests.training.support import files, in_two_processes, limited_files, loaded
@@ -183,14 +180,12 @@ def test_a_real_game_gives_the_action_under_two_prompts_that_differ_in_their_tas
     for part in (tokenizer, transformers.LlamaForCausalLM(config)):
         part.save_pretrained(tmp_path)
     player = RolloutPlayer(str(tmp_path), {"prompt": prompt}, 1, Selection.parse("swap.object"))
-    (draw,) = Plan.make({"alfworld": {}}, [Policy("any")], "none", 1, 0).draws
-    env = RunEnv(draw.name, draw.arguments)
-    (slot := Slot(env.env)).choose(draw.task_ids[0], 0, Selection.parse(None))
-    actions = list(demonstrate(env, slot.observation).actions)
-    own, swapped = player._pair(draw, Rollout(actions=actions, won=slot.assignment))
+    env = make("alfworld", {})
+    actions = demonstrate(won := Rollout(env, env.settle(0, env.task_ids[0]))).actions
+    own, swapped = player._pair(won)
     player.close()
     assert tokenizer.decode(own.reply).strip() == next(a for a in actions if a.startswith("take "))
-    task = slot.assignment.original.text
+    task = won.assignment.original.text
     assert task in tokenizer.decode(own.prompt) and task not in tokenizer.decode(swapped.prompt)
 
 
@@ -322,6 +317,7 @@ def test_half_a_goal_pays_only_if_the_score_is_asked_for(trainer, arguments, rew
 def test_no_row_and_no_swap_is_held_out(trainer):
     starts = trainer(env="alfworld", perturbation="swap", episodes=10, holdout="task=0.5")._starts.values()
     held = make("alfworld", {"split": "train", "holdout": "task=0.5", "side": "held"}).unwrapped
+    assert len(starts) == 10
     for start in starts:
         env = make("alfworld", dict(start.draw.arguments))
         env.reset(seed=start.seed, options={"task_id": start.task_id, "perturbation": "swap"})

@@ -1,54 +1,57 @@
 """Which step of a played episode gets GRPO's second term, on the real worlds."""
 
-from contextlib import closing
-
 import pytest
 
-from taskperturb_envs import NoValidPerturbation
-from taskperturb_envs.envs.slot import Slot
+from taskperturb_envs import probe
+from taskperturb_envs.envs.registration import make
+from taskperturb_envs.episodes.labels import demonstrate
+from taskperturb_envs.episodes.rollout import Rollout
 from taskperturb_envs.perturbations.selection import Selection
-from taskperturb_envs.runs.run_env import RunEnv
-from taskperturb_envs.runs.trajectories import demonstrate, label_steps
-from taskperturb_envs.training.swapped_view import first_decisive_step
-from tests.support import need_module, pinned
+from tests.support import need_module, stored_rows
 
-SWAP, NONE = Selection.parse("swap"), Selection.parse(None)
+need_module("trl", "train")
+
+from taskperturb_envs.training.rollouts import first_decisive_step  # noqa: E402
+
+SWAP = Selection.parse("swap")
 
 
 @pytest.mark.parametrize("world", ["alfworld", "webshop", "scienceworld"])
-def test_it_is_the_step_that_pairs_call_decisive_and_undiverged(world):
+def test_it_is_the_step_that_a_probe_calls_decisive_and_undiverged(world, tmp_path):
     arguments, found = {}, 0
     if world == "scienceworld":
         need_module("scienceworld", "scienceworld")
         arguments = {"task_types": "lifespan-longest-lived"}
-    with closing(RunEnv(world, arguments)) as env, closing(env.copy()) as other:
-        slot, twin = Slot(env.env), Slot(other.env)
-        for task_id in env.base.task_ids[: 1 if arguments else 20]:
-            slot.choose(task_id, 0, NONE)
-            trajectory = demonstrate(env, slot.observation)
-            turns = first_decisive_step(slot, twin, slot.assignment, trajectory.actions, SWAP)
-            try:
-                steps = list(enumerate(label_steps(env, pinned(env.env, task_id, "swap")[0], trajectory)))
-            except NoValidPerturbation:
-                steps = []
-            wanted = [(n, seen, own.action) for n, (seen, own) in steps if own.decisive and not own.diverged]
-            assert wanted == [
-                (len(turn.history), turn.observation, turn.scored) for turn in (turns or ())[1:]
-            ]
+    probe(
+        "expert",
+        env=world,
+        perturbation="swap",
+        episodes=1 if arguments else 20,
+        env_args=arguments,
+        out=tmp_path,
+    )
+    with make(world, arguments) as env:
+        for row in filter(lambda row: row["steps"], stored_rows(tmp_path, "probes.jsonl")):
+            assignment = env.settle(row["seed"], row["task_id"])
+            trajectory = demonstrate(Rollout(env, assignment))
+            turns = first_decisive_step(env, assignment, trajectory.actions, SWAP)
+            steps = enumerate(row["steps"])
+            wanted = [(n, step["action"]) for n, step in steps if step["decisive"] and not step["diverged"]]
+            assert wanted == [(len(turn.history), turn.scored) for turn in turns[1:]]
             if turns:
                 found += 1
                 assert turns[0].observation == trajectory.observations[len(turns[0].history)]
-                assert slot.assignment.original.text not in repr(turns[1])
+                assert turns[1].observation["task"] == row["perturbed"]["task"]
+                assert assignment.original.text not in repr(turns[1])
     assert found >= (1 if arguments else 19)
 
 
 def test_a_thought_that_names_the_task_makes_the_rest_diverged():
-    with closing(RunEnv("alfworld", {})) as env, closing(env.copy()) as other:
-        slot, twin = Slot(env.env), Slot(other.env)
-        slot.choose(env.base.task_ids[0], 0, NONE)
-        actions, assignment = demonstrate(env, slot.observation).actions, slot.assignment
+    with make("alfworld", {}) as env:
+        assignment = env.settle(0, env.task_ids[0], thoughts=True)
+        actions = demonstrate(Rollout(env, assignment)).actions
         harmless, telling = (
-            first_decisive_step(slot, twin, assignment, [f"think: {thought}", *actions], SWAP)
+            first_decisive_step(env, assignment, [f"think: {thought}", *actions], SWAP)
             for thought in ("where to begin?", assignment.original.text)
         )
-    assert harmless and harmless[1].history[0][1] == "think: where to begin?" and telling is None
+    assert harmless[1].history[0][1] == "think: where to begin?" and telling == []

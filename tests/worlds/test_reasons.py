@@ -13,8 +13,9 @@ from taskperturb_envs.core import reasons
 from taskperturb_envs.core.errors import NoSolution, NoValidPerturbation
 from taskperturb_envs.core.seeding import derive_rng
 from taskperturb_envs.core.words import words
-from taskperturb_envs.runs.run_env import RunEnv
-from taskperturb_envs.runs.trajectories import demonstrate
+from taskperturb_envs.envs.registration import make
+from taskperturb_envs.episodes.labels import demonstrate
+from taskperturb_envs.episodes.rollout import Rollout
 from taskperturb_envs.worlds.alfworld import reasons as alfworld
 from taskperturb_envs.worlds.alfworld.world import ALFWorld
 from taskperturb_envs.worlds.scienceworld import reasons as scienceworld
@@ -39,15 +40,13 @@ def phrasing(module):
 def thoughts(name, arguments, task_ids=None, tasks=0, perturbations=(None, "swap")):
     """Each thought of each demonstrated win, with all the text that was read before it."""
     found = []
-    with closing(RunEnv(name, arguments)) as env:
-        world = env.base.world
+    with closing(make(name, arguments)) as env:
+        world = env.world
         for task_id in task_ids or list(world.sample(derive_rng(0)))[:tasks]:
             for perturbation in perturbations:
                 with suppress(NoSolution, NoValidPerturbation):
-                    first, _ = env.env.reset(
-                        seed=0, options={"task_id": task_id, "perturbation": perturbation}
-                    )
-                    won, goal = demonstrate(env, first), env.base.episode.shown_task.goal
+                    won = demonstrate(Rollout(env, env.settle(0, task_id, perturbation)))
+                    goal, first = won.task.goal, won.observations[0]
                     steps, read = list(zip(won.observations, won.actions, strict=False)), first["task"]
                     for number, (seen, action) in enumerate(steps):
                         read += "\n" + seen["text"]

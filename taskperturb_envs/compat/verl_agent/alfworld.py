@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from taskperturb_envs.batches.batch import make_batch
 from taskperturb_envs.compat.alfworld import TASK_TYPES
-from taskperturb_envs.compat.verl_agent.envs import SECTION, Envs, SlotInfo, read_builder_arguments
+from taskperturb_envs.compat.verl_agent.envs import SECTION, Envs, RolloutInfo, read_builder_arguments
 from taskperturb_envs.core.errors import DataError, UsageError, as_list, one_of
 from taskperturb_envs.core.files import read_text
-from taskperturb_envs.envs.batch import make_batch
-from taskperturb_envs.envs.slot import Slot
+from taskperturb_envs.episodes.rollout import Rollout
 from taskperturb_envs.worlds.alfworld.files import GAME, official_folder
 
 _LARGEST_CONFIG = 2**20
@@ -26,28 +26,30 @@ _DATASETS = {
 
 
 class AlfworldEnvs(Envs):
-    def reset(self) -> tuple[list[str], None, list[SlotInfo]]:
+    def reset(self) -> tuple[list[str], None, list[RolloutInfo]]:
         texts, infos = self._reset()
         return texts, None, infos
 
-    def step(self, actions: Sequence[str]) -> tuple[list[str], None, list[float], list[bool], list[SlotInfo]]:
+    def step(
+        self, actions: Sequence[str]
+    ) -> tuple[list[str], None, list[float], list[bool], list[RolloutInfo]]:
         texts, rewards, dones, infos = self._step(actions)
         return texts, None, rewards, dones, infos
 
     @property
     def get_admissible_commands(self) -> list[list[str]]:
-        return [list(slot.observation["actions"]) for slot in self.batch.slots]
+        return [list(rollout.observation["actions"]) for rollout in self.batch.rollouts]
 
-    def _describe(self, slot: Slot) -> SlotInfo:
+    def _describe(self, rollout: Rollout) -> RolloutInfo:
         """The manager reads a task's type from its path, so under a swap that names the shown type."""
-        task_id, applied, world = slot.assignment.task_id, slot.assignment.applied, slot.base.world
+        task_id, applied, world = rollout.assignment.task_id, rollout.assignment.applied, rollout.env.world
         if applied.family == "swap":
             task_id = f"{world.facets(task_id, applied.task.goal).task_type}-{task_id.partition('-')[2]}"
         (folder, *_) = as_list(world.source.details.get("folders", world.source.data))
         return {
-            "admissible_commands": list(slot.observation["actions"]),
+            "admissible_commands": list(rollout.observation["actions"]),
             "extra.gamefile": f"{folder}/{task_id}/{GAME}",
-            "observation_text": slot.observation["text"],
+            "observation_text": rollout.observation["text"],
         }
 
 
@@ -76,7 +78,7 @@ def build_alfworld_envs(
         ) from None
     arguments: Any = own | settings
     batch = make_batch("alfworld", env_num, group_n, seed=seed, **arguments)
-    world = batch.slots[0].base.world
+    world = batch.world
     kept = [task_id for task_id in batch.task_ids if world.labels(task_id).task_type in types]
     if not kept:
         raise DataError(f"{world.source.data} has no game of the task_types in {alf_config_path}.")

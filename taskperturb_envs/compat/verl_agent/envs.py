@@ -6,16 +6,16 @@ import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 
+from taskperturb_envs.batches.batch import Batch, FailedSlotsWarning
 from taskperturb_envs.core.errors import EngineError, UsageError, switch
-from taskperturb_envs.envs.batch import Batch, FailedSlotsWarning
-from taskperturb_envs.envs.slot import Slot
+from taskperturb_envs.episodes.rollout import Rollout
 
 SECTION = "taskperturb"
 NO_STEP_LIMIT = 10**9
 """The trainer ends a rollout at its own `env.max_steps`."""
 WIN_REWARD = 10.0
 Keywords = Mapping[str, object]
-SlotInfo = dict[str, object]
+RolloutInfo = dict[str, object]
 
 
 class Envs(ABC):
@@ -29,31 +29,36 @@ class Envs(ABC):
         self.batch.close()
 
     @abstractmethod
-    def _describe(self, slot: Slot) -> SlotInfo:
+    def _describe(self, rollout: Rollout) -> RolloutInfo:
         """The keys that this world's manager reads."""
 
-    def _reset(self) -> tuple[list[str], list[SlotInfo]]:
+    def _reset(self) -> tuple[list[str], list[RolloutInfo]]:
         self.batch.reset()
         return self._report()
 
-    def _step(self, actions: Sequence[str]) -> tuple[list[str], list[float], list[bool], list[SlotInfo]]:
-        slots = self.batch.slots
-        over = [slot.terminated or slot.truncated for slot in slots]
+    def _step(self, actions: Sequence[str]) -> tuple[list[str], list[float], list[bool], list[RolloutInfo]]:
+        rollouts = self.batch.rollouts
+        over = [bool(rollout.ended) for rollout in rollouts]
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", FailedSlotsWarning)
             self.batch.step(actions)
-        if errors := [slot.error for slot in slots if slot.error]:
+        if errors := [rollout.error for rollout in rollouts if rollout.error]:
             raise EngineError(
-                f"{len(errors)} slots failed, which verl-agent would count as losses. {errors[0]}"
+                f"{len(errors)} episodes failed, which verl-agent would count as losses. {errors[0]}"
             )
-        rewards = [WIN_REWARD * (_has_won(slot) and not was) for slot, was in zip(slots, over, strict=True)]
+        rewards = [
+            WIN_REWARD * (_has_won(rollout) and not was) for rollout, was in zip(rollouts, over, strict=True)
+        ]
         texts, infos = self._report()
-        return texts, rewards, [slot.terminated or slot.truncated for slot in slots], infos
+        return texts, rewards, [bool(rollout.ended) for rollout in rollouts], infos
 
-    def _report(self) -> tuple[list[str], list[SlotInfo]]:
-        slots = self.batch.slots
-        infos = [{**self._describe(slot), "won": _has_won(slot), SECTION: dict(slot.info)} for slot in slots]
-        return [slot.observation["text"] for slot in slots], infos
+    def _report(self) -> tuple[list[str], list[RolloutInfo]]:
+        rollouts = self.batch.rollouts
+        infos = [
+            {**self._describe(rollout), "won": _has_won(rollout), SECTION: dict(rollout.info)}
+            for rollout in rollouts
+        ]
+        return [rollout.observation["text"] for rollout in rollouts], infos
 
 
 def read_builder_arguments(
@@ -98,5 +103,5 @@ def _plain(value: object) -> object:
     return list(value) if isinstance(value, Sequence) and not isinstance(value, str) else value
 
 
-def _has_won(slot: Slot) -> bool:
-    return slot.info["shown_status"] == "met"
+def _has_won(rollout: Rollout) -> bool:
+    return rollout.info["shown_status"] == "met"

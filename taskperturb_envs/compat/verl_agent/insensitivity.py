@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from taskperturb_envs.compat.verl_agent.envs import SECTION, Envs
+from taskperturb_envs.compat.verl_agent.envs import Envs
 from taskperturb_envs.core.errors import UsageError
-from taskperturb_envs.core.results import Info
+from taskperturb_envs.measures.diagnosis import outcome_values
 
 M = TypeVar("M")
 # The trainer logs only the keys that have "success_rate" in them.
 INSENSITIVITY = "insensitivity (not success_rate)"
 INSENSITIVITY_N = "insensitivity_n (not success_rate)"
 SHOWN_SUCCESS = "shown_success_rate"
+_MEASURES = {SHOWN_SUCCESS: "shown_success", INSENSITIVITY: "insensitivity"}
 
 
 def log_insensitivity(manager: M) -> M:
@@ -35,28 +36,16 @@ def log_insensitivity(manager: M) -> M:
         infos = rollouts["total_infos"]
         if len(infos) != envs.num_processes:
             raise UsageError(f"Pairs need all {envs.num_processes} rollouts in order, not {len(infos)}.")
-        own = evaluate(**{key: [values[index] for index in originals] for key, values in rollouts.items()})
-        # A finished slot repeats its last info.
-        ends, slots = [steps[-1][SECTION] for steps in infos], envs.batch.slots
-        pairs = [(ends[at], ends[at + size], slots[at + size].assignment.applied.family) for at in originals]
-        return {**own, **_measure(pairs)}
+        usual = evaluate(**{key: [values[index] for index in originals] for key, values in rollouts.items()})
+        played = envs.batch.rollouts
+        pairs = [
+            outcome_values(played[at + size].episode.family, played[at].record(), played[at + size].record())
+            for at in originals
+        ]
+        found = {key: [pair[name] for pair in pairs if name in pair] for key, name in _MEASURES.items()}
+        found[INSENSITIVITY_N] = [len(found[INSENSITIVITY])]
+        # A measure that no pair counts toward is left out.
+        return {**usual, **{key: np.array(values, np.float64) for key, values in found.items() if values}}
 
     target.success_evaluator = evaluate_pairs
     return manager
-
-
-def _measure(pairs: Sequence[tuple[Info, Info, str]]) -> dict[str, NDArray[np.float64]]:
-    """As a diagnosis defines them. Insensitivity is left out if no pair counts toward it."""
-    did_original = [
-        perturbed["outcome"] == "original"
-        for original, perturbed, family in pairs
-        if original["outcome"] == "shown" and family in ("swap", "corrupt")
-    ]
-    values: dict[str, Sequence[int]] = {
-        SHOWN_SUCCESS: [
-            end["outcome"] == ("asked" if family == "corrupt" else "shown") for _, end, family in pairs
-        ],
-        INSENSITIVITY: did_original,
-        INSENSITIVITY_N: [len(did_original)],
-    }
-    return {key: np.array(own, np.float64) for key, own in values.items() if len(own)}

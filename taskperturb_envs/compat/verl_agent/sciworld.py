@@ -6,11 +6,11 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
-from taskperturb_envs.compat.verl_agent.envs import NO_STEP_LIMIT, Envs, SlotInfo, read_builder_arguments
+from taskperturb_envs.batches.batch import Batch, make_batch
+from taskperturb_envs.compat.verl_agent.envs import NO_STEP_LIMIT, Envs, RolloutInfo, read_builder_arguments
 from taskperturb_envs.core.errors import UsageError, whole_number
-from taskperturb_envs.envs.batch import Batch, make_batch
-from taskperturb_envs.envs.slot import Slot
 from taskperturb_envs.envs.task_lists import step_limit
+from taskperturb_envs.episodes.rollout import Rollout
 from taskperturb_envs.worlds.scienceworld import catalog
 
 # A task's number is its place in the package's `get_task_names()`.
@@ -25,37 +25,38 @@ class SciWorldEnvs(Envs):
         super().__init__(batch)
         self._most_moves = most_moves
 
-    def reset(self) -> tuple[list[str], list[SlotInfo]]:
+    def reset(self) -> tuple[list[str], list[RolloutInfo]]:
         return self._reset()
 
-    def step(self, actions: Sequence[str]) -> tuple[list[str], list[float], list[bool], list[SlotInfo]]:
+    def step(self, actions: Sequence[str]) -> tuple[list[str], list[float], list[bool], list[RolloutInfo]]:
         texts, rewards, _, infos = self._step(actions)
-        for slot in self.batch.slots:
+        for rollout in self.batch.rollouts:
             # Upstream's limit is on ticks, not on actions.
-            slot.truncated |= _details(slot)["moves"] > self._most_moves
-        return texts, rewards, [slot.terminated or slot.truncated for slot in self.batch.slots], infos
+            if _details(rollout)["moves"] > self._most_moves:
+                rollout.end("step_limit")
+        return texts, rewards, [bool(rollout.ended) for rollout in self.batch.rollouts], infos
 
     @property
     def get_available_actions(self) -> list[str]:
-        return list(map(_menu, self.batch.slots))
+        return list(map(_menu, self.batch.rollouts))
 
     get_admissible_commands = get_available_actions
 
     @property
     def get_possible_actions(self) -> list[list[str]]:
-        return [list(slot.observation["actions"]) for slot in self.batch.slots]
+        return [list(rollout.observation["actions"]) for rollout in self.batch.rollouts]
 
-    def _describe(self, slot: Slot) -> SlotInfo:
-        details, shown = _details(slot), slot.observation["task"]
-        task, variation = catalog.parts(slot.assignment.task_id)
-        corrupt = slot.assignment.applied.family == "corrupt"
-        score = round(100 * slot.info["shown_score"]) if corrupt else details["raw_score"]
-        valid = list(slot.observation["actions"])
+    def _describe(self, rollout: Rollout) -> RolloutInfo:
+        details, shown = _details(rollout), rollout.observation["task"]
+        task, variation = catalog.parts(rollout.assignment.task_id)
+        corrupt = rollout.assignment.applied.family == "corrupt"
+        score = round(100 * rollout.info["shown_score"]) if corrupt else details["raw_score"]
+        valid = list(rollout.observation["actions"])
         return {
             "task_description": shown,
-            "available_actions": _menu(slot),
+            "available_actions": _menu(rollout),
             "possible_actions": valid,
-            "observation_text": slot.observation["text"],
+            "observation_text": rollout.observation["text"],
             "score": score,
             "task_score": score,
             "task_num": TASK_NAMES.index(task),
@@ -129,13 +130,13 @@ def _task_name(number: int) -> str:
     return TASK_NAMES[number]
 
 
-def _details(slot: Slot) -> Any:
-    return slot.base.details
+def _details(rollout: Rollout) -> Any:
+    return rollout.details
 
 
-def _menu(slot: Slot) -> str:
+def _menu(rollout: Rollout) -> str:
     """The forks' prompts hold this text as it is, so their trained models expect it."""
-    details = _details(slot)
+    details = _details(rollout)
     return (
         f"Valid_actions: {details['templates']}, OBJ needs to be replaced with one of the following objects: "
         f"{details['objects']}\n example: <action>focus on door</action>"

@@ -6,24 +6,24 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from taskperturb_envs.compat.verl_agent.envs import NO_STEP_LIMIT, Envs, SlotInfo, read_builder_arguments
+from taskperturb_envs.batches.batch import make_batch
+from taskperturb_envs.compat.verl_agent.envs import NO_STEP_LIMIT, Envs, RolloutInfo, read_builder_arguments
 from taskperturb_envs.core.errors import UsageError
-from taskperturb_envs.envs.batch import make_batch
-from taskperturb_envs.envs.slot import Slot
+from taskperturb_envs.episodes.rollout import Rollout
 from taskperturb_envs.worlds.webshop.pages import available_actions
 
 
 class WebshopEnvs(Envs):
-    def reset(self) -> tuple[list[str], list[SlotInfo]]:
+    def reset(self) -> tuple[list[str], list[RolloutInfo]]:
         return self._reset()
 
-    def step(self, actions: Sequence[str]) -> tuple[list[str], list[float], list[bool], list[SlotInfo]]:
+    def step(self, actions: Sequence[str]) -> tuple[list[str], list[float], list[bool], list[RolloutInfo]]:
         return self._step(actions)
 
-    def _describe(self, slot: Slot) -> SlotInfo:
+    def _describe(self, rollout: Rollout) -> RolloutInfo:
         return {
-            "available_actions": available_actions(slot.observation["actions"]),
-            "task_score": slot.info["shown_score"],
+            "available_actions": available_actions(rollout.observation["actions"]),
+            "task_score": rollout.info["shown_score"],
         }
 
 

@@ -10,7 +10,7 @@ from functools import partial
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from taskperturb_envs.runs.task_runner import Call
+from taskperturb_envs.runs.execution.task_runner import Call
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop

@@ -9,19 +9,19 @@ from contextlib import closing
 from dataclasses import dataclass, field
 
 from taskperturb_envs.core.errors import EngineError
+from taskperturb_envs.envs.registration import make
 from taskperturb_envs.measures.summary import original_of
-from taskperturb_envs.runs.execution.player import Player
+from taskperturb_envs.runs.execution.scheduler import Scheduler
+from taskperturb_envs.runs.execution.task_runner import Job, Meter, Result, error_of
 from taskperturb_envs.runs.execution.workers import Handover, Worker, WorkerDied
 from taskperturb_envs.runs.plan import PairKey
-from taskperturb_envs.runs.run_env import RunEnv
-from taskperturb_envs.runs.task_runner import Job, Result, error_of
 from taskperturb_envs.storage.journal import Journal
 
 _MOST_DEATHS = 3
 
 
 @dataclass
-class _Assignment:
+class _Workload:
     """`owed` are a worker's unfinished pairs, and `pace` is how many it finished in its last turn."""
 
     worker: Worker
@@ -33,8 +33,8 @@ class _Assignment:
 
 
 class Dispatcher:
-    def __init__(self, player: Player, journal: Journal) -> None:
-        self._player, self._plan, self._journal = player, player.plan, journal
+    def __init__(self, scheduler: Scheduler, journal: Journal) -> None:
+        self._scheduler, self._plan, self._journal = scheduler, scheduler.plan, journal
         self._unplayed = self._missing()
         self._retries: deque[list[PairKey]] = deque()
         self._deaths: Counter[PairKey] = Counter()
@@ -42,68 +42,68 @@ class Dispatcher:
 
     def results(self, start: Callable[[int], Worker], workers: int) -> Generator[Result, None, None]:
         """Each missing pair once. The caller stores one before it asks for the next."""
-        assignments: list[_Assignment] = []
-        pending: dict[Future[Handover], _Assignment] = {}
+        workloads: list[_Workload] = []
+        pending: dict[Future[Handover], _Workload] = {}
         try:
-            assignments.extend(_Assignment(start(index), index) for index in range(workers))
+            workloads.extend(_Workload(start(index), index) for index in range(workers))
             while len(self._journal) < len(self._plan):
-                for assigned in assignments:
-                    if all(assigned is not other for other in pending.values()):
+                for workload in workloads:
+                    if all(workload is not other for other in pending.values()):
                         # An actor that a full cluster cannot start must not sit on any job.
-                        jobs = self._top_up(assigned) if assigned.started else []
-                        if assigned.owed or not assigned.started:
-                            pending[assigned.worker.advance(jobs)] = assigned
+                        jobs = self._top_up(workload) if workload.started else []
+                        if workload.owed or not workload.started:
+                            pending[workload.worker.advance(jobs)] = workload
                 done = [future for future in pending if future.done()]
                 for future in done or wait(pending, return_when=FIRST_COMPLETED).done:
                     yield from self._collect(pending.pop(future), future, start)
         finally:
-            for assigned in assignments:
-                assigned.worker.close()
+            for workload in workloads:
+                workload.worker.close()
 
     def _collect(
-        self, assigned: _Assignment, future: Future[Handover], start: Callable[[int], Worker]
+        self, workload: _Workload, future: Future[Handover], start: Callable[[int], Worker]
     ) -> Iterator[Result]:
         try:
-            results, steps, tokens = assigned.worker.collect(future)
+            results, steps, tokens = workload.worker.collect(future)
         except WorkerDied as death:
-            self._failed_starts += not assigned.started
+            self._failed_starts += not workload.started
             if self._failed_starts > _MOST_DEATHS:
                 raise EngineError(f"Workers keep dying as they start: {death.__cause__}") from None
-            assigned.worker.close()
-            yield from self._requeue(assigned)
-            assigned.worker, assigned.owed, assigned.pace, assigned.started = (
-                start(assigned.index),
+            workload.worker.close()
+            yield from self._requeue(workload)
+            workload.worker, workload.owed, workload.pace, workload.started = (
+                start(workload.index),
                 set(),
                 0,
                 False,
             )
             return
-        assigned.pace, assigned.started, self._failed_starts = len(results), True, 0
-        assigned.owed.difference_update(result.key for result in results)
-        self._player.meter.add(steps, tokens)
+        workload.pace, workload.started, self._failed_starts = len(results), True, 0
+        workload.owed.difference_update(result.key for result in results)
+        self._scheduler.meter.add(steps, tokens)
         yield from results
 
-    def _top_up(self, assigned: _Assignment) -> list[Job]:
+    def _top_up(self, workload: _Workload) -> list[Job]:
         """Keep each lane fed, and a fast worker busy for a whole turn."""
         jobs: list[Job] = []
-        assigned.alone = assigned.alone and bool(assigned.owed)
-        while not assigned.alone and (
+        workload.alone = workload.alone and bool(workload.owed)
+        while not workload.alone and (
             keys := self._retries.popleft() if self._retries else next(self._unplayed, None)
         ):
             # A pair that has seen two deaths is played alone, so that no other is blamed for the third.
             suspect = self._deaths[keys[0]] == _MOST_DEATHS - 1
-            room = self._player.lanes(keys[0]) + 2 * assigned.pace - len(assigned.owed)
-            if room <= 0 or (suspect and assigned.owed):
+            room = self._scheduler.lanes(keys[0]) + 2 * workload.pace - len(workload.owed)
+            if room <= 0 or (suspect and workload.owed):
                 self._retries.appendleft(keys)
                 break
-            assigned.alone = suspect
-            assigned.owed.update(keys)
+            workload.alone = suspect
+            workload.owed.update(keys)
             jobs.append(Job(keys, self._stored_originals(keys)))
         return jobs
 
-    def _requeue(self, assigned: _Assignment) -> Iterator[Result]:
+    def _requeue(self, workload: _Workload) -> Iterator[Result]:
         tasks: dict[tuple[int, ...], list[PairKey]] = {}
-        for key in sorted(assigned.owed):
+        for key in sorted(workload.owed):
             self._deaths[key] += 1
             if self._deaths[key] < _MOST_DEATHS - 1:
                 tasks.setdefault(key[:3], []).append(key)
@@ -116,8 +116,10 @@ class Dispatcher:
     def _give_up(self, key: PairKey) -> Result:
         draw = self._plan.draws[key.world]
         fault = EngineError(f"A worker's process died on this task {_MOST_DEATHS} times. It may lack memory.")
-        with closing(RunEnv(draw.name, draw.arguments)) as env:
-            return self._player.runner(self._plan, Job([key], {})).result(env, key, error_of(fault))
+        with closing(make(draw.name, draw.arguments)) as env:
+            return self._scheduler.runner(self._plan, Job([key], {}), Meter()).result(
+                env, key, error_of(fault)
+            )
 
     def _stored_originals(self, keys: list[PairKey]) -> dict[int, object]:
         """The original episodes of this task that other pairs have stored, by policy."""
@@ -129,7 +131,9 @@ class Dispatcher:
     def _missing(self) -> Iterator[list[PairKey]]:
         """Plain functions share a task's job, and so its loading. Each model has the machine to itself."""
         plan = self._plan
-        plain = [index for index, policy in enumerate(plan.policies) if not self._player.plays_alone(policy)]
+        plain = [
+            index for index, policy in enumerate(plan.policies) if not self._scheduler.plays_alone(policy)
+        ]
         for group in (plain, *([index] for index in range(len(plan.policies)) if index not in plain)):
             for world, draw in enumerate(plan.draws):
                 for task in range(len(draw.task_ids)):

@@ -13,12 +13,11 @@ from taskperturb_envs.core.errors import EngineError, one_of, whole_number
 from taskperturb_envs.core.fingerprints import allow_drift
 from taskperturb_envs.core.results import Manifest
 from taskperturb_envs.runs.execution.dispatch import Dispatcher
-from taskperturb_envs.runs.execution.player import Player
+from taskperturb_envs.runs.execution.scheduler import Scheduler
+from taskperturb_envs.runs.execution.task_runner import Meter, Result, TaskRunner
 from taskperturb_envs.runs.execution.versions import compare_perturbations, compare_policies
 from taskperturb_envs.runs.execution.workers import EXECUTORS, start_workers
 from taskperturb_envs.runs.plan import PairKey, Plan
-from taskperturb_envs.runs.run_env import Meter
-from taskperturb_envs.runs.task_runner import Result, TaskRunner
 from taskperturb_envs.storage.journal import Journal
 from taskperturb_envs.storage.resuming import record_servers, record_versions
 from taskperturb_envs.storage.run_folder import RunFolder
@@ -62,18 +61,18 @@ def complete_run(
             record_versions(folder, stored, manifest)
             journal.make_room()
             share = scale.concurrency and scale.concurrency // scale.workers
-            _play(Player(runner, plan, share), journal, scale)
+            _play(Scheduler(runner, plan, share), journal, scale)
     journal.sort()
     return journal.run
 
 
-def _play(player: Player, journal: Journal, scale: Scale) -> None:
+def _play(scheduler: Scheduler, journal: Journal, scale: Scale) -> None:
     from tqdm import tqdm
 
-    plan, early_stop = player.plan, _EarlyStop(player, journal, scale.workers)
+    plan, early_stop = scheduler.plan, _EarlyStop(scheduler, journal, scale.workers)
     with (
-        start_workers(player, scale.executor, scale.workers) as start,
-        closing(Dispatcher(player, journal).results(start, scale.workers)) as results,
+        start_workers(scheduler, scale.executor, scale.workers) as start,
+        closing(Dispatcher(scheduler, journal).results(start, scale.workers)) as results,
         tqdm(
             total=len(plan),
             initial=len(journal),
@@ -84,7 +83,7 @@ def _play(player: Player, journal: Journal, scale: Scale) -> None:
         ) as bar,
     ):
         if scale.progress:
-            player.meter.on_change = partial(_show_meter, bar)
+            scheduler.meter.on_change = partial(_show_meter, bar)
         for result in results:
             journal.add(plan.number(result.key), result.line)
             bar.update()
@@ -105,8 +104,13 @@ def _show_meter(bar: Any, meter: Meter) -> None:
 class _EarlyStop:
     """Failures come back sooner than episodes that go well, so only the first tasks of the draw count."""
 
-    def __init__(self, player: Player, journal: Journal, workers: int) -> None:
-        self._player, self._plan, self._journal, self._workers = player, player.plan, journal, workers
+    def __init__(self, scheduler: Scheduler, journal: Journal, workers: int) -> None:
+        self._scheduler, self._plan, self._journal, self._workers = (
+            scheduler,
+            scheduler.plan,
+            journal,
+            workers,
+        )
         self._any_played = journal.any_played
         self._failed: set[PairKey] = set()
 
@@ -118,7 +122,7 @@ class _EarlyStop:
         world, _, policy, _ = result.key
         tasks = sorted(key.task for key in self._failed if (key.world, key.policy) == (world, policy))
         # One fault, such as a JVM's death, can fail all the tasks that were in play together.
-        trial = _TRIAL_TASKS + (self._player.lanes(result.key) - 1) * self._workers // len(
+        trial = _TRIAL_TASKS + (self._scheduler.lanes(result.key) - 1) * self._workers // len(
             self._plan.requests
         )
         return len(tasks) >= trial and all(

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import logging
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from typing import Any
 
 from taskperturb_envs.core.errors import NoValidPerturbation, UsageError
 from taskperturb_envs.core.files import write_json
 from taskperturb_envs.core.results import Manifest
-from taskperturb_envs.runs.plan import Plan, Request
-from taskperturb_envs.runs.run_env import RunEnv
+from taskperturb_envs.envs.env import TaskPerturbEnv
+from taskperturb_envs.envs.registration import make
+from taskperturb_envs.perturbations.requests import Request
+from taskperturb_envs.runs.plan import Plan
 from taskperturb_envs.storage.journal import Journal
 from taskperturb_envs.storage.run_folder import MANIFEST
 
@@ -46,7 +48,7 @@ def compare_perturbations(journal: Journal, plan: Plan, manifest: Manifest) -> N
     if not changed:
         return
     with ExitStack() as stack:
-        envs = [stack.enter_context(closing(RunEnv(draw.name, draw.arguments))) for draw in plan.draws]
+        envs = [stack.enter_context(make(draw.name, draw.arguments)) for draw in plan.draws]
         for row in journal.run.rows():
             request = changed.get(row["perturbation"])
             if request and (difference := _difference(envs[plan.draw_of(row)], request, row)):
@@ -59,14 +61,14 @@ def compare_perturbations(journal: Journal, plan: Plan, manifest: Manifest) -> N
     write_json(journal.run.folder / MANIFEST, stored)
 
 
-def _difference(env: RunEnv, request: Request, row: Any) -> str | None:
+def _difference(env: TaskPerturbEnv, request: Request, row: Any) -> str | None:
     # Other skips, and errors, say nothing of what the perturbation gave.
     if not (row["perturbed"] or str(row["skipped"]).startswith("No valid form")):
         return None
     before = f"a {row['family']}, {row['perturbed']['task']!r}" if row["perturbed"] else "no valid form"
     try:
-        options = {"task_id": row["task_id"], "perturbation": request.argument}
-        after = f"a {request.family}, {env.env.reset(seed=row['seed'], options=options)[0]['task']!r}"
+        shown = env.settle(row["seed"], row["task_id"], request.argument).applied.task
+        after = f"a {request.family}, {shown.text!r}"
     except NoValidPerturbation:
         after = "no valid form"
     return None if before == after else f"it gave {before}, and now gives {after}"

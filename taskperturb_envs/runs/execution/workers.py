@@ -1,4 +1,4 @@
-"""Where a `Player` runs: in this process, in a child process, or as a Ray actor."""
+"""Where a `Scheduler` runs: in this process, in a child process, or as a Ray actor."""
 
 from __future__ import annotations
 
@@ -19,8 +19,8 @@ from taskperturb_envs.envs.registration import add_entry
 from taskperturb_envs.envs.sides import KNOWN_WORLDS
 from taskperturb_envs.policies.loading import load_policy
 from taskperturb_envs.policies.policy import Policy
-from taskperturb_envs.runs.execution.player import Player
-from taskperturb_envs.runs.task_runner import Job, Result
+from taskperturb_envs.runs.execution.scheduler import Scheduler
+from taskperturb_envs.runs.execution.task_runner import Job, Result
 
 EXECUTORS = ("local", "ray")
 _SLICE_SECONDS = 0.2
@@ -45,56 +45,56 @@ class Worker(Protocol):
     def advance(self, jobs: Sequence[Job]) -> Future[Handover]: ...
 
     def collect(self, future: Future[Handover]) -> Handover:
-        """Raises `WorkerDied`, or what the player raised."""
+        """Raises `WorkerDied`, or what the scheduler raised."""
         return future.result()
 
     def close(self) -> None: ...
 
 
 @contextmanager
-def start_workers(player: Player, executor: str, workers: int) -> Iterator[Callable[[int], Worker]]:
-    """Gives a function that starts a worker by its index, with a copy of a player that has not played."""
+def start_workers(scheduler: Scheduler, executor: str, workers: int) -> Iterator[Callable[[int], Worker]]:
+    """Gives a function that starts a worker by its index, with a copy of a scheduler that has not played."""
     if executor == "ray":
         with _ray_cluster() as ray:
             gpus = (
-                any(p.batch and p.batch.wants_gpu for p in player.plan.policies)
+                any(p.batch and p.batch.wants_gpu for p in scheduler.plan.policies)
                 and "GPU" in ray.cluster_resources()
             )
-            pickled = _pickle(player)
+            pickled = _pickle(scheduler)
             yield lambda index: _RayWorker(ray, pickled, int(gpus))
     elif workers > 1:
-        yield partial(_ChildWorker, _pickle(player), workers)
+        yield partial(_ChildWorker, _pickle(scheduler), workers)
     else:
-        yield lambda index: _OwnWorker(player)
+        yield lambda index: _OwnWorker(scheduler)
 
 
 class _OwnWorker(Worker):
-    def __init__(self, player: Player) -> None:
-        self._player = player
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._scheduler = scheduler
 
     def advance(self, jobs: Sequence[Job]) -> Future[Handover]:
         future: Future[Handover] = Future()
-        future.set_result(Handover(self._player.advance(jobs, 0)))
+        future.set_result(Handover(self._scheduler.advance(jobs, 0)))
         return future
 
     def close(self) -> None:
-        self._player.close()
+        self._scheduler.close()
 
 
 class _Remote:
-    """A player in another process."""
+    """A scheduler in another process."""
 
     def __init__(self, pickled: bytes) -> None:
         self._pickled = pickled
-        self._player: Player | None = None
+        self._scheduler: Scheduler | None = None
 
     def advance(self, jobs: Sequence[Job]) -> Handover:
         # Not in `__init__`, where an error would pass for the worker's death.
-        self._player = self._player or _unpickle(self._pickled)
-        meter = self._player.meter
+        self._scheduler = self._scheduler or _unpickle(self._pickled)
+        meter = self._scheduler.meter
         meter.steps = meter.tokens = 0
         return Handover(
-            self._player.advance(jobs, _SLICE_SECONDS, _PATIENCE_SECONDS), meter.steps, meter.tokens
+            self._scheduler.advance(jobs, _SLICE_SECONDS, _PATIENCE_SECONDS), meter.steps, meter.tokens
         )
 
 
@@ -207,16 +207,16 @@ def _is_imported(policy: Policy) -> bool:
     return str(policy.spec).startswith(PREFIX)
 
 
-def _pickle(player: Player) -> bytes:
+def _pickle(scheduler: Scheduler) -> bytes:
     """A `py:` policy travels by name, since what it loads on import may not pickle."""
     import cloudpickle
 
-    plan = player.plan
+    plan = scheduler.plan
     policies = [Policy(p.name, spec=p.spec) if _is_imported(p) else p for p in plan.policies]
     try:
         return bytes(
             cloudpickle.dumps(
-                (player.runner, replace(plan, policies=policies), player.concurrency, KNOWN_WORLDS)
+                (scheduler.runner, replace(plan, policies=policies), scheduler.concurrency, KNOWN_WORLDS)
             )
         )
     except Exception as error:
@@ -226,7 +226,7 @@ def _pickle(player: Player) -> bytes:
         ) from error
 
 
-def _unpickle(pickled: bytes) -> Player:
+def _unpickle(pickled: bytes) -> Scheduler:
     import cloudpickle
 
     try:
@@ -239,4 +239,4 @@ def _unpickle(pickled: bytes) -> Player:
     policies = [
         replace(load_policy(str(p.spec), {}), name=p.name) if _is_imported(p) else p for p in plan.policies
     ]
-    return Player(runner, replace(plan, policies=policies), concurrency)
+    return Scheduler(runner, replace(plan, policies=policies), concurrency)

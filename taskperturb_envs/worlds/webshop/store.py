@@ -50,6 +50,9 @@ class Store:
     def __reduce__(self) -> tuple[Any, ...]:
         return Store, (self.folder,)
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> Store:
+        return self
+
     def array(self, name: str) -> NDArray[Any]:
         # A plain view is several times faster to slice than a `memmap`.
         return np.asarray(np.load(self.folder / f"{name}.npy", mmap_mode="r"))

@@ -7,7 +7,7 @@ import gymnasium as gym
 import pytest
 
 from taskperturb_envs import UsageError, prepare_data
-from taskperturb_envs.envs.batch import FailedSlotsWarning, make_batch
+from taskperturb_envs.batches.batch import FailedSlotsWarning, make_batch
 from tests.support import pinned, play
 from tests.worlds.scienceworld.support import ENV_ID, SHORT, episode, jvm_pid
 from tests.worlds.scienceworld.test_repeatable import BEE_TASK, BEES, count_objects, texts
@@ -62,7 +62,7 @@ def test_a_jvm_that_dies_costs_only_its_own_slots_and_they_are_errors(own_jvms, 
     envs = make_batch("scienceworld", 1, 6, split="all", task_ids=[SHORT])
     try:
         first = envs.reset(seed=0)[0]
-        pids = [jvm_pid(slot.env) for slot in envs.slots]
+        pids = [jvm_pid(slot.env) for slot in envs.rollouts]
         assert len(set(pids)) == 2
         os.kill(pids[0], signal.SIGKILL)
         with pytest.warns(FailedSlotsWarning, match="JVM died"):
@@ -72,7 +72,7 @@ def test_a_jvm_that_dies_costs_only_its_own_slots_and_they_are_errors(own_jvms, 
         assert [text != "The door is now open." for text in seen["text"]] == lost
         assert not terminated.any() and set(infos["shown_status"]) == {"open"}
         assert envs.reset(seed=0)[0] == first
-        pids = {jvm_pid(slot.env) for slot in envs.slots}
+        pids = {jvm_pid(slot.env) for slot in envs.rollouts}
     finally:
         envs.close()
     for pid in pids:

@@ -8,21 +8,22 @@ import pytest
 from taskperturb_envs import generate_pairs
 from taskperturb_envs.core.errors import NoSolution
 from taskperturb_envs.core.words import words
-from taskperturb_envs.runs.run_env import RunEnv
-from taskperturb_envs.runs.trajectories import demonstrate
-from tests.support import pinned, stored_rows
+from taskperturb_envs.envs.registration import make
+from taskperturb_envs.episodes.labels import demonstrate
+from taskperturb_envs.episodes.rollout import Rollout
+from tests.support import stored_rows
 
 
 @pytest.mark.parametrize(("arguments", "stride"), [({"split": "train"}, 20), ({"goals": "human"}, 1)])
 def test_every_search_has_only_words_that_were_read(shop, arguments, stride):
     counts = Counter()
-    with closing(RunEnv("webshop", {"data": shop, **arguments})) as env:
-        for task_id in list(env.base.task_ids)[::stride]:
-            first, _ = pinned(env.env, task_id, None)
+    with closing(make("webshop", {"data": shop, **arguments})) as env:
+        for task_id in list(env.task_ids)[::stride]:
+            rollout = Rollout(env, env.settle(0, task_id))
             try:
-                env.base.solution()
+                env.solution()
                 counts["solved"] += 1
-                won = demonstrate(env, first)
+                won = demonstrate(rollout)
             except NoSolution:
                 continue
             read, searches = set(), 0
@@ -30,7 +31,7 @@ def test_every_search_has_only_words_that_were_read(shop, arguments, stride):
                 read.update(words(seen["text"]))
                 if action.startswith("search["):
                     assert set(words(action.removeprefix("search"))) <= (
-                        read if searches else set(words(first["task"]))
+                        read if searches else set(words(won.task.text))
                     )
                     searches += 1
             passes_over = searches > 1 or "click[next >]" in won.actions

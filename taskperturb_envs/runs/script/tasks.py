@@ -9,7 +9,8 @@ from taskperturb_envs.envs.env import world_class
 from taskperturb_envs.envs.listing import tasks_by_world
 from taskperturb_envs.envs.registration import world_entry
 from taskperturb_envs.envs.task_lists import TasksArgument
-from taskperturb_envs.runs.script_pairs import Played
+from taskperturb_envs.episodes.pairing import Played
+from taskperturb_envs.runs.trained_tasks import read_named
 
 _WITH_DROP_INS = ("alfworld", "webshop", "scienceworld")
 _MOST_NAMED = 20
@@ -19,9 +20,17 @@ Listed = Sequence[tuple[str, str]]
 
 def read_listed(tasks: TasksArgument) -> dict[str, list[str]]:
     """By world, which is known by the form of each entry, since the script has yet to show its own."""
-    if tasks is None:
-        return {}
-    return tasks_by_world({name: world_class(world_entry(name).world) for name in _WITH_DROP_INS}, tasks)
+    stored, conversations, lists = read_named(tasks)
+    if conversations:
+        raise UsageError(
+            f"The tasks of {conversations[0]} are found in the data, which only the script knows. Run "
+            "`taskperturb pairs --trajectories` on it, and give that folder as the tasks."
+        )
+    makers = {name: world_class(world_entry(name).world) for name in _WITH_DROP_INS}
+    listed = {} if lists is None else tasks_by_world(makers, lists)
+    for name, trained in stored:
+        listed[name] = list(dict.fromkeys([*listed.get(name, ()), *trained["task_ids"]]))
+    return listed
 
 
 def only_listed(played: Played, listed: Listed) -> Played:

@@ -14,11 +14,12 @@ from pathlib import Path
 from taskperturb_envs.core.errors import TaskPerturbError, UsageError
 from taskperturb_envs.core.fingerprints import file_sha256
 from taskperturb_envs.core.signals import termination_as_interrupt
-from taskperturb_envs.runs.script_log import MADE, PASS_VARIABLE, SETUP_VARIABLE, Logged, Setup, read_episodes
-from taskperturb_envs.runs.script_pairs import Played, group_by_task
-from taskperturb_envs.runs.script_tasks import check_some_played
+from taskperturb_envs.episodes.log import Logged, read_episodes
+from taskperturb_envs.episodes.pairing import Played, group_by_task
+from taskperturb_envs.runs.script.setup import MADE, PASS_VARIABLE, SETUP_VARIABLE, Setup
+from taskperturb_envs.runs.script.tasks import check_some_played
 
-_STARTUP = Path(__file__).parent.parent / "compat" / "startup"
+_STARTUP = Path(__file__).parents[2] / "compat" / "startup"
 _FINISHED = "finished"
 _GRACE_SECONDS = 1, 10
 

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TypeVar
 
-from taskperturb_envs.core.errors import NoValidPerturbation
-from taskperturb_envs.envs.env import OtherSide
-from taskperturb_envs.envs.slot import Slot
-from taskperturb_envs.envs.task_order import TaskOrder
+from taskperturb_envs.batches.task_order import TaskOrder
+from taskperturb_envs.core.errors import EngineError, NoValidPerturbation
+from taskperturb_envs.envs.env import OtherSide, TaskPerturbEnv
+from taskperturb_envs.envs.episode import Assignment
+from taskperturb_envs.episodes.rollout import Rollout
 from taskperturb_envs.perturbations.selection import Selection
 
+T = TypeVar("T")
 Offer = tuple[int, str]
 """A group's number, and a task id."""
 Refusal = NoValidPerturbation | OtherSide
@@ -17,12 +21,13 @@ Mapper = Callable[[Callable[[Offer], Refusal | None], Sequence[Offer]], list[Ref
 
 
 class Dealer:
-    """For one reset. It starts each group's leader, in rounds whose offers `each` may try side by side."""
+    """It settles one reset's `assignments` on the groups' leaders, in rounds that `each` may run at once."""
 
     def __init__(
-        self, leaders: Sequence[Slot], seeds: Sequence[int], selection: Selection, each: Mapper
+        self, leaders: Sequence[TaskPerturbEnv], seeds: Sequence[int], selection: Selection, each: Mapper
     ) -> None:
         self._leaders, self._seeds, self._selection, self._each = leaders, seeds, selection, each
+        self.assignments: dict[int, Assignment] = {}
 
     def deal_from(self, order: TaskOrder, seed: int, place: int, perturbed: Sequence[int]) -> int:
         """Deal from `place` on, and return the next place.
@@ -65,20 +70,44 @@ class Dealer:
             raise next(iter(refusals.values()))
 
     def _offer(self, offers: Sequence[Offer], selection: Selection) -> dict[Offer, Refusal]:
-        def start(offer: Offer) -> Refusal | None:
+        def settle(offer: Offer) -> Refusal | None:
             group, task_id = offer
             leader = self._leaders[group]
-            if not any(True for _ in selection.candidates(leader.base.world, [task_id])):
+            if not any(True for _ in selection.candidates(leader.world, [task_id])):
                 return NoValidPerturbation(f"The perturbation has no form for task {task_id}.")
             try:
-                leader.choose(task_id, self._seeds[group], selection)
+                self.assignments[group] = _twice(
+                    partial(leader.settle, self._seeds[group], task_id, selection)
+                )
             except (NoValidPerturbation, OtherSide) as refusal:
                 return refusal.with_traceback(None)
             return None
 
-        selection.check_supported(self._leaders[0].base.world)
+        selection.check_supported(self._leaders[0].world)
         return {
             offer: refusal
-            for offer, refusal in zip(offers, self._each(start, offers), strict=True)
+            for offer, refusal in zip(offers, self._each(settle, offers), strict=True)
             if refusal
         }
+
+
+def start_anew(env: TaskPerturbEnv, assignment: Assignment) -> Rollout:
+    return _twice(partial(Rollout, env, assignment))
+
+
+def step_or_fail(rollout: Rollout, action: str) -> None:
+    """Step an episode unless it is over. One whose engine fails ends in an error, and the others play on."""
+    rollout.reward = 0.0
+    if not rollout.ended:
+        try:
+            rollout.step(action)
+        except EngineError as error:
+            rollout.end("error", str(error))
+
+
+def _twice(begin: Callable[[], T]) -> T:
+    """Before any action has been taken, a new engine gives the same episode."""
+    try:
+        return begin()
+    except EngineError:
+        return begin()

@@ -12,26 +12,29 @@ from dataclasses import replace
 from pathlib import Path
 from typing import cast
 
-from taskperturb_envs.core.errors import UsageError, as_list, check_names, one_of, share, whole_number
+from taskperturb_envs.core.errors import UsageError, one_of, share, whole_number
 from taskperturb_envs.core.files import replace_file, write_json
 from taskperturb_envs.core.json_lines import exact_line
 from taskperturb_envs.core.results import Manifest, Pair
 from taskperturb_envs.core.secrets import HIDDEN, hide_secrets
 from taskperturb_envs.core.summaries import Summary
+from taskperturb_envs.envs.registration import make
 from taskperturb_envs.envs.task_lists import TasksArgument
+from taskperturb_envs.episodes.pairing import LogPairer
 from taskperturb_envs.measures.diagnosis import first_difference
 from taskperturb_envs.perturbations.kinds import NONE
+from taskperturb_envs.perturbations.requests import Request, requests_of
 from taskperturb_envs.perturbations.selection import DEFAULT_SEVERITY, PerturbationArgument, Selection
 from taskperturb_envs.reporting.report import Report
 from taskperturb_envs.runs.diagnose import DIAGNOSE
-from taskperturb_envs.runs.kind import warn_of_errors
+from taskperturb_envs.runs.kind import run_manifest, warn_of_errors
 from taskperturb_envs.runs.output import Out, output_folder
-from taskperturb_envs.runs.plan import DEFAULT_PERTURBATIONS, Plan, Request
-from taskperturb_envs.runs.script_log import Setup
-from taskperturb_envs.runs.script_pairs import Pairing, record_worlds
-from taskperturb_envs.runs.script_pass import Pass, ScriptFailed
-from taskperturb_envs.runs.script_tasks import listing_warnings, only_listed, read_listed
-from taskperturb_envs.storage.manifest import check_same_settings
+from taskperturb_envs.runs.plan import DEFAULT_PERTURBATIONS
+from taskperturb_envs.runs.script.passes import Pass, ScriptFailed
+from taskperturb_envs.runs.script.setup import Setup
+from taskperturb_envs.runs.script.tasks import listing_warnings, only_listed, read_listed
+from taskperturb_envs.runs.script.worlds import record_worlds
+from taskperturb_envs.storage.manifest import begin_folder, check_same_settings
 from taskperturb_envs.storage.resuming import ambient_servers, record_servers, record_versions
 from taskperturb_envs.storage.run_folder import (
     MANIFEST,
@@ -85,9 +88,7 @@ def diagnose_script(
     }
     one_of("on_ask", settings.get("on_ask", "end"), ("end", "answer"))
     severity = share("severity", settings.get("severity", DEFAULT_SEVERITY))
-    requests = [request for item in as_list(perturbation) for request in Request.each(item)]
-    check_names("perturbation", (request.name for request in requests if not request.variant))
-    listed = read_listed(tasks)
+    requests, listed = requests_of(perturbation), read_listed(tasks)
     setup = Setup(
         Selection.parse(None, severity=severity),
         whole_number("seed", seed, 0),
@@ -95,7 +96,7 @@ def diagnose_script(
         tasks=tuple((name, task_id) for name, own in listed.items() for task_id in own),
     )
     policy = {"name": _name_of(words), "privileged": False, "command": _without_secrets(words), **settings}
-    manifest = DIAGNOSE.manifest(Plan([], [], requests, setup.seed, "all"), policies=[policy], rows=0)
+    manifest = run_manifest(DIAGNOSE.name, setup.seed, "all", requests, policies=[policy], rows=0)
     if listed:
         manifest["tasks"] = listed
     if servers := ambient_servers([_name_of(words)]):
@@ -131,12 +132,7 @@ class _ScriptRun:
     def __init__(
         self, folder: Path, manifest: Manifest, requests: Sequence[Request], setup: Setup, severity: float
     ) -> None:
-        if not (folder / MANIFEST).exists():
-            if others := [
-                n for n in (*ROW_FILES.values(), SUMMARY, REPORT, "passes") if (folder / n).exists()
-            ]:
-                raise UsageError(f"{folder} already holds {others[0]}, but no run. Choose another --out.")
-            write_json(folder / MANIFEST, manifest)
+        begin_folder(folder, manifest, "passes")
         self._manifest = RunFolder(folder).manifest
         # The worlds and the number of rows are the script's choice, and no settings.
         check_same_settings(folder, {**self._manifest, "worlds": [], "rows": 0}, manifest)
@@ -178,7 +174,10 @@ class _ScriptRun:
         policy = self._manifest["policies"][0]["name"]
         pairs: list[Pair] = []
         planned = 0
-        with closing(Pairing(policy, self._setup.seed, self._severity, worlds)) as pairing:
+        pairing = LogPairer(
+            policy, self._setup.seed, worlds, "the script", lambda at: make(at["env"], at["arguments"])
+        )
+        with closing(pairing):
             for request, own in self._passes:
                 new = list(pairing.pairs(request, originals, played[own], own.finished))
                 expected = sum(

@@ -9,15 +9,16 @@ from time import monotonic
 from typing import NamedTuple
 
 from taskperturb_envs.core.errors import DataError
+from taskperturb_envs.envs.env import TaskPerturbEnv
+from taskperturb_envs.episodes.pool import EnvPool
 from taskperturb_envs.policies.policy import BatchPolicy, Policy, Reply, Turn
 from taskperturb_envs.runs.execution.calls import Inbox
+from taskperturb_envs.runs.execution.task_runner import Call, Job, Meter, Play, Result, TaskRunner
 from taskperturb_envs.runs.plan import PairKey, Plan
-from taskperturb_envs.runs.run_env import Meter, RunEnv
-from taskperturb_envs.runs.task_runner import Call, Job, Play, Result, TaskRunner
 
 
 class _Lane(NamedTuple):
-    env: RunEnv
+    env: TaskPerturbEnv
     play: Play[None]
     threaded: bool
 
@@ -29,14 +30,13 @@ class _Setting(NamedTuple):
     batch: BatchPolicy | None
 
 
-class Player:
+class Scheduler:
     def __init__(self, runner: type[TaskRunner], plan: Plan, concurrency: int | None) -> None:
         self.runner, self.plan, self.concurrency = runner, plan, concurrency
-        self._backlog: deque[tuple[PairKey, Callable[[RunEnv], Play[None]]]] = deque()
+        self._backlog: deque[tuple[PairKey, Callable[[TaskPerturbEnv], Play[None]]]] = deque()
         self._setting: _Setting | None = None
-        self._template: RunEnv | None = None
-        self._envs: list[RunEnv] = []
-        self._free: list[RunEnv] = []
+        self._pool: EnvPool | None = None
+        self._busy = 0
         self._inbox: Inbox[Result] = Inbox()
         self.meter = Meter()
         self._gathered: list[tuple[_Lane, Turn]] = []
@@ -58,12 +58,14 @@ class Player:
         After `patience` seconds it returns even with no pair.
         """
         for job in jobs:
-            self._backlog.extend((job.keys[0], piece) for piece in self.runner(self.plan, job).pieces())
+            self._backlog.extend(
+                (job.keys[0], piece) for piece in self.runner(self.plan, job, self.meter).pieces()
+            )
         results: list[Result] = []
         began = monotonic()
         while True:
             self._admit()
-            if len(self._free) == len(self._envs):
+            if not self._busy:
                 return results
             if self._gathered and self._inbox.empty():
                 if results:
@@ -85,12 +87,13 @@ class Player:
         while self._backlog:
             key, piece = self._backlog[0]
             setting = _Setting(key.world, self.plan.policies[key.policy].batch)
-            busy = len(self._envs) - len(self._free)
-            if not busy and setting != self._setting:
+            if not self._busy and setting != self._setting:
                 self._change_to(setting)
-            if setting != self._setting or busy >= self.lanes(key):
+            if setting != self._setting or self._busy >= self.lanes(key):
                 return
-            env = self._free.pop() if self._free else self._open(key.world)
+            self._pool = self._pool or self._open(key.world)
+            env = self._pool.lend()
+            self._busy += 1
             self._backlog.popleft()
             self._inbox.put(partial(self._resume, _Lane(env, piece(env), self.lanes(key) > 1), None))
 
@@ -99,23 +102,20 @@ class Player:
         old, self._setting = self._setting, setting
         if old and old.batch and not (setting and setting.batch is old.batch):
             old.batch.close()
-        if self._template and not (old and setting and setting.world == old.world):
-            for env in (self._template, *self._envs):
-                env.close()
-            self._template, self._envs, self._free = None, [], []
+        if self._pool and not (old and setting and setting.world == old.world):
+            self._pool.close()
+            self._pool = None
 
-    def _open(self, world: int) -> RunEnv:
-        if self._template is None:
-            draw = self.plan.draws[world]
-            self._template = RunEnv(draw.name, draw.arguments)
-            if dict(self._template.base.world.source.details) != draw.record["source"]:
-                raise DataError(
-                    f"A worker found other {draw.name} data than the run began with. "
-                    "Give every machine the same files at the same path, and leave them unchanged."
-                )
-        self._envs.append(self._template.copy())
-        self._envs[-1].meter = self.meter
-        return self._envs[-1]
+    def _open(self, world: int) -> EnvPool:
+        draw = self.plan.draws[world]
+        pool = EnvPool(draw.name, draw.arguments)
+        if dict(pool.template.world.source.details) != draw.record["source"]:
+            pool.close()
+            raise DataError(
+                f"A worker found other {draw.name} data than the run began with. "
+                "Give every machine the same files at the same path, and leave them unchanged."
+            )
+        return pool
 
     def _resume(self, lane: _Lane, answer: object) -> Result | None:
         if isinstance(answer, KeyboardInterrupt):
@@ -125,7 +125,9 @@ class Player:
         try:
             event = lane.play.throw(answer) if isinstance(answer, Exception) else lane.play.send(answer)
         except StopIteration:
-            self._free.append(lane.env)
+            assert self._pool
+            self._pool.give_back(lane.env)
+            self._busy -= 1
             return None
         if isinstance(event, Result):
             self._inbox.put(partial(self._resume, lane, None))

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import textwrap
 from contextlib import suppress
-from typing import cast
 
 from taskperturb_envs.core.errors import UsageError, whole_number
 from taskperturb_envs.core.results import Info, Settings
 from taskperturb_envs.core.spaces import Observation
-from taskperturb_envs.envs.arguments import DEFAULT_ENV, DataArgument, arguments_by_world, join_arguments
+from taskperturb_envs.envs.arguments import DataArgument, join_arguments
 from taskperturb_envs.envs.registration import EnvArgument, make
 from taskperturb_envs.envs.task_lists import StepLimitsArgument, TasksArgument
 from taskperturb_envs.perturbations.holdout import HoldoutArgument
 from taskperturb_envs.perturbations.selection import PerturbationArgument
+from taskperturb_envs.runs.trained_tasks import read_worlds
 
 _HINT = "Type an action, ask[your question] to ask, /actions to list the actions, or /quit."
 _OUTCOMES = {
@@ -25,7 +25,7 @@ _OUTCOMES = {
 
 
 def play(
-    env: EnvArgument = DEFAULT_ENV,
+    env: EnvArgument | None = None,
     *,
     perturbation: PerturbationArgument = None,
     task_id: str | None = None,
@@ -45,7 +45,7 @@ def play(
     shared = join_arguments(
         env_args, holdout=holdout, side=side, perturbation=perturbation, tasks=tasks, step_limits=step_limits
     )
-    (name, settings), *others = arguments_by_world(env, data, split, shared).items()
+    (name, settings), *others = read_worlds(env, data, split, shared).items()
     if others:
         raise UsageError("An episode is in one world. Give --env once.")
     with make(name, settings) as made:
@@ -61,9 +61,8 @@ def play(
             observation, _, terminated, truncated, info = made.step(action)
             steps += 1
             print(observation["text"])
-    last = cast(Info, info)
-    print(_verdict(last, steps, out_of_steps=truncated and not terminated))
-    return last
+    print(_verdict(info, steps, out_of_steps=truncated and not terminated))
+    return info
 
 
 def _prompt(observation: Observation) -> str | None:

@@ -7,62 +7,73 @@ two threads.
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Generic, TypeVar
 
 from taskperturb_envs.core.errors import NoValidPerturbation
-from taskperturb_envs.core.results import Replies
 from taskperturb_envs.core.seeding import derive_seed
 from taskperturb_envs.core.spaces import Observation
+from taskperturb_envs.envs.env import TaskPerturbEnv
+from taskperturb_envs.envs.episode import Assignment
+from taskperturb_envs.envs.gym_world import GymWorld
+from taskperturb_envs.episodes.pairing import Fields
+from taskperturb_envs.episodes.rollout import Rollout, Steps
 from taskperturb_envs.perturbations.kinds import NONE
+from taskperturb_envs.perturbations.requests import Request
 from taskperturb_envs.policies.policy import Actor, Policy, Reply, Turn
-from taskperturb_envs.runs.plan import PairKey, Plan, Request
-from taskperturb_envs.runs.run_env import RunEnv
-from taskperturb_envs.runs.task_runner import (
+from taskperturb_envs.runs.execution.task_runner import (
     Call,
-    Fields,
     Job,
+    Meter,
     Play,
     Question,
     TaskRunner,
     error_of,
     skip_or_error,
 )
+from taskperturb_envs.runs.plan import PairKey, Plan
 
 Record = TypeVar("Record")
 
 
+class NotAnAction(TypeError):
+    """A policy gave something else where an action was due."""
+
+
 class PolicyRunner(TaskRunner, Generic[Record]):
-    def __init__(self, plan: Plan, job: Job) -> None:
-        super().__init__(plan, job)
+    def __init__(self, plan: Plan, job: Job, meter: Meter) -> None:
+        super().__init__(plan, job, meter)
+        self._settled: dict[object, Assignment] = {}
         self._screened: dict[int, Fields] = {}
         self._originals: dict[int, Record | Exception] = dict(job.originals)
         self._waiting: dict[PairKey, Record | None] = {}
 
     @abstractmethod
-    def play_episode(self, env: RunEnv, request: Request | None, policy: Policy) -> Play[Record]: ...
+    def play_episode(self, env: TaskPerturbEnv, request: Request | None, policy: Policy) -> Play[Record]: ...
 
     @abstractmethod
-    def compare(self, env: RunEnv, request: Request, original: Record) -> Fields:
-        """The row's `own_keys`."""
+    def compare(self, env: TaskPerturbEnv, request: Request, original: Record) -> Fields:
+        """The row's `further_keys`."""
+
+    def settle(self, env: TaskPerturbEnv, request: Request | None) -> Assignment:
+        """Each is worked out once, and serves every policy."""
+        if (key := request and (request.name, request.variant)) not in self._settled:
+            self._settled[key] = super().settle(env, request)
+        return self._settled[key]
 
     def wants_unpaired(self, request: Request) -> bool:
         """Whether a task that is skipped under this request has its original episode played all the same."""
         return False
 
-    def screen(self, env: RunEnv, request: Request) -> Fields:
+    def screen(self, env: TaskPerturbEnv, request: Request) -> Fields:
         """The kind that this task gets. Raises the reason to skip it, which no policy can affect."""
-        if request.family == NONE:
-            env.base.world.load(self.task_id, self.seed)
-            return {"kind": NONE}
-        self.reset(env, request)
-        if self.draw.has_solver:
-            env.base.solution("original")
-        return {"kind": env.base.episode.kind, "unverified": env.base.episode.unverified}
+        episode = Rollout(env, self.settle(env, request)).episode
+        if self.draw.has_solver and request.family != NONE:
+            env.solution("original")
+        return {"kind": episode.kind, "unverified": episode.unverified}
 
-    def pieces(self) -> Iterator[Callable[[RunEnv], Play[None]]]:
+    def pieces(self) -> Iterator[Callable[[TaskPerturbEnv], Play[None]]]:
         for policy in dict.fromkeys(key.policy for key in self.keys):
             keys = [key for key in self.keys if key.policy == policy]
             if policy not in self._originals:
@@ -71,11 +82,11 @@ class PolicyRunner(TaskRunner, Generic[Record]):
 
     def ask_policy(
         self,
-        env: RunEnv,
+        env: TaskPerturbEnv,
         policy: Policy,
         actor: Actor | None,
         observation: Observation,
-        history: list[tuple[Observation, str]],
+        history: Steps,
         scored: str | None = None,
         replies: Sequence[str | None] = (),
     ) -> Play[Reply]:
@@ -87,17 +98,17 @@ class PolicyRunner(TaskRunner, Generic[Record]):
             reply = Reply((yield Call(lambda here: act(*seen))))
         else:
             assert policy.batch
-            world = env.base.world
+            world = env.world
             choices = world.valid_actions(observation["actions"]) if policy.batch.picks else ()
             reply = yield Question(
                 policy.batch, Turn(*seen, world.briefing(), choices, scored, tuple(replies))
             )
-        env.meter.add(1, reply.prompt_tokens + reply.reply_tokens)
+        self.meter.add(1, reply.prompt_tokens + reply.reply_tokens)
         return (
-            reply if isinstance(reply.action, str) else reply._replace(action=env.action_text(reply.action))
+            reply if isinstance(reply.action, str) else reply._replace(action=action_text(env, reply.action))
         )
 
-    def _play_original(self, keys: Sequence[PairKey], env: RunEnv) -> Play[None]:
+    def _play_original(self, keys: Sequence[PairKey], env: TaskPerturbEnv) -> Play[None]:
         """Played once, and shared by the policy's perturbations."""
         policy = keys[0].policy
         if any(self._needs_original(env, key) for key in keys):
@@ -107,7 +118,7 @@ class PolicyRunner(TaskRunner, Generic[Record]):
                 self._originals[policy] = fault
             yield from self._finish_pairs(env)
 
-    def _play_perturbed(self, key: PairKey, env: RunEnv) -> Play[None]:
+    def _play_perturbed(self, key: PairKey, env: TaskPerturbEnv) -> Play[None]:
         request, screened = self.plan.requests[key.request], self._screen_once(env, key)
         if not self._needs_original(env, key):
             yield self.result(env, key, screened)
@@ -125,7 +136,7 @@ class PolicyRunner(TaskRunner, Generic[Record]):
                 yield self.result(env, key, {**screened, **error_of(fault)})
         yield from self._finish_pairs(env)
 
-    def _finish_pairs(self, env: RunEnv) -> Play[None]:
+    def _finish_pairs(self, env: TaskPerturbEnv) -> Play[None]:
         while key := next((key for key in self._waiting if key.policy in self._originals), None):
             original, perturbed = self._originals[key.policy], self._waiting.pop(key)
             if "skipped" in (screened := self._screened[key.request]):
@@ -134,19 +145,19 @@ class PolicyRunner(TaskRunner, Generic[Record]):
             try:
                 if isinstance(original, Exception):
                     raise original
-                own = self.compare(env, self.plan.requests[key.request], original)
-                fields: Fields = {"original": original, "perturbed": perturbed or original, **own}
+                compared = self.compare(env, self.plan.requests[key.request], original)
+                fields: Fields = {"original": original, "perturbed": perturbed or original, **compared}
             except Exception as fault:
                 fields = error_of(fault)
             yield self.result(env, key, {**screened, **fields})
 
-    def _needs_original(self, env: RunEnv, key: PairKey) -> bool:
+    def _needs_original(self, env: TaskPerturbEnv, key: PairKey) -> bool:
         screened = self._screen_once(env, key)
         return "kind" in screened or (
             "skipped" in screened and self.wants_unpaired(self.plan.requests[key.request])
         )
 
-    def _screen_once(self, env: RunEnv, key: PairKey) -> Fields:
+    def _screen_once(self, env: TaskPerturbEnv, key: PairKey) -> Fields:
         if key.request not in self._screened:
             try:
                 self._screened[key.request] = self.screen(env, self.plan.requests[key.request])
@@ -162,18 +173,10 @@ def _unpaired(skip: Fields, original: object) -> Fields:
     return error_of(original) if isinstance(original, Exception) else {**skip, "unpaired_original": original}
 
 
-def record_replies(replies: Sequence[Reply]) -> Replies:
-    texts = [reply.text for reply in replies]
-    record: Replies = {
-        "replies": texts if any(text is not None for text in texts) else None,
-        "unparsed": sum(reply.unparsed for reply in replies),
-        "prompt_tokens": sum(reply.prompt_tokens for reply in replies),
-        "reply_tokens": sum(reply.reply_tokens for reply in replies),
-    }
-    if causes := Counter(reply.cause for reply in replies if reply.unparsed and reply.cause):
-        record["causes"] = dict(causes)
-    if shortened := sum(reply.shortened for reply in replies):
-        record["shortened"] = shortened
-    if replies and not any(reply.may_ask for reply in replies):
-        record["may_ask"] = False
-    return record
+def action_text(env: TaskPerturbEnv, action: object) -> str:
+    """An action as text. Only another project's environment has actions of other types."""
+    if isinstance(action, str):
+        return action
+    if action is None or not isinstance(env.world, GymWorld):
+        raise NotAnAction(f"A policy returns its action as a string, not {action!r:.80}")
+    return env.world.action_text(action)

@@ -4,22 +4,35 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 from taskperturb_envs.core.errors import NoSolution, NoValidPerturbation, TaskPerturbError
 from taskperturb_envs.core.json_lines import exact_line
 from taskperturb_envs.core.secrets import hide_secrets
 from taskperturb_envs.core.seeding import derive_seed
-from taskperturb_envs.core.spaces import Observation
-from taskperturb_envs.perturbations.task_file import TaskFile
+from taskperturb_envs.envs.env import TaskPerturbEnv
+from taskperturb_envs.envs.episode import Assignment
+from taskperturb_envs.episodes.pairing import Fields, RowName
+from taskperturb_envs.perturbations.requests import Request
 from taskperturb_envs.policies.policy import BatchPolicy, Turn
-from taskperturb_envs.runs.plan import PairKey, Plan, Request
-from taskperturb_envs.runs.run_env import RunEnv
-from taskperturb_envs.storage.run_folder import FORMAT_VERSION
+from taskperturb_envs.runs.plan import PairKey, Plan
 
 T = TypeVar("T")
-Fields = Mapping[str, object]
-"""Some of a row's keys."""
+
+
+@dataclass
+class Meter:
+    """It counts a policy's steps and tokens as they happen, for the progress bar."""
+
+    steps: int = 0
+    tokens: int = 0
+    on_change: Callable[[Meter], None] | None = None
+
+    def add(self, steps: int, tokens: int) -> None:
+        self.steps, self.tokens = self.steps + steps, self.tokens + tokens
+        if self.on_change:
+            self.on_change(self)
 
 
 class Job(NamedTuple):
@@ -58,45 +71,29 @@ Play = Generator[Question | Call | Result, Any, T]
 
 
 class TaskRunner(ABC):
-    own_keys: tuple[str, ...]
+    further_keys: tuple[str, ...]
     """The keys that this kind of run adds to a row. They are null in one that was not played."""
     line = staticmethod(exact_line)
 
-    def __init__(self, plan: Plan, job: Job) -> None:
-        self.plan, self.keys = plan, job.keys
+    def __init__(self, plan: Plan, job: Job, meter: Meter) -> None:
+        self.plan, self.keys, self.meter = plan, job.keys, meter
         self.draw = plan.draws[job.keys[0].world]
         self.task_id = self.draw.task_ids[job.keys[0].task]
         self.seed = derive_seed(self.draw.seed, self.task_id)
 
     @abstractmethod
-    def pieces(self) -> Iterator[Callable[[RunEnv], Play[None]]]:
+    def pieces(self) -> Iterator[Callable[[TaskPerturbEnv], Play[None]]]:
         """What can be played side by side. Together the pieces yield a row for each key."""
 
-    def reset(self, env: RunEnv, request: Request | None) -> Observation:
-        options = {"task_id": self.task_id, "perturbation": request and request.argument}
-        return env.env.reset(seed=self.seed, options=options)[0]
+    def settle(self, env: TaskPerturbEnv, request: Request | None) -> Assignment:
+        """The task's episode under a request, or else its original one. In a run, a thought takes a turn."""
+        return env.settle(self.seed, self.task_id, request and request.argument, thoughts=True)
 
-    def result(self, env: RunEnv, key: PairKey, fields: Fields) -> Result:
-        policy, request = self.plan.policies[key.policy], self.plan.requests[key.request]
-        row: dict[str, object] = {
-            "format_version": FORMAT_VERSION,
-            "env": env.name,
-            "data": self.draw.record["data"],
-            "split": self.draw.record["split"],
-            "policy": policy.name,
-            "privileged": policy.privileged,
-            "perturbation": request.name,
-            "family": request.family,
-            "kind": None,
-            "task_id": self.task_id,
-            "variant": request.variant,
-            **env.base.world.labels(self.task_id)._asdict(),
-            "seed": self.seed,
-            "run_seed": self.draw.seed,
-            **dict.fromkeys(("skipped", "error", "original", "perturbed", *self.own_keys)),
-            **fields,
-            "unverified": bool(fields.get("unverified")) or isinstance(request.argument, TaskFile),
-        }
+    def result(self, env: TaskPerturbEnv, key: PairKey, fields: Fields) -> Result:
+        policy, request, draw = self.plan.policies[key.policy], self.plan.requests[key.request], self.draw
+        labels = env.world.labels(self.task_id)
+        name = RowName(draw.record, policy.name, policy.privileged, request, self.task_id, labels, draw.seed)
+        row = name.row(self.further_keys, fields)
         return Result(key, self.line(row), row["error"], row["original"] is not None)
 
 

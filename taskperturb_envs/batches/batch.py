@@ -7,7 +7,7 @@ import math
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, TypeVar, cast
 
 import gymnasium as gym
@@ -16,16 +16,18 @@ from gymnasium.vector.utils import batch_space
 from numpy.typing import NDArray
 from typing_extensions import TypedDict
 
+from taskperturb_envs.batches.contrast import Contrast
+from taskperturb_envs.batches.dealing import Dealer, start_anew, step_or_fail
+from taskperturb_envs.batches.task_order import TaskOrder
 from taskperturb_envs.core.errors import UsageError, check_names, one_of, share, switch, unknown, whole_number
 from taskperturb_envs.core.seeding import derive_rng, derive_seed, shuffled
 from taskperturb_envs.core.world import searchable
-from taskperturb_envs.envs.contrast import Contrast
-from taskperturb_envs.envs.dealing import Dealer
-from taskperturb_envs.envs.registration import EnvArgument, make, world_entry, world_name
-from taskperturb_envs.envs.slot import Env, Slot, copy_env
-from taskperturb_envs.envs.task_order import TaskOrder
+from taskperturb_envs.envs.env import TaskPerturbEnv
+from taskperturb_envs.envs.registration import EnvArgument, world_entry, world_name
 from taskperturb_envs.envs.vector import NO_AUTORESET, Infos, Observations, stack_infos, stack_observations
-from taskperturb_envs.perturbations.selection import Applied, PerturbationArgument, Selection
+from taskperturb_envs.episodes.pool import EnvPool
+from taskperturb_envs.episodes.rollout import Rollout
+from taskperturb_envs.perturbations.selection import PerturbationArgument, Selection
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -80,9 +82,9 @@ def make_batch(
     groups, group_size = whole_number("groups", groups, 1), whole_number("group_size", group_size, 1)
     if paired and rate is not None:
         raise UsageError(_PAIRED_RATE)
-    name = world_name(env)
-    make_env = partial(make, name, {**env_args, "perturbation": perturbation})
-    batch = Batch(make_env, groups, group_size, seed, world_entry(name).threads)
+    batch = Batch(
+        EnvPool(world_name(env), {**env_args, "perturbation": perturbation}), groups, group_size, seed
+    )
     batch.rate, batch.paired = 1.0 if rate is None else rate, paired
     if task_ids is not None:
         batch.task_ids = task_ids
@@ -101,32 +103,23 @@ class Batch(gym.vector.VectorEnv):
     _drawn: int
     _owed: float
 
-    def __init__(
-        self,
-        make_env: Callable[[], Env],
-        groups: int,
-        group_size: int,
-        seed: int | None,
-        threads: int,
-    ) -> None:
+    def __init__(self, pool: EnvPool, groups: int, group_size: int, seed: int | None) -> None:
         # The base class's own `__init__` differs between releases of Gymnasium, and only sets these.
         self.closed, self.viewer, self.is_vector_env = False, None, True
-        self.slots: list[Slot] = []
-        self._twins: list[Slot] = []
-        self._unplayed = unplayed = Slot(make_env())
+        self._pool, self._threads, template = pool, world_entry(pool.name).threads, pool.template
         self.groups, self.group_size, self.num_envs = groups, group_size, groups * group_size
-        self.metadata, self.render_mode = unplayed.env.metadata | NO_AUTORESET, unplayed.env.render_mode
-        self.single_observation_space = unplayed.env.observation_space
-        self.single_action_space = unplayed.env.action_space
-        self._copy_env, self._threads = partial(copy_env, unplayed.env, make_env), threads
-        self._rate, self._paired = 1.0, False
-        self._selection = unplayed.base.selection
-        self._known_ids = searchable(unplayed.base.world.task_ids)
-        self._order = TaskOrder(unplayed.base.world.task_ids)
+        self.metadata, self.render_mode = template.metadata | NO_AUTORESET, template.render_mode
+        self.single_observation_space, self.single_action_space = (
+            template.observation_space,
+            template.action_space,
+        )
+        self.world, self._selection = template.world, template.selection
+        self._rate, self._paired, self._playing = 1.0, False, False
+        self._known_ids, self._order = searchable(self.world.task_ids), TaskOrder(self.world.task_ids)
         self._restart(int(np.random.default_rng().integers(2**31)) if seed is None else seed)
+        self._envs, self._twin_envs = self._borrow(), list[TaskPerturbEnv]()
         self._contrasts: list[Contrast] = []
-        self._playing = False
-        self.slots = self._make_slots()
+        self.rollouts: list[Rollout] = []
 
     @cached_property
     def observation_space(self) -> gym.Space[Any]:  # type: ignore[override]
@@ -174,7 +167,7 @@ class Batch(gym.vector.VectorEnv):
     def seeds(self) -> list[int]:
         """Each slot's seed. With its task id and perturbation, a lone environment plays the same episode."""
         self._check_playing()
-        return [slot.assignment.seed for slot in self.slots]
+        return [rollout.assignment.seed for rollout in self.rollouts]
 
     def reset(
         self, *, seed: int | None = None, options: Mapping[str, object] | None = None
@@ -188,7 +181,7 @@ class Batch(gym.vector.VectorEnv):
         if seed is not None:
             self._restart(seed)
         self._playing, self._contrasts = False, []
-        groups = self._in_groups(self.slots)
+        groups = self._in_groups(self._envs)
         # In a pair, the perturbed group finds the task, since it is the one that can be refused.
         leaders = [group[0] for group in (groups[1::2] if self._paired else groups)]
         owed = round(self._owed + rate * len(leaders), 9)
@@ -201,7 +194,13 @@ class Batch(gym.vector.VectorEnv):
         else:
             drawn = self._drawn
             dealer.deal_given(given, ranking, wanted)
-        self._start_followers(groups)
+        settled = [dealer.assignments[index] for index in range(len(leaders))]
+        if self._paired:
+            settled = [half for perturbed in settled for half in (perturbed.unperturbed(), perturbed)]
+        starts = [
+            (env, assignment) for group, assignment in zip(groups, settled, strict=True) for env in group
+        ]
+        self.rollouts = self._each(lambda start: start_anew(*start), starts)
         self._resets, self._drawn, self._playing = self._resets + 1, drawn, True
         self._owed = self._owed if self._paired else owed % 1
         self._swaps = selection if _only_swaps(selection) else Selection.parse("swap")
@@ -210,13 +209,13 @@ class Batch(gym.vector.VectorEnv):
     def step(self, actions: Iterable[str]) -> tuple[Observations, NDArray[np.float64], Flags, Flags, Infos]:
         """Take one string for each slot. That of a slot whose episode is over is ignored."""
         self._check_playing()
-        turns = list(zip(self.slots, self._checked_actions(actions), strict=True))
-        failed = sum(slot.error is not None for slot in self.slots)
+        turns = list(zip(self.rollouts, self._checked_actions(actions), strict=True))
+        failed = sum(rollout.error is not None for rollout in self.rollouts)
         # A step that is cut short leaves some slots a step ahead.
         self._playing = False
-        self._each(lambda turn: turn[0].step(turn[1]), turns)
+        self._each(lambda turn: step_or_fail(*turn), turns)
         self._playing = True
-        if len(errors := [slot.error for slot in self.slots if slot.error is not None]) > failed:
+        if len(errors := [rollout.error for rollout in self.rollouts if rollout.error is not None]) > failed:
             warnings.warn(
                 f"{len(errors)} of {self.num_envs} slots have failed, and are marked in infos['_error']. "
                 f"Leave them out of any score or loss. {errors[0]}",
@@ -225,9 +224,9 @@ class Batch(gym.vector.VectorEnv):
             )
         return (
             self._observations(),
-            np.array([slot.reward for slot in self.slots], np.float64),
-            np.array([slot.terminated for slot in self.slots], np.bool_),
-            np.array([slot.truncated for slot in self.slots], np.bool_),
+            np.array([rollout.reward for rollout in self.rollouts], np.float64),
+            np.array([rollout.episode.terminated for rollout in self.rollouts], np.bool_),
+            np.array(list(map(_is_truncated, self.rollouts)), np.bool_),
             self._infos(),
         )
 
@@ -238,11 +237,11 @@ class Batch(gym.vector.VectorEnv):
         """
         self._check_playing()
         if not self._contrasts:
-            self._twins = self._twins or self._make_slots()
-            groups = list(zip(self._in_groups(self.slots), self._in_groups(self._twins), strict=True))
+            self._twin_envs = self._twin_envs or self._borrow()
+            groups = list(zip(self._in_groups(self.rollouts), self._in_groups(self._twin_envs), strict=True))
             self._contrasts = self._each(lambda group: Contrast(*group, self._swaps), groups)
         others = [other for group in self._each(Contrast.observe, self._contrasts) for other in group]
-        seen = [other or slot.observation for other, slot in zip(others, self.slots, strict=True)]
+        seen = [other or rollout.observation for other, rollout in zip(others, self.rollouts, strict=True)]
         valid = np.array([other is not None for other in others])
         return stack_observations(self.single_observation_space, seen), valid
 
@@ -273,11 +272,11 @@ class Batch(gym.vector.VectorEnv):
     def call(self, name: str, *args: object, **kwargs: object) -> tuple[Any, ...]:
         """Call a method of each slot's environment, such as "solution", or get an attribute of each."""
 
-        def call_one(slot: Slot) -> object:
-            found = slot.env.get_wrapper_attr(name)
+        def call_one(env: TaskPerturbEnv) -> object:
+            found = getattr(env, name)
             return found(*args, **kwargs) if callable(found) else found
 
-        return tuple(self._each(call_one, self.slots))
+        return tuple(self._each(call_one, self._envs))
 
     def get_attr(self, name: str) -> tuple[Any, ...]:
         """An attribute of each slot's environment."""
@@ -289,29 +288,17 @@ class Batch(gym.vector.VectorEnv):
 
     def close_extras(self, **kwargs: object) -> None:
         self._playing = False
-        # An `__init__` that failed has no environment yet.
-        for slot in (*self.slots, *self._twins, *filter(None, [vars(self).get("_unplayed")])):
-            slot.env.close()
+        self._pool.close()
 
     def _restart(self, seed: int) -> None:
         # Owing a half at the start rounds the first reset to the nearest number of groups.
         self._seed, self._resets, self._drawn, self._owed = whole_number("seed", seed, 0), 0, 0, 0.5
 
-    def _make_slots(self) -> list[Slot]:
-        return [Slot(self._copy_env()) for _ in range(self.num_envs)]
+    def _borrow(self) -> list[TaskPerturbEnv]:
+        return [self._pool.lend() for _ in range(self.num_envs)]
 
-    def _in_groups(self, slots: list[Slot]) -> list[list[Slot]]:
-        return [slots[start : start + self.group_size] for start in range(0, self.num_envs, self.group_size)]
-
-    def _start_followers(self, groups: list[list[Slot]]) -> None:
-        starts = []
-        for index, group in enumerate(groups):
-            if self._paired and index % 2 == 0:
-                perturbed = groups[index + 1][0].assignment
-                starts += [(slot, perturbed._replace(applied=Applied(perturbed.original))) for slot in group]
-            else:
-                starts += [(slot, group[0].assignment) for slot in group[1:]]
-        self._each(lambda start: start[0].follow(start[1]), starts)
+    def _in_groups(self, items: list[T]) -> list[list[T]]:
+        return [items[start : start + self.group_size] for start in range(0, self.num_envs, self.group_size)]
 
     def _each(self, work: Callable[[T], R], items: Sequence[T]) -> list[R]:
         if self._threads == 1:
@@ -337,7 +324,7 @@ class Batch(gym.vector.VectorEnv):
     def _checked_ids(self, task_ids: object) -> list[str]:
         if isinstance(task_ids, str) or not isinstance(task_ids, Iterable) or not (listed := list(task_ids)):
             raise UsageError(f"task_ids must be a list of one or more task ids, not {task_ids!r:.80}.")
-        world = self._unplayed.base.world
+        world = self.world
         for task_id in listed:
             if not (isinstance(task_id, str) and task_id in self._known_ids):
                 raise UsageError(
@@ -351,8 +338,8 @@ class Batch(gym.vector.VectorEnv):
             raise UsageError(
                 f"Give a list of {self.num_envs} actions, one for each slot, not {actions!r:.80}."
             )
-        for index, (slot, action) in enumerate(zip(self.slots, listed, strict=True)):
-            if not (isinstance(action, str) or slot.terminated or slot.truncated):
+        for index, (rollout, action) in enumerate(zip(self.rollouts, listed, strict=True)):
+            if not (isinstance(action, str) or rollout.ended):
                 raise TypeError(f"An action is a string, and slot {index} was given {action!r:.80}")
         return listed
 
@@ -361,12 +348,18 @@ class Batch(gym.vector.VectorEnv):
             raise gym.error.ResetNeeded("The batch has no episodes. Call reset() first.")
 
     def _observations(self) -> Observations:
-        return stack_observations(self.single_observation_space, [slot.observation for slot in self.slots])
+        return stack_observations(
+            self.single_observation_space, [rollout.observation for rollout in self.rollouts]
+        )
 
     def _infos(self) -> Infos:
         return stack_infos(
-            [{**slot.info, "error": slot.error} if slot.error else slot.info for slot in self.slots]
+            [{**each.info, "error": each.error} if each.error else each.info for each in self.rollouts]
         )
+
+
+def _is_truncated(rollout: Rollout) -> bool:
+    return rollout.episode.truncated or rollout.ended not in (None, "terminated")
 
 
 def _only_swaps(selection: Selection) -> bool:

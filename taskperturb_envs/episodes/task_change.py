@@ -1,0 +1,79 @@
+"""Telling whether a text gives away a task that has been replaced."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Sequence
+from functools import cached_property, lru_cache
+
+from taskperturb_envs.core.task import Task
+from taskperturb_envs.core.words import named_slots, words
+from taskperturb_envs.core.world import World
+
+PRICE = re.compile(r"(?<=price lower than )\d+\.00(?= dollars)", re.IGNORECASE)
+
+
+class TaskChange:
+    """It tells whether a text gives away the `old` task, where the `new` one is shown."""
+
+    def __init__(self, world: World, old: Task, new: Task) -> None:
+        self._world, self._old_task, self._new_task, self.new_text = world, old, new, new.text
+        self._lost = {slot for slot, _ in set(old.goal.slots) - set(new.goal.slots)}
+        self.new_lead = old.goal.lead in self._lost
+        """Whether the slot on which all others depend has changed, as WebShop's product."""
+
+    def quotes(self, text: str) -> bool:
+        """Whether a text holds the old task's words. The new task may itself hold them all."""
+        old = self._old_task.text
+        return old != self._new_task.text and bool(quoted(old).search(self._outside_task(text)))
+
+    def tells(self, text: str) -> bool:
+        """Whether a text names something that only the old task asks for."""
+        if self.quotes(text):
+            return True
+        rest = self._wider_names.sub(" ", self._outside_task(text)) if self._names else ""
+        plain = " ".join(word.removesuffix("s") for word in words(rest))
+        return any(named_slots(form, self._names, self._vocabulary) for form in (rest, plain) if form)
+
+    @cached_property
+    def _vocabulary(self) -> Collection[str]:
+        return self._world.vocabulary()
+
+    @cached_property
+    def _names(self) -> dict[str, Sequence[str]]:
+        return {
+            slot: names
+            for slot, names in self._world.names(self._old_task.goal).items()
+            if slot in self._lost
+        }
+
+    @cached_property
+    def _wider_names(self) -> re.Pattern[str]:
+        """The "red" of a new "dark red" is not the old task's."""
+        wider = [
+            name
+            for slot, names in self._names.items()
+            for name in self._world.names(self._new_task.goal).get(slot, ())
+            if name not in names and named_slots(name, {slot: names}, self._vocabulary)
+        ]
+        return re.compile(any_of(wider), re.IGNORECASE)
+
+    def _outside_task(self, text: str) -> str:
+        # A corrupted task can be as short as a letter, and is then part of the old one.
+        holds_names = self._names or quoted(self._old_task.text).search(self.new_text)
+        return text.replace(self.new_text.removesuffix("."), " ") if holds_names else text
+
+
+@lru_cache(maxsize=1024)
+def quoted(text: str) -> re.Pattern[str]:
+    """A pattern that finds a task's text in any dialect, with any spacing, capitals and price limit."""
+    marked = PRICE.sub("PRICE", " ".join(text.removesuffix(".").split()))
+    pattern = re.escape(marked).replace(r"\ ", r"\s+").replace("PRICE", r"\d+\.00")
+    pattern = re.sub(r"green(?:\\s\+)?house", "green ?house", pattern).replace(r"\s+celsius", "(?: celsius)?")
+    return re.compile(rf"(?<![^\W_]){pattern}(?![^\W_]|[-.]\d)\.?", re.IGNORECASE)
+
+
+def any_of(phrases: Sequence[str]) -> str:
+    """A pattern for any of the phrases. It finds neither "large" in "x-large" nor "8" in "8.5"."""
+    longest_first = "|".join(map(re.escape, sorted(filter(None, phrases), key=len, reverse=True))) or "(?!)"
+    return rf"(?<![\w-])(?<!\d[./])(?:{longest_first})(?![\w-]|[./]\d)"

@@ -1,0 +1,1 @@
+"""Diagnosing a script that was written for upstream's worlds."""

@@ -1,0 +1,42 @@
+"""What a manifest says of the worlds that a script chose to play."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Sequence
+
+from taskperturb_envs.core.results import WorldRecord
+from taskperturb_envs.envs.registration import world_entry
+from taskperturb_envs.episodes.log import Logged
+from taskperturb_envs.episodes.pairing import Played, settings_of
+
+
+def record_worlds(passes: Sequence[Played]) -> dict[str, WorldRecord]:
+    """A script can play several splits or folders of one world, and the labels then name them all."""
+    worlds: dict[str, list[Logged]] = {}
+    for played in passes:
+        for (name, _), episodes in played.items():
+            worlds.setdefault(name, []).extend(episodes)
+    return {name: _record_world(name, episodes) for name, episodes in worlds.items()}
+
+
+def _record_world(name: str, episodes: Sequence[Logged]) -> WorldRecord:
+    openings = [episode.opening for episode in episodes]
+    data = " + ".join(sorted({own["data"] for own in openings}))
+    split = " + ".join(sorted({own["split"] for own in openings}))
+    sources = sorted({json.dumps(own["source"], sort_keys=True) for own in openings})
+    joint: dict[str, object] = {"sha256": hashlib.sha256("".join(sources).encode()).hexdigest()}
+    tasks = len({own["task_id"] for own in openings})
+    return {
+        "env": name,
+        "id": world_entry(name).env_id,
+        "data": data,
+        "split": split,
+        "given": {"data": data, "split": split},
+        "source": dict(openings[0]["source"]) if len(sources) == 1 else joint,
+        "arguments": settings_of(openings[0]),
+        "max_episode_steps": max(len(own.record["actions"]) if own.record else 1 for own in episodes),
+        "tasks_in_split": tasks,
+        "tasks_drawn": tasks,
+    }
