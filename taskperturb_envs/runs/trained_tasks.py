@@ -43,7 +43,8 @@ class Named(NamedTuple):
 def read_named(tasks: object) -> Named:
     if not isinstance(tasks, str | os.PathLike | list | tuple):
         return Named([], [], tasks)
-    stored, conversations, lists = [], [], []
+    stored: list[tuple[str, TrainedTasks]] = []
+    conversations, lists = [], []
     for item in as_list(tasks):
         path = os.path.expanduser(item) if isinstance(item, str | os.PathLike) and item != "" else None  # noqa: PTH111
         if path and os.path.isfile(Path(path, MANIFEST)):  # noqa: PTH113
