@@ -162,11 +162,16 @@ def test_agentbenchs_log_gives_its_wins_back_as_tool_calls(real_data, tmp_path):
     rows = read(generate_pairs(trajectories=file, out=tmp_path / "out", **settings))
     logs = [row["output"]["result"] for row in read(file)]
     given_back = [row for row in rows if row["kind"] == "none"]
-    assert len(given_back) >= 8 and len(rows) > 4 * len(given_back)
+    assert len(given_back) == 9 and len(rows) > 4 * len(given_back)
+    whole_logs = 0
     for row in given_back:
         log, messages = logs[row["conversation"] - 1], row["messages"]
         assert log["reward"] == 1
-        assert [{k: v for k, v in m.items() if k != "weight"} for m in messages] == log["messages"][:-1]
+        unweighted = [{key: value for key, value in m.items() if key != "weight"} for m in messages]
+        assert unweighted == log["messages"][: len(messages)]
+        whole_logs += len(messages) == len(log["messages"]) - 1
+    # One ends in actions that were not on offer, which are not taught.
+    assert whole_logs == 8
 
 
 def test_swapped_episodes_spell_actions_as_agenttraj_does(real_data, tmp_path):
