@@ -16,6 +16,7 @@ import pyarrow
 from taskperturb_envs.core.errors import DataError
 from taskperturb_envs.core.results import UncheckedRow
 from taskperturb_envs.policies.models.conversation import is_conversation, is_text
+from taskperturb_envs.policies.models.layout import NEUTRAL_THOUGHT
 from taskperturb_envs.policies.models.tokens import Exchange, Tokens, tokenise
 from taskperturb_envs.policies.models.truncation import shorten, stored_prompt
 from taskperturb_envs.training.example_file import ExampleFile
@@ -81,6 +82,13 @@ def write_corpus(
     faults.check(counts["rows"])
     if not counts["rows"]:
         raise DataError(f"{source.path} holds no examples. Generate some with `taskperturb pairs`.")
+    if stock := counts.pop("stock_thoughts", 0):
+        _LOG.warning(
+            "%d replies of %s have the same stock thought, by which a model can tell them from your own. "
+            "Generate the pairs again in a new folder.",
+            stock,
+            source.path,
+        )
     if recipe.weight and not counts["paired"]:
         wanted = {
             "decisive": "decisive",
@@ -96,7 +104,8 @@ def write_corpus(
             f"None of the {counts['rows']} rows of {source.path} has a perturbed_action that is new. "
             "Leave out imitate."
         )
-    if counts.pop("turns", 0) == counts["sequences"] > _FEW_SEQUENCES:
+    turns, has_history = counts.pop("turns", 0), counts.pop("later_turns", 0)
+    if has_history and turns == counts["sequences"] > _FEW_SEQUENCES:
         _LOG.warning(
             "No prompt of %s begins with the turn before it, so each turn is computed apart, which is slow. "
             "Either the rows are not in order, or the prompt or the chat template rewrites earlier turns.",
@@ -125,11 +134,12 @@ def _packs(lessons: Iterator[tuple[_Lesson, list[Tokens]]], counts: Counter[str]
     """A multi-turn row joins the one before it where it can. Imitated actions have a sequence apart."""
     unfinished: dict[str, Pack] = {}
     for lesson, sides in lessons:
-        if isinstance(lesson.row[lesson.prompts[0]], str):
+        if isinstance(prompt := lesson.row[lesson.prompts[0]], str):
             (alone := Pack()).add(sides, lesson.learned)
             yield alone
             continue
         counts["turns"] += 1
+        counts["later_turns"] += any(message["role"] == "assistant" for message in prompt)
         if lesson.action in unfinished and not unfinished[lesson.action].leads_to(sides):
             yield unfinished.pop(lesson.action)
         counts["sequences"] += lesson.action not in unfinished
@@ -157,6 +167,7 @@ def _lessons(source: ExampleFile, recipe: Recipe, counts: Counter[str], faults: 
             counts["unverified"] += 1
         learned = is_new(row, "prompt", "action")
         counts["repeated"] += not learned
+        counts["stock_thoughts"] += learned and NEUTRAL_THOUGHT in (row.get("reply_start") or "")
         if learned or paired:
             yield _Lesson(number, row, _PROMPTS[: 1 + paired], "action", learned)
         imitable = recipe.imitate and row["perturbed_action"] is not None

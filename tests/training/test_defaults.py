@@ -7,6 +7,8 @@ import pytest
 from taskperturb_envs import generate_pairs
 from taskperturb_envs.core.errors import DataError
 from taskperturb_envs.core.splits import Splits
+from taskperturb_envs.core.words import WORD
+from taskperturb_envs.policies.models.layout import NEUTRAL_THOUGHT
 from taskperturb_envs.training import train
 from taskperturb_envs.training.example_file import ExampleFile
 from taskperturb_envs.training.recipe import Recipe
@@ -109,3 +111,14 @@ def test_a_stored_folders_test_tasks_and_test_goals_are_left_out(real_data, tmp_
     assert "3" not in screen.trained_tasks()["webshop"]["task_ids"]
     generate_pairs("webshop", **shop, tasks=listed, perturbation="swap", out=tmp_path)
     assert admitted == [row for row in stored_rows(tmp_path, path.name) if row["task_id"] != "3"]
+
+
+def test_rows_of_one_step_are_not_said_to_be_out_of_order_and_a_stock_thought_is_told(tmp_path, caplog):
+    model = small.save_model(tmp_path / "model", sorted({*small.WORDS, *WORD.findall(NEUTRAL_THOUGHT)}))
+    rows = [row | {"prompt": [{"role": "user", "content": row["prompt"]}]} for row in small.rows()]
+    rows[0] |= {"reply_start": f"{NEUTRAL_THOUGHT} <action>"}
+    counts = train(model, small.write(tmp_path / "rows.jsonl", rows), out=tmp_path / "out", steps=1)[
+        "examples"
+    ]
+    assert counts["sequences"] == 48 and "computed apart" not in caplog.text
+    assert "1 replies of" in caplog.text and "the same stock thought" in caplog.text

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from taskperturb_envs.core.spaces import History, Observation
 from taskperturb_envs.worlds.webshop import navigation, pages
@@ -24,7 +25,7 @@ class Listing:
 
     title: str
     lowest_price: float
-    options: dict[str, list[str]] | None = None
+    options: Mapping[str, Sequence[str]] | None = None
     features: str | None = None
 
     def text(self) -> str:
@@ -59,7 +60,7 @@ class Memory:
         return memory
 
     def _read(self, page: Observation, clicked: str) -> None:
-        nodes, actions = _nodes(page), page["actions"]
+        nodes, actions = _nodes(page["text"], page["task"]), tuple(page["actions"])
         if pages.SEARCH_ACTION in actions:
             self.view = "start"
         elif click(pages.BUY) in actions:
@@ -73,29 +74,40 @@ class Memory:
         elif nodes and (total := _TOTAL.fullmatch(nodes[0])):
             self.view, self.results, self.totals[self.query] = "results", [], int(total[2])
             self.page = int(total[1])
-            for link, title, tag in zip(nodes, nodes[1:], nodes[2:], strict=False):
-                if click(link) in actions and (price := _PRICE_TAG.fullmatch(tag)):
-                    self.listings.setdefault(click(link), Listing(title, float(price[1])))
-                    self.results.append(click(link))
+            for link, title, price in _results(nodes, actions):
+                self.listings.setdefault(link, Listing(title, price))
+                self.results.append(link)
         else:
             self.view = "sub-page"
             if clicked == pages.FEATURES.lower():
                 self.listings[self.opened].features = " ".join(nodes[1:])
 
 
-def _nodes(page: Observation) -> list[str]:
+# Each page of an episode is read again at every later step.
+@lru_cache(maxsize=64)
+def _nodes(text: str, task: str) -> tuple[str, ...]:
     """The page's texts below the instruction, which can itself hold anything."""
-    text = page["text"]
     rich = text.endswith("\n")
     button = (
         f"\n[button] {pages.HOME} [button_]\n" if rich else f"{pages.SEPARATOR}{pages.HOME}{pages.SEPARATOR}"
     )
-    body = text.partition(page["task"] + button if rich else page["task"].strip() + button)[2]
+    body = text.partition(task + button if rich else task.strip() + button)[2]
     nodes = _MARK_UP.sub("", body).split("\n") if rich else body.split(pages.SEPARATOR)
-    return [node.strip() for node in nodes if node.strip()]
+    return tuple(filter(None, map(str.strip, nodes)))
 
 
-def _options(nodes: Sequence[str], actions: Sequence[str]) -> dict[str, list[str]]:
+@lru_cache(maxsize=64)
+def _results(nodes: tuple[str, ...], actions: tuple[str, ...]) -> Sequence[tuple[str, str, float]]:
+    """The action that opens each result, its title and its lowest price."""
+    return [
+        (click(link), title, float(price[1]))
+        for link, title, tag in zip(nodes, nodes[1:], nodes[2:], strict=False)
+        if click(link) in actions and (price := _PRICE_TAG.fullmatch(tag))
+    ]
+
+
+@lru_cache(maxsize=64)
+def _options(nodes: tuple[str, ...], actions: tuple[str, ...]) -> Mapping[str, Sequence[str]]:
     groups: dict[str, list[str]] = {}
     group = ""
     for node in nodes[1:]:
