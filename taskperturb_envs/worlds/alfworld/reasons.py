@@ -67,7 +67,8 @@ def _fetching(goal: Goal, memory: Memory, verb: str, place: str, thing: str) -> 
     if verb == "take":
         return f"{so_far}. I see {thing} at {place}, so I take it."
     if found := [other for other, at in sightings if at == place]:
-        return f"{so_far}. I saw {found[0]} at {place}, so I {_approach(verb, place)}."
+        searched = f"I have looked in {counted(len(memory.seen), 'place')}"
+        return f"{so_far}. {searched}, and I saw {found[0]} at {place}, so I {_approach(verb, place)}."
     usual = wanted in household.ITEMS and type_of(place) in household.ITEMS[wanted].usual
     return f"{so_far}. {_searching(f'other {wanted}' if placed else wanted, usual, memory, verb, place)}"
 
