@@ -65,6 +65,17 @@ def test_the_taught_reply_holds_its_action_and_is_what_is_scored(backend, tokeni
 
 
 @pytest.mark.parametrize("name", TEMPLATES)
+def test_a_tools_result_is_shown_and_a_reply_opens_no_reasoning_block_twice(backend, tokenizer, name):
+    tokenizer.chat_template = TEMPLATES[name]
+    assert "A shelf." in model_text(tokenizer, [*CHAT[:2], {"role": "tool", "content": "A shelf."}])
+    lead = "<think>\nWhy.\n</think>\n\nAction: "
+    ((ids, *_),) = tokenise(tokenizer, [Exchange("Go on.", lead, "look", "")])
+    text = tokenizer.decode(ids[:-1])
+    assert "<think><think>" not in "".join(text.split()) and text.endswith("Why.\n</think>\n\nAction: look")
+    assert backend._text(Query("Go on.", lead), direct=True) + "look" == text
+
+
+@pytest.mark.parametrize("name", TEMPLATES)
 def test_a_prompt_that_has_its_template_is_not_wrapped_again(tokenizer, name):
     tokenizer.chat_template = TEMPLATES[name]
     wrapped = model_text(tokenizer, "Go on.")

@@ -66,11 +66,27 @@ def model_text(tokenizer: Any, prompt: Conversation) -> str:
     in_parts, _, handover = _layout(tokenizer, tokenizer.get_chat_template())
     if handover and isinstance(prompt, str) and handover in prompt:
         return prompt
-    return _render(tokenizer, in_parts, as_messages(prompt), True)
+    messages = as_messages(prompt)
+    if any(message["role"] == "tool" for message in messages) and not _shows_tool_results(
+        tokenizer, tokenizer.get_chat_template()
+    ):
+        messages = [{**each, "role": "user"} if each["role"] == "tool" else each for each in messages]
+    return _render(tokenizer, in_parts, messages, True)
+
+
+@lru_cache(maxsize=4)
+def _shows_tool_results(tokenizer: Any, template: str) -> bool:
+    """Many templates refuse a tool's message, or drop it, when the call before it is written as text."""
+    turns = (("user", "Go."), ("assistant", "A call."), ("tool", "Its result."))
+    messages = [Message(role=role, content=content) for role, content in turns]
+    try:
+        return "Its result." in _render(tokenizer, _layout(tokenizer, template)[0], messages, True)
+    except UsageError:
+        return False
 
 
 def reply_opening(tokenizer: Any, text: str, lead: str) -> str:
-    """What a model writes after its `text` to go straight to an answer that begins with `lead`."""
+    """What a model writes after its `text` to go straight to an answer, `lead` included."""
     header = "" if tokenizer.chat_template is None else _layout(tokenizer, tokenizer.get_chat_template())[1]
     return answer_opening(text, header, lead)
 

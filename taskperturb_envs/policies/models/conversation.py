@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 
 from taskperturb_envs.core.examples import Message as Message
-from taskperturb_envs.policies.models.reasoning import block_closing, ends_reasoning
+from taskperturb_envs.policies.models.reasoning import block_closing, ends_reasoning, open_block
 
 Conversation = str | list[Message]
 Render = Callable[[list[Message], bool], str]
@@ -63,5 +63,13 @@ def handover_marks(render: Render) -> str:
 
 
 def answer_opening(text: str, header: str, lead: str = "") -> str:
-    """What must follow a model's `text`, so that `lead` begins its answer and not its reasoning."""
-    return "" if ends_reasoning(lead) else header + block_closing(text + header)
+    """What must follow a model's `text`, up to the end of `lead`, for its answer to come next.
+
+    A `lead` that has reasoning of its own goes on in any block that the text has opened.
+    """
+    if not ends_reasoning(lead):
+        return header + block_closing(text + header) + lead
+    if (mark := open_block(text)) and lead.lstrip().startswith(mark):
+        rest = lead.lstrip().removeprefix(mark)
+        return rest if text.endswith(mark) else rest.lstrip()
+    return lead

@@ -130,7 +130,7 @@ class HFBackend(Backend):
     def _text(self, query: Query, direct: bool) -> str:
         """A `direct` reply goes straight to its answer, past any reasoning."""
         text = model_text(self._tokenizer, query.prompt)
-        return text + (reply_opening(self._tokenizer, text, query.lead) if direct else "") + query.lead
+        return text + (reply_opening(self._tokenizer, text, query.lead) if direct else query.lead)
 
     def _encode(self, text: str) -> list[int]:
         return list(encode(self._tokenizer, [text])["input_ids"][0])

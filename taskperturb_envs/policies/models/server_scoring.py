@@ -47,7 +47,7 @@ class ServerScorer:
             prompt = plain_text(query.prompt) + query.lead + continuation
         else:
             text = self._render(as_messages(query.prompt), True, patient)
-            text += answer_opening(text, self._header, query.lead) + query.lead + continuation
+            text += answer_opening(text, self._header, query.lead) + continuation
             # As tokens, since a server would put a second start token before text.
             prompt = self._tokens({"prompt": text, "add_special_tokens": False}, patient)
         body = {"prompt": prompt, "echo": True, "logprobs": 1, "max_tokens": 1, "temperature": 0}

@@ -80,7 +80,7 @@ def tokenise(tokenizer: Any, exchanges: Sequence[Exchange]) -> list[Tokens]:
     # The reply closes a reasoning block that the template opens, as the model must when it plays.
     exchanges = [
         exchange._replace(
-            start=reply_opening(tokenizer, text, exchange.start) + exchange.start,
+            start=reply_opening(tokenizer, text, exchange.start),
             end=exchange.end if isinstance(exchange.prompt, str) else turn_ending(tokenizer, exchange.end),
         )
         for exchange, text in zip(exchanges, texts, strict=True)
