@@ -20,8 +20,8 @@ from typing import Any
 import gymnasium as gym
 from tqdm import tqdm
 
-from taskperturb_envs.worlds.alfworld.dialects import split_grammar
-from taskperturb_envs.worlds.alfworld.files import GAME, sorted_games, split_folders
+from taskperturb_envs.worlds.alfworld.engine.dialects import split_grammar
+from taskperturb_envs.worlds.alfworld.games.files import GAME, sorted_games, split_folders
 from taskperturb_envs.worlds.alfworld.world import ALFWorld
 
 FREE_STEPS = 14

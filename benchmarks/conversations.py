@@ -16,8 +16,8 @@ from pathlib import Path
 import gymnasium as gym
 
 import taskperturb_envs  # noqa: F401
-from taskperturb_envs.conversations.finding import describe_counts, find_wins
-from taskperturb_envs.conversations.reading import read_conversations
+from taskperturb_envs.datasets.conversations.finding import describe_counts, find_wins
+from taskperturb_envs.datasets.conversations.reading import read_conversations
 
 
 def conversation(env, task_id):

@@ -27,11 +27,11 @@ from unittest import mock
 import gymnasium as gym
 
 from taskperturb_envs import NoSolution
-from taskperturb_envs.core.cache import CACHE_VARIABLE
 from taskperturb_envs.core.seeding import derive_rng
+from taskperturb_envs.files.cache import CACHE_VARIABLE
 from taskperturb_envs.worlds.scienceworld.catalog import VARIATIONS, parts
-from taskperturb_envs.worlds.scienceworld.jvm import SAME_HASHES
-from taskperturb_envs.worlds.scienceworld.simulator import step_seed
+from taskperturb_envs.worlds.scienceworld.simulation.jvm import SAME_HASHES
+from taskperturb_envs.worlds.scienceworld.simulation.simulator import step_seed
 
 ENV_ID = "TaskPerturb/ScienceWorld-v0"
 DETAILS = ("room", "inventory", "raw_score", "moves")

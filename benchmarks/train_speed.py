@@ -23,7 +23,7 @@ import tokenizers
 import transformers
 
 from taskperturb_envs import generate_pairs
-from taskperturb_envs.policies.models.tokens import Exchange, tokenise
+from taskperturb_envs.policies.models.local.tokens import Exchange, tokenise
 from taskperturb_envs.training import train
 
 TARGET = 1.5

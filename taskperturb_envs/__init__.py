@@ -13,8 +13,14 @@ from taskperturb_envs.core.errors import (
     TaskPerturbError,
     UsageError,
 )
-from taskperturb_envs.core.examples import ExampleRow
-from taskperturb_envs.core.results import (
+from taskperturb_envs.core.spaces import History, Observation
+from taskperturb_envs.core.version import __version__
+from taskperturb_envs.envs.data import prepare_data
+from taskperturb_envs.envs.registration import register_worlds
+from taskperturb_envs.envs.vector import register_shared_memory
+from taskperturb_envs.envs.wrappers import PerturbTask
+from taskperturb_envs.policies.agent import AgentEnv, AgentInfo, agent
+from taskperturb_envs.results.episodes import (
     EpisodeRecord,
     Info,
     Manifest,
@@ -23,17 +29,11 @@ from taskperturb_envs.core.results import (
     ProbeRecord,
     TrainingManifest,
 )
-from taskperturb_envs.core.spaces import History, Observation
-from taskperturb_envs.core.summaries import ProbeRow, ProbeSummary, Summary, SummaryRow, Validation
-from taskperturb_envs.core.training_summaries import PairsSummary, TrainingSummary
-from taskperturb_envs.core.version import __version__
-from taskperturb_envs.envs.data import prepare_data
-from taskperturb_envs.envs.registration import register_worlds
-from taskperturb_envs.envs.vector import register_shared_memory
-from taskperturb_envs.envs.wrappers import PerturbTask
-from taskperturb_envs.policies.agent import AgentEnv, AgentInfo, agent
+from taskperturb_envs.results.examples import ExampleRow
+from taskperturb_envs.results.summaries import ProbeRow, ProbeSummary, Summary, SummaryRow, Validation
+from taskperturb_envs.results.training_summaries import PairsSummary, TrainingSummary
 from taskperturb_envs.runs.diagnose import diagnose
-from taskperturb_envs.runs.pairs import generate_pairs
+from taskperturb_envs.runs.pairs.command import generate_pairs
 from taskperturb_envs.runs.play import play
 from taskperturb_envs.runs.probe import probe
 from taskperturb_envs.runs.report import report

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from taskperturb_envs.worlds.alfworld import dialects
-from taskperturb_envs.worlds.alfworld.files import GAME, ROOT, TRAJECTORY, official_folder
+from taskperturb_envs.worlds.alfworld.engine import dialects
+from taskperturb_envs.worlds.alfworld.games.files import GAME, ROOT, TRAJECTORY, official_folder
 from tests.support import need
 from tests.worlds.alfworld.games import rules_of
 

@@ -11,7 +11,7 @@ import pytest
 
 from taskperturb_envs.cli.commands import COMMANDS
 from taskperturb_envs.cli.main import command_parser, main, split_script
-from tests.conversations.shapes import agenttraj, wins, write
+from tests.datasets.conversations.shapes import agenttraj, wins, write
 from tests.support import SMALL_MODEL, need_module
 
 ROOT = Path(__file__).parent.parent

@@ -15,7 +15,7 @@ from typing_extensions import get_type_hints, is_typeddict
 import taskperturb_envs as package
 from taskperturb_envs import extending
 from taskperturb_envs.cli.commands import COMMANDS
-from taskperturb_envs.paired_data.stored import Demonstration
+from taskperturb_envs.datasets.stored import Demonstration
 from tests.support import stored_rows
 
 ROOT = Path(__file__).parent.parent

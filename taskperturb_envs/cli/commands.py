@@ -10,14 +10,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from taskperturb_envs.cli.options import SPLITS, SPLITS_AND_SEEDS, Flag
-from taskperturb_envs.core.results import Settings
-from taskperturb_envs.core.summaries import RowLabels, Summary, Validation
-from taskperturb_envs.core.training_summaries import TrainingSummary
 from taskperturb_envs.envs.data import prepare_data
 from taskperturb_envs.policies.reference import REFERENCE
+from taskperturb_envs.results.episodes import Settings
+from taskperturb_envs.results.summaries import RowLabels, Summary, Validation
+from taskperturb_envs.results.training_summaries import TrainingSummary
 from taskperturb_envs.runs.diagnose import diagnose
 from taskperturb_envs.runs.output import UnderRuns
-from taskperturb_envs.runs.pairs import PAIRS, generate_pairs
+from taskperturb_envs.runs.pairs.command import PAIRS, generate_pairs
 from taskperturb_envs.runs.play import play
 from taskperturb_envs.runs.probe import probe
 from taskperturb_envs.runs.report import RUN_KINDS, TRAIN, report

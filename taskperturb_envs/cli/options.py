@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from taskperturb_envs.core.errors import UsageError
+from taskperturb_envs.datasets.forms import FORMS
 from taskperturb_envs.envs.arguments import DataArgument
 from taskperturb_envs.envs.registration import WORLDS
-from taskperturb_envs.paired_data.forms import FORMS
 from taskperturb_envs.policies.loading import POLICY_FORMS
 from taskperturb_envs.training.recipe import FULL_RATE, LORA_RATE
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from taskperturb_envs.cli.commands import Command
 from taskperturb_envs.cli.options import Flag
-from taskperturb_envs.core.results import Settings
+from taskperturb_envs.results.episodes import Settings
 from taskperturb_envs.serving.listening import TOKEN_VARIABLE
 from taskperturb_envs.serving.serve import serve
 

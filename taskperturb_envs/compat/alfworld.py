@@ -15,12 +15,12 @@ from taskperturb_envs.compat.driver import NO_EPISODE, Driver, choose_setup, wor
 from taskperturb_envs.compat.not_offered import MissingMember, NotOffered, absent_class
 from taskperturb_envs.core.asking import ASK
 from taskperturb_envs.core.errors import DataError, UsageError, one_of, whole_number
-from taskperturb_envs.core.results import Info
 from taskperturb_envs.core.views import data_label
 from taskperturb_envs.episodes.rollout import Rollout
 from taskperturb_envs.perturbations.selection import PerturbationArgument
+from taskperturb_envs.results.episodes import Info
 from taskperturb_envs.runs.script.setup import Setup
-from taskperturb_envs.worlds.alfworld.files import GAME, official_folder, task_id_of, walked_games
+from taskperturb_envs.worlds.alfworld.games.files import GAME, official_folder, task_id_of, walked_games
 from taskperturb_envs.worlds.alfworld.world import ALFWorld
 
 __all__ = ["TASK_TYPES", "AlfredTWEnv", "BatchEnv", "get_environment"]

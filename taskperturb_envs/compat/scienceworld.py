@@ -18,16 +18,17 @@ from taskperturb_envs.compat.lazy_info import LazyInfo
 from taskperturb_envs.compat.not_offered import MissingMember, NotOffered, absent_class
 from taskperturb_envs.core.errors import UsageError, whole_number
 from taskperturb_envs.core.fingerprints import file_sha256
-from taskperturb_envs.core.results import Info
 from taskperturb_envs.core.seeding import derive_rng, pick
 from taskperturb_envs.perturbations.selection import PerturbationArgument
-from taskperturb_envs.worlds.scienceworld import catalog, queries
-from taskperturb_envs.worlds.scienceworld.installation import find_package
+from taskperturb_envs.results.episodes import Info
+from taskperturb_envs.worlds.scienceworld import catalog
+from taskperturb_envs.worlds.scienceworld.simulation import queries
+from taskperturb_envs.worlds.scienceworld.simulation.installation import find_package
 from taskperturb_envs.worlds.scienceworld.solver import LOOK
 from taskperturb_envs.worlds.scienceworld.world import ScienceWorld
 
 if TYPE_CHECKING:
-    from taskperturb_envs.worlds.scienceworld.simulator import Game
+    from taskperturb_envs.worlds.scienceworld.simulation.simulator import Game
 
 __all__ = ["ScienceWorldEnv"]
 

@@ -13,16 +13,16 @@ from taskperturb_envs.compat.driver import Driver, choose_setup, world_arguments
 from taskperturb_envs.compat.not_offered import MissingMember, NotOffered, absent_class
 from taskperturb_envs.compat.webshop_goals import GoalRecord, Goals
 from taskperturb_envs.core.errors import UsageError
-from taskperturb_envs.core.results import Info
 from taskperturb_envs.core.views import View, data_label
 from taskperturb_envs.envs.env import TaskPerturbEnv
 from taskperturb_envs.envs.registration import make
 from taskperturb_envs.perturbations.selection import PerturbationArgument
-from taskperturb_envs.worlds.webshop import navigation, pages
-from taskperturb_envs.worlds.webshop.catalog import Catalog
+from taskperturb_envs.results.episodes import Info
+from taskperturb_envs.worlds.webshop.catalogue.catalog import Catalog
+from taskperturb_envs.worlds.webshop.catalogue.nouns import EXACT
 from taskperturb_envs.worlds.webshop.data import open_store
 from taskperturb_envs.worlds.webshop.goals import wish
-from taskperturb_envs.worlds.webshop.nouns import EXACT
+from taskperturb_envs.worlds.webshop.shop import navigation, pages
 
 __all__ = ["SimServer", "WebAgentTextEnv"]
 

@@ -16,10 +16,10 @@ from typing_extensions import TypedDict
 
 from taskperturb_envs.core.errors import UsageError
 from taskperturb_envs.core.task import Task
-from taskperturb_envs.worlds.webshop.catalog import Catalog
+from taskperturb_envs.worlds.webshop.catalogue.catalog import Catalog
+from taskperturb_envs.worlds.webshop.catalogue.preparing import HUMAN
 from taskperturb_envs.worlds.webshop.goals import wish
-from taskperturb_envs.worlds.webshop.native import stocked
-from taskperturb_envs.worlds.webshop.preparing import HUMAN
+from taskperturb_envs.worlds.webshop.shop.native import stocked
 
 _SEED, _NAME_LENGTH = 233, 10
 _DRAWING = threading.Lock()

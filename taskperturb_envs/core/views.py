@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from taskperturb_envs.core.errors import UsageError
-from taskperturb_envs.core.results import Status
+from taskperturb_envs.results.episodes import Status
 
 
 class Progress(NamedTuple):

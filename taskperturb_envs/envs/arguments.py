@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from taskperturb_envs.core.errors import UsageError, as_list, check_names, one_of
-from taskperturb_envs.core.results import Settings
 from taskperturb_envs.envs.env import known_arguments, takes_argument, world_class
 from taskperturb_envs.envs.listing import (
     MakeWorld,
@@ -18,6 +17,7 @@ from taskperturb_envs.envs.listing import (
 )
 from taskperturb_envs.envs.registration import world_entry, world_name
 from taskperturb_envs.envs.task_lists import step_limit
+from taskperturb_envs.results.episodes import Settings
 
 DataArgument = str | os.PathLike[str] | Mapping[str, str | os.PathLike[str]] | None
 DEFAULT_ENV = "alfworld"

@@ -12,10 +12,10 @@ from types import ModuleType
 from typing import Any
 
 from taskperturb_envs.core.errors import UsageError, as_list, one_of
-from taskperturb_envs.core.results import Settings
 from taskperturb_envs.envs.arguments import DataArgument, arguments_by_world, join_arguments
 from taskperturb_envs.envs.registration import WORLDS, make, world_entry, world_name
 from taskperturb_envs.envs.task_lists import TasksArgument
+from taskperturb_envs.results.episodes import Settings
 
 
 def prepare_data(

@@ -24,7 +24,6 @@ from taskperturb_envs.core.errors import (
     unknown,
 )
 from taskperturb_envs.core.limits import LONGEST_ACTION
-from taskperturb_envs.core.results import Info
 from taskperturb_envs.core.seeding import derive_rng, in_random_order
 from taskperturb_envs.core.spaces import AnyText, Observation, observation_space
 from taskperturb_envs.core.task import Task
@@ -48,6 +47,7 @@ from taskperturb_envs.perturbations.selection import (
     PerturbationArgument,
     Selection,
 )
+from taskperturb_envs.results.episodes import Info
 
 ENDED = "The episode has ended. Call reset() before the next step()."
 LIST_ARGUMENTS = ("tasks", "step_limits")

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from taskperturb_envs.core.asking import ENDED_BY_ASKING
-from taskperturb_envs.core.results import Info, Outcome, Scores, Status
 from taskperturb_envs.core.task import Goal, Task
 from taskperturb_envs.core.views import MET, Progress
 from taskperturb_envs.perturbations.selection import Applied
+from taskperturb_envs.results.episodes import Info, Outcome, Scores, Status
 
 
 class Assignment(NamedTuple):

@@ -10,8 +10,8 @@ from numbers import Integral
 from typing import Any
 
 from taskperturb_envs.core.errors import DataError
-from taskperturb_envs.core.records import column_key
 from taskperturb_envs.core.views import Listed
+from taskperturb_envs.files.records import column_key
 
 WHOLE = re.compile(r"([0-9]{1,18})(\.0*)?")
 _GAME = re.compile(r"[/\\]trial_\S+\Z")

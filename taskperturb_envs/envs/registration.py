@@ -13,12 +13,12 @@ from gymnasium.envs.registration import WrapperSpec
 from taskperturb_envs.core.errors import UsageError, unknown, whole_number
 from taskperturb_envs.core.fingerprints import fingerprint, source_sha256
 from taskperturb_envs.core.importing import PREFIX, load_object
-from taskperturb_envs.core.results import Settings
 from taskperturb_envs.core.world import World
 from taskperturb_envs.envs.env import TaskPerturbEnv
 from taskperturb_envs.envs.gym_world import AnyEnv, GymWorld
 from taskperturb_envs.envs.sides import KNOWN_WORLDS
 from taskperturb_envs.envs.wrappers import is_perturbed
+from taskperturb_envs.results.episodes import Settings
 
 W = TypeVar("W", bound=type[World])
 

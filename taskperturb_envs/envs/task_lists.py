@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import Any
 
 from taskperturb_envs.core.errors import DataError, UsageError, as_list, whole_number
-from taskperturb_envs.core.files import read_text
 from taskperturb_envs.core.limits import LARGEST_TASK_LIST
-from taskperturb_envs.core.records import column_key, on_line, read_records
 from taskperturb_envs.core.views import Listed
 from taskperturb_envs.envs.list_entries import NAMING_KEYS, READ_KEYS, WHOLE, as_name, is_pair, read_entry
+from taskperturb_envs.files.records import column_key, on_line, read_records
+from taskperturb_envs.files.text import read_text
 
 FilePath = str | os.PathLike[str]
 TasksArgument = FilePath | Iterable[object] | Mapping[str, object] | None

@@ -13,12 +13,12 @@ from typing import Any, NamedTuple
 from typing_extensions import NotRequired, TypedDict
 
 from taskperturb_envs.core.errors import DataError
-from taskperturb_envs.core.json_lines import exact_line, parse_line
-from taskperturb_envs.core.results import EpisodeRecord
 from taskperturb_envs.core.secrets import hide_secrets
 from taskperturb_envs.core.views import Labels
 from taskperturb_envs.episodes.records import Standing, episode_record
 from taskperturb_envs.episodes.rollout import Rollout
+from taskperturb_envs.files.json_lines import exact_line, parse_line
+from taskperturb_envs.results.episodes import EpisodeRecord
 
 LEFT = "stopped_by_script"
 """How an episode has `ended` when its script or client went on to something else."""

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
-from taskperturb_envs.core.results import EpisodeRecord, Pair, WorldRecord
 from taskperturb_envs.core.seeding import derive_seed
 from taskperturb_envs.core.task import Goal, Task
 from taskperturb_envs.core.version import FORMAT_VERSION
@@ -19,6 +18,7 @@ from taskperturb_envs.episodes.rollout import Rollout
 from taskperturb_envs.perturbations.requests import Request
 from taskperturb_envs.perturbations.selection import Applied, Selection
 from taskperturb_envs.perturbations.task_file import TaskFile
+from taskperturb_envs.results.episodes import EpisodeRecord, Pair, WorldRecord
 
 Fields = Mapping[str, object]
 """Some of a stored row's keys."""

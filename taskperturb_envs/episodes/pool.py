@@ -7,9 +7,9 @@ from collections import deque
 from contextlib import suppress
 
 from taskperturb_envs.core.errors import UsageError
-from taskperturb_envs.core.results import Settings
 from taskperturb_envs.envs.env import TaskPerturbEnv
 from taskperturb_envs.envs.registration import make
+from taskperturb_envs.results.episodes import Settings
 
 
 class EnvPool:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from typing_extensions import TypedDict
 
-from taskperturb_envs.core.results import Attention, EpisodeRecord, Replies, Scores
+from taskperturb_envs.results.episodes import Attention, EpisodeRecord, Replies, Scores
 
 
 class Reply(NamedTuple):

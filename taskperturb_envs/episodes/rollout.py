@@ -7,13 +7,13 @@ from collections.abc import Iterable
 
 from taskperturb_envs.core.asking import is_ask, is_thought
 from taskperturb_envs.core.errors import EngineError, NoSolution, NoValidPerturbation
-from taskperturb_envs.core.results import EpisodeRecord
 from taskperturb_envs.core.spaces import Observation
 from taskperturb_envs.core.task import Task
 from taskperturb_envs.envs.env import TaskPerturbEnv
 from taskperturb_envs.envs.episode import Assignment
 from taskperturb_envs.episodes.records import Reply, Standing, episode_record
 from taskperturb_envs.perturbations.selection import Selection
+from taskperturb_envs.results.episodes import EpisodeRecord
 
 Steps = list[tuple[Observation, str]]
 # ALFWorld's releases differ in this one command, and a prompt for one fails quietly on the other.

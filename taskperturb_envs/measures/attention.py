@@ -10,13 +10,13 @@ from statistics import fmean
 from typing import Any
 
 from taskperturb_envs.core.errors import DataError, MissingExtra, UsageError
-from taskperturb_envs.core.results import Attention, ExampleAttention, UncheckedRow
-from taskperturb_envs.core.summaries import MeanAttention
 from taskperturb_envs.measures.intervals import ClusteredMean
-from taskperturb_envs.policies.models.conversation import is_conversation, is_text
-from taskperturb_envs.policies.models.prompts import Prompt
-from taskperturb_envs.policies.models.tokens import ATTENDED, Exchange, tokenise
-from taskperturb_envs.policies.models.truncation import shorten, stored_prompt
+from taskperturb_envs.policies.models.local.tokens import ATTENDED, Exchange, tokenise
+from taskperturb_envs.policies.models.prompting.conversation import is_conversation, is_text
+from taskperturb_envs.policies.models.prompting.prompts import Prompt
+from taskperturb_envs.policies.models.servers.truncation import shorten, stored_prompt
+from taskperturb_envs.results.episodes import Attention, ExampleAttention, UncheckedRow
+from taskperturb_envs.results.summaries import MeanAttention
 
 MEASURES = ("share", "per_token")
 _LABELS = ("env", "task_id", "cluster", "seed", "step", "kind", "decisive", "diverged")
@@ -37,9 +37,9 @@ def attention_shares(
         `share` and the share `per_token`, which is None for a part that has no token.
     """
     try:
-        from taskperturb_envs.policies.models.attention import measure_attention
-        from taskperturb_envs.policies.models.checkpoint import context_of
-        from taskperturb_envs.policies.models.hf import HFBackend
+        from taskperturb_envs.policies.models.local.attention import measure_attention
+        from taskperturb_envs.policies.models.local.checkpoint import context_of
+        from taskperturb_envs.policies.models.local.hf import HFBackend
     except ImportError as error:
         raise MissingExtra.needed_by("Attention", "hf", error) from error
     if isinstance(examples, str | os.PathLike):

@@ -7,11 +7,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import combinations
 from typing import Any, NamedTuple
 
-from taskperturb_envs.core.results import Pair
 from taskperturb_envs.measures.diagnosis import pair_values
 from taskperturb_envs.measures.intervals import ClusteredMean, difference_interval
 from taskperturb_envs.measures.significance import holm, is_significant, sign_flip_p
 from taskperturb_envs.measures.summary import identity_of, place_of
+from taskperturb_envs.results.episodes import Pair
 
 COMPARED = ("original_success", "shown_success", "insensitivity")
 _LABELS = ("env", "data", "split", "perturbation")

@@ -7,12 +7,12 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
 from taskperturb_envs.core.asking import ENDED_BY_ASKING, is_ask
-from taskperturb_envs.core.results import EpisodeRecord, Pair
-from taskperturb_envs.core.summaries import Share
 from taskperturb_envs.measures.failures import FAILURES, OTHER_TASK_TESTS, failure_of
 from taskperturb_envs.measures.intervals import ClusteredMean, difference_interval
 from taskperturb_envs.measures.significance import sign_flip_p
 from taskperturb_envs.measures.summary import count_replies
+from taskperturb_envs.results.episodes import EpisodeRecord, Pair
+from taskperturb_envs.results.summaries import Share
 
 MEASURES = (
     *("original_success", "shown_success", "original_mean_score", "shown_mean_score"),

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Literal, get_args
 
 from taskperturb_envs.core.asking import is_thought
-from taskperturb_envs.core.results import EpisodeRecord
+from taskperturb_envs.results.episodes import EpisodeRecord
 from taskperturb_envs.worlds.alfworld.other_tasks import did_other_task
 
 Failure = Literal["other_task", "rejected", "lost", "looped", "gave_up", "out_of_steps"]

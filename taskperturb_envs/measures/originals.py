@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import Any
 
-from taskperturb_envs.core.results import EpisodeRecord, Pair
 from taskperturb_envs.measures.intervals import ClusteredMean
 from taskperturb_envs.measures.summary import original_of, place_of
+from taskperturb_envs.results.episodes import EpisodeRecord, Pair
 
 _LABELS = ("env", "data", "split", "policy", "privileged")
 

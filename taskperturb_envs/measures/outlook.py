@@ -6,11 +6,11 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from taskperturb_envs.core.results import RunRow
 from taskperturb_envs.measures.generalisation import Row
 from taskperturb_envs.measures.intervals import projected_interval
 from taskperturb_envs.measures.summary import Place, place_of
 from taskperturb_envs.measures.verdicts import CLEARED_UNDER, COIN, OFTEN, UNSURE, falls
+from taskperturb_envs.results.episodes import RunRow
 
 
 class Outlook:

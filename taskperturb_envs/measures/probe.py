@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 
 from taskperturb_envs.core.asking import is_among, is_thought
-from taskperturb_envs.core.results import ProbePair, ProbeStep
 from taskperturb_envs.measures.attention import AttentionMeans
 from taskperturb_envs.measures.intervals import ClusteredMean
 from taskperturb_envs.measures.summary import count_replies
+from taskperturb_envs.results.episodes import ProbePair, ProbeStep
 
 GROUPS = ("decisive", "control", "diverged_decisive", "diverged_control")
 _SHARES = ("same_action", "kept_action", "original_step_success", "shown_step_success")

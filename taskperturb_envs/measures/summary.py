@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Protocol
 
-from taskperturb_envs.core.results import Replies, RunRow
-from taskperturb_envs.core.summaries import RowLabels, Tokens
+from taskperturb_envs.results.episodes import Replies, RunRow
+from taskperturb_envs.results.summaries import RowLabels, Tokens
 
 Place = tuple[str, str, str]
 """A world, its data and its split."""

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, get_args
 
-from taskperturb_envs.core.summaries import Verdict
 from taskperturb_envs.measures.generalisation import Row
 from taskperturb_envs.measures.significance import holm, is_significant
 from taskperturb_envs.measures.summary import place_of
+from taskperturb_envs.results.summaries import Verdict
 
 VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
 """The gravest first."""

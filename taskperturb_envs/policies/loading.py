@@ -14,13 +14,13 @@ from typing import Any
 from taskperturb_envs.core.errors import UsageError, as_list, check_names, one_of, unknown
 from taskperturb_envs.core.fingerprints import fingerprint, source_sha256
 from taskperturb_envs.core.importing import PREFIX, load_object
-from taskperturb_envs.core.results import Settings
 from taskperturb_envs.core.secrets import hide_secrets
 from taskperturb_envs.core.spaces import History, Observation
 from taskperturb_envs.policies.agent import is_agent, unmarked
 from taskperturb_envs.policies.models.language_model import LanguageModel, known_arguments
 from taskperturb_envs.policies.policy import BatchPolicy, Policy, Reply, Turn
 from taskperturb_envs.policies.reference import REFERENCE
+from taskperturb_envs.results.episodes import Settings
 
 OnePolicy = str | Callable[..., object]
 PolicyArgument = OnePolicy | Sequence[OnePolicy] | Mapping[str, OnePolicy | tuple[OnePolicy, Settings]]

@@ -6,12 +6,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
-from taskperturb_envs.core.results import Settings
 from taskperturb_envs.core.spaces import History, Observation
 from taskperturb_envs.core.views import Briefing
 from taskperturb_envs.envs.env import TaskPerturbEnv
 from taskperturb_envs.episodes.records import Reply as Reply
 from taskperturb_envs.policies.agent import AgentEnv
+from taskperturb_envs.results.episodes import Settings
 
 Actor = Callable[[Observation, History, int], str]
 """(observation, history, seed) -> action."""

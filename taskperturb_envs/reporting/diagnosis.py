@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 
-from taskperturb_envs.core.results import RunRow
 from taskperturb_envs.measures.comparisons import COMPARED, Comparisons
 from taskperturb_envs.measures.diagnosis import Diagnosis
 from taskperturb_envs.measures.failures import FAILURES
@@ -14,7 +13,8 @@ from taskperturb_envs.measures.originals import Originals
 from taskperturb_envs.measures.outlook import Outlook
 from taskperturb_envs.measures.summary import Place, summarize
 from taskperturb_envs.measures.verdicts import add_verdicts
-from taskperturb_envs.reporting.figures import Share, bar_figures, heat_maps, share_of
+from taskperturb_envs.reporting.figures.bars import Share, bar_figures, heat_maps, share_of
+from taskperturb_envs.reporting.figures.svg import BLUE, GREEN, GREY, RED
 from taskperturb_envs.reporting.findings import (
     REFERENCES,
     Row,
@@ -23,13 +23,13 @@ from taskperturb_envs.reporting.findings import (
     perturbation_label,
     with_interval,
 )
-from taskperturb_envs.reporting.main_table import main_table
 from taskperturb_envs.reporting.names import named, short_names
 from taskperturb_envs.reporting.report import Presentation, Whole
-from taskperturb_envs.reporting.svg import BLUE, GREEN, GREY, RED
-from taskperturb_envs.reporting.tables import WHO, Table, within
+from taskperturb_envs.reporting.tables.main_table import main_table
+from taskperturb_envs.reporting.tables.table import WHO, Table, within
 from taskperturb_envs.reporting.terminal import align
 from taskperturb_envs.reporting.verdicts import finding
+from taskperturb_envs.results.episodes import RunRow
 
 _BARS = {
     "solved unperturbed": GREY,

@@ -7,12 +7,12 @@ from functools import partial
 
 from taskperturb_envs.measures.probe import GROUPS, Probe
 from taskperturb_envs.measures.summary import summarize
-from taskperturb_envs.reporting.curves import probe_attention
-from taskperturb_envs.reporting.figures import Share, bar_figures, share_of
+from taskperturb_envs.reporting.figures.bars import Share, bar_figures, share_of
+from taskperturb_envs.reporting.figures.curves import probe_attention
+from taskperturb_envs.reporting.figures.svg import GREEN, GREY, RED
 from taskperturb_envs.reporting.findings import Row, share_in_words
 from taskperturb_envs.reporting.report import Presentation
-from taskperturb_envs.reporting.svg import GREEN, GREY, RED
-from taskperturb_envs.reporting.tables import ATTENTION, ATTENTION_FIGURES, WHO, Table, by_part, within
+from taskperturb_envs.reporting.tables.table import ATTENTION, ATTENTION_FIGURES, WHO, Table, by_part, within
 from taskperturb_envs.reporting.terminal import align
 
 _BARS = {

@@ -17,7 +17,7 @@ from taskperturb_envs.reporting.findings import (
 )
 from taskperturb_envs.reporting.names import describe_names, named
 from taskperturb_envs.reporting.report import Presentation
-from taskperturb_envs.reporting.tables import printable
+from taskperturb_envs.reporting.tables.table import printable
 
 _LEGEND = "Shares are percentages, with 95% clustered intervals in brackets. A dash means undefined."
 _PRIVILEGED = "* Privileged: built from the solution, to calibrate the measures."

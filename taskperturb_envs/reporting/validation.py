@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from taskperturb_envs.core.summaries import Validation
 from taskperturb_envs.perturbations.kinds import KINDS
 from taskperturb_envs.reporting.findings import Row
-from taskperturb_envs.reporting.tables import printable
+from taskperturb_envs.reporting.tables.table import printable
 from taskperturb_envs.reporting.terminal import align
+from taskperturb_envs.results.summaries import Validation
 from taskperturb_envs.validation.findings import RULES
 from taskperturb_envs.validation.shortcuts import MOST_AUC, SHORTCUT
 

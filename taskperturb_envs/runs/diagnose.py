@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from taskperturb_envs.core.results import EpisodeRecord, Settings
-from taskperturb_envs.core.summaries import Summary
 from taskperturb_envs.envs.arguments import DataArgument, join_arguments
 from taskperturb_envs.envs.env import TaskPerturbEnv
 from taskperturb_envs.envs.gym_world import Success
@@ -20,6 +18,8 @@ from taskperturb_envs.perturbations.selection import PerturbationArgument
 from taskperturb_envs.policies.loading import PolicyArgument, load_policies
 from taskperturb_envs.policies.policy import Policy
 from taskperturb_envs.reporting import diagnosis
+from taskperturb_envs.results.episodes import EpisodeRecord, Settings
+from taskperturb_envs.results.summaries import Summary
 from taskperturb_envs.runs.execution.agents import AgentEpisode
 from taskperturb_envs.runs.execution.policy_runner import PolicyRunner
 from taskperturb_envs.runs.execution.runner import Scale

@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from taskperturb_envs.core.errors import FailedPairsWarning, UsageError, as_list, switch
-from taskperturb_envs.core.results import Manifest, Settings
-from taskperturb_envs.core.summaries import RowLabels
 from taskperturb_envs.perturbations.requests import Request
 from taskperturb_envs.perturbations.task_file import TaskFile
 from taskperturb_envs.policies.policy import Policy
 from taskperturb_envs.reporting.report import Presentation, Report
 from taskperturb_envs.reporting.terminal import describe_summary
+from taskperturb_envs.results.episodes import Manifest, Settings
+from taskperturb_envs.results.summaries import RowLabels
 from taskperturb_envs.runs.execution.runner import Scale, complete_run
 from taskperturb_envs.runs.execution.task_runner import TaskRunner
 from taskperturb_envs.runs.output import Out, output_folder

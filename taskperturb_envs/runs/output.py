@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Final
 
 from taskperturb_envs.core.errors import DataError, UsageError
-from taskperturb_envs.core.results import Manifest
+from taskperturb_envs.results.episodes import Manifest
 from taskperturb_envs.storage.manifest import differences
 from taskperturb_envs.storage.resuming import moved_servers
 from taskperturb_envs.storage.run_folder import MANIFEST, SUMMARY, RunFolder, lock_folder

@@ -21,7 +21,6 @@ from taskperturb_envs.core.errors import (
     share,
     whole_number,
 )
-from taskperturb_envs.core.results import RunRow, Settings, WorldRecord
 from taskperturb_envs.core.seeding import derive_rng
 from taskperturb_envs.core.views import data_label
 from taskperturb_envs.core.world import World
@@ -31,7 +30,8 @@ from taskperturb_envs.perturbations.holdout import Holdout
 from taskperturb_envs.perturbations.requests import Request, requests_of
 from taskperturb_envs.perturbations.task_file import TaskFile
 from taskperturb_envs.policies.policy import Policy
-from taskperturb_envs.runs.wins import Recording
+from taskperturb_envs.results.episodes import RunRow, Settings, WorldRecord
+from taskperturb_envs.runs.replays.wins import Recording
 
 DEFAULT_PERTURBATIONS = ("swap", "corrupt", "reword")
 DEFAULT_EPISODES = 100

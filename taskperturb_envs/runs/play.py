@@ -6,13 +6,13 @@ import textwrap
 from contextlib import suppress
 
 from taskperturb_envs.core.errors import UsageError, whole_number
-from taskperturb_envs.core.results import Info, Settings
 from taskperturb_envs.core.spaces import Observation
 from taskperturb_envs.envs.arguments import DataArgument, join_arguments
 from taskperturb_envs.envs.registration import EnvArgument, make
 from taskperturb_envs.envs.task_lists import StepLimitsArgument, TasksArgument
 from taskperturb_envs.perturbations.holdout import HoldoutArgument
 from taskperturb_envs.perturbations.selection import PerturbationArgument
+from taskperturb_envs.results.episodes import Info, Settings
 from taskperturb_envs.runs.trained_tasks import read_worlds
 
 _HINT = "Type an action, ask[your question] to ask, /actions to list the actions, or /quit."

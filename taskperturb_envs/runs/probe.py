@@ -6,11 +6,9 @@ import logging
 import os
 from collections.abc import Sequence
 
-from taskperturb_envs.conversations.finding import describe_counts
 from taskperturb_envs.core.asking import is_thought
 from taskperturb_envs.core.errors import UsageError
-from taskperturb_envs.core.results import ProbeRecord, Settings
-from taskperturb_envs.core.summaries import ProbeSummary
+from taskperturb_envs.datasets.conversations.finding import describe_counts
 from taskperturb_envs.envs.arguments import DataArgument, join_arguments
 from taskperturb_envs.envs.env import TaskPerturbEnv
 from taskperturb_envs.envs.episode import Assignment
@@ -26,14 +24,16 @@ from taskperturb_envs.perturbations.selection import PerturbationArgument
 from taskperturb_envs.policies.loading import PolicyArgument, load_policies
 from taskperturb_envs.policies.policy import Policy
 from taskperturb_envs.reporting.probe import PRESENTATION
+from taskperturb_envs.results.episodes import ProbeRecord, Settings
+from taskperturb_envs.results.summaries import ProbeSummary
 from taskperturb_envs.runs.execution.policy_runner import PolicyRunner
 from taskperturb_envs.runs.execution.runner import Scale
 from taskperturb_envs.runs.execution.task_runner import Job, Meter, Play
 from taskperturb_envs.runs.kind import ScoredKind
 from taskperturb_envs.runs.output import Out
 from taskperturb_envs.runs.plan import DEFAULT_PERTURBATIONS, Plan
-from taskperturb_envs.runs.recordings import source_of
-from taskperturb_envs.runs.trajectories import play_trajectory, restate
+from taskperturb_envs.runs.replays.recordings import source_of
+from taskperturb_envs.runs.replays.trajectories import play_trajectory, restate
 
 _LOG = logging.getLogger("taskperturb_envs")
 _MOST_THOUGHTS = 3

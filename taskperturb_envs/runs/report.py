@@ -9,16 +9,16 @@ from pathlib import Path
 from typing import Any
 
 from taskperturb_envs.core.errors import UsageError, as_list, switch
-from taskperturb_envs.core.summaries import ProbeSummary, Summary
-from taskperturb_envs.core.training_summaries import TrainingSummary
 from taskperturb_envs.reporting.training import (
     read_training_summary,
     training_findings,
     write_training_report,
 )
+from taskperturb_envs.results.summaries import ProbeSummary, Summary
+from taskperturb_envs.results.training_summaries import TrainingSummary
 from taskperturb_envs.runs.diagnose import DIAGNOSE
 from taskperturb_envs.runs.kind import ReportOptions, RunKind
-from taskperturb_envs.runs.pairs import PAIRS
+from taskperturb_envs.runs.pairs.command import PAIRS
 from taskperturb_envs.runs.probe import PROBE
 from taskperturb_envs.runs.served import SERVED
 from taskperturb_envs.runs.validate import VALIDATE

@@ -10,16 +10,16 @@ from pathlib import Path
 from typing import Any
 
 from taskperturb_envs.core.errors import DataError, UsageError
-from taskperturb_envs.core.files import replace_file, write_json
-from taskperturb_envs.core.json_lines import exact_line
-from taskperturb_envs.core.results import Pair, Settings, WorldRecord
 from taskperturb_envs.core.version import __version__
 from taskperturb_envs.envs.env import TaskPerturbEnv
 from taskperturb_envs.envs.registration import make
 from taskperturb_envs.episodes.log import Logged, read_episodes
 from taskperturb_envs.episodes.pairing import LogPairer, group_by_task
+from taskperturb_envs.files.json_lines import exact_line
+from taskperturb_envs.files.text import replace_file, write_json
 from taskperturb_envs.perturbations.kinds import NONE
 from taskperturb_envs.perturbations.requests import Request
+from taskperturb_envs.results.episodes import Pair, Settings, WorldRecord
 from taskperturb_envs.runs.diagnose import DIAGNOSE
 from taskperturb_envs.runs.kind import RunKind, run_manifest
 from taskperturb_envs.storage.manifest import as_json, begin_folder, check_same_settings, differences

@@ -12,14 +12,14 @@ from typing import Any, NamedTuple
 import msgspec
 from typing_extensions import TypedDict
 
-from taskperturb_envs.conversations.finding import task_ids_in
-from taskperturb_envs.conversations.harnesses import likeliest_world
-from taskperturb_envs.conversations.reading import holds_conversations, read_conversations
 from taskperturb_envs.core.errors import DataError, UsageError, as_list
-from taskperturb_envs.core.results import Settings
+from taskperturb_envs.datasets.conversations.finding import task_ids_in
+from taskperturb_envs.datasets.conversations.harnesses import likeliest_world
+from taskperturb_envs.datasets.conversations.reading import holds_conversations, read_conversations
 from taskperturb_envs.envs.arguments import DEFAULT_ENV, DataArgument, arguments_by_world
 from taskperturb_envs.envs.env import ENV_ARGUMENTS
 from taskperturb_envs.envs.registration import make
+from taskperturb_envs.results.episodes import Settings
 from taskperturb_envs.storage.run_folder import MANIFEST, RunFolder, read_manifest
 
 TRAINED_TASKS = "trained_tasks.json"

@@ -13,21 +13,21 @@ from itertools import groupby
 from typing import Any
 
 from taskperturb_envs.core.errors import EngineError, whole_number
-from taskperturb_envs.core.files import write_json
-from taskperturb_envs.core.results import Settings
-from taskperturb_envs.core.summaries import Validation, WorldValidation
 from taskperturb_envs.core.version import __version__
 from taskperturb_envs.envs.arguments import DataArgument, join_arguments
 from taskperturb_envs.envs.env import TaskPerturbEnv
 from taskperturb_envs.envs.gym_world import Success
 from taskperturb_envs.envs.registration import EnvArgument, make
 from taskperturb_envs.envs.task_lists import StepLimitsArgument, TasksArgument
+from taskperturb_envs.files.text import write_json
 from taskperturb_envs.perturbations.holdout import HoldoutArgument
 from taskperturb_envs.perturbations.kinds import KINDS, NONE
 from taskperturb_envs.perturbations.requests import Request
 from taskperturb_envs.perturbations.selection import PerturbationArgument
 from taskperturb_envs.policies.policy import Policy
 from taskperturb_envs.reporting.validation import describe_validation
+from taskperturb_envs.results.episodes import Settings
+from taskperturb_envs.results.summaries import Validation, WorldValidation
 from taskperturb_envs.runs.execution.runner import Scale
 from taskperturb_envs.runs.execution.task_runner import Play, TaskRunner
 from taskperturb_envs.runs.kind import PlayedKind

@@ -18,8 +18,8 @@ from starlette.responses import Response
 from starlette.routing import Mount, Route
 
 from taskperturb_envs.core.errors import EngineError, TaskPerturbError, UsageError, one_of
-from taskperturb_envs.core.json_lines import parse_line
 from taskperturb_envs.core.secrets import hide_secrets
+from taskperturb_envs.files.json_lines import parse_line
 from taskperturb_envs.serving.draws import Asked
 from taskperturb_envs.serving.engines import Session
 from taskperturb_envs.serving.guard import json_response

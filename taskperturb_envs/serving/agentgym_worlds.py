@@ -15,9 +15,10 @@ from taskperturb_envs.serving.agentgym import Fields, Routes, field
 from taskperturb_envs.serving.engines import Session
 from taskperturb_envs.serving.rollout import ServedRollout
 from taskperturb_envs.serving.service import episode_of
-from taskperturb_envs.worlds.scienceworld import catalog, queries
+from taskperturb_envs.worlds.scienceworld import catalog
+from taskperturb_envs.worlds.scienceworld.simulation import queries
 from taskperturb_envs.worlds.scienceworld.world import ScienceWorld
-from taskperturb_envs.worlds.webshop import pages
+from taskperturb_envs.worlds.webshop.shop import pages
 
 T = TypeVar("T")
 _ARRIVAL = "You arrive at loc "

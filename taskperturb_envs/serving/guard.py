@@ -17,7 +17,7 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from taskperturb_envs.core.limits import LARGEST_REQUEST
-from taskperturb_envs.core.results import Settings
+from taskperturb_envs.results.episodes import Settings
 
 _NO_TOKEN = "Send the server's token as `Authorization: Bearer TOKEN`, or use http://any:TOKEN@HOST:PORT."
 _TOO_LARGE = f"A request has at most {LARGEST_REQUEST:,} bytes."

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from typing import Any, cast
 
 from taskperturb_envs.core.errors import UsageError, as_list
-from taskperturb_envs.core.results import Settings
 from taskperturb_envs.envs.registration import WORLDS
 from taskperturb_envs.episodes.rollout import Rollout
+from taskperturb_envs.results.episodes import Settings
 
 AGENTGYM, OPENENV = "agentgym", "openenv"
 MOST_SESSIONS = {AGENTGYM: 250_000, OPENENV: 512}

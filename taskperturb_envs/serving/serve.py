@@ -9,7 +9,6 @@ from importlib import import_module
 from pathlib import Path
 
 from taskperturb_envs.core.errors import MissingExtra, UsageError, at_least, one_of, switch, whole_number
-from taskperturb_envs.core.results import Settings
 from taskperturb_envs.core.signals import termination_as_interrupt
 from taskperturb_envs.envs.arguments import DataArgument, join_arguments
 from taskperturb_envs.envs.registration import WORLDS, EnvArgument
@@ -17,6 +16,7 @@ from taskperturb_envs.envs.task_lists import StepLimitsArgument, TasksArgument
 from taskperturb_envs.episodes.pool import EnvPool
 from taskperturb_envs.perturbations.holdout import HoldoutArgument
 from taskperturb_envs.perturbations.selection import DEFAULT_SEVERITY, PerturbationArgument
+from taskperturb_envs.results.episodes import Settings
 from taskperturb_envs.runs.plan import world_record
 from taskperturb_envs.runs.served import EPISODES, begin_recording, pair_episodes
 from taskperturb_envs.runs.trained_tasks import read_worlds

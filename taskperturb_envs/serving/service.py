@@ -7,12 +7,12 @@ from collections.abc import Callable
 from functools import partial
 
 from taskperturb_envs.core.errors import NoValidPerturbation, UsageError
-from taskperturb_envs.core.results import Settings
 from taskperturb_envs.core.secrets import hide_secrets
 from taskperturb_envs.envs.env import TaskPerturbEnv
 from taskperturb_envs.episodes.log import LEFT
 from taskperturb_envs.episodes.rollout import settle_regardless
 from taskperturb_envs.perturbations.kinds import NONE
+from taskperturb_envs.results.episodes import Settings
 from taskperturb_envs.serving.draws import Asked, Draws, GroupDraw
 from taskperturb_envs.serving.engines import Engines, Session
 from taskperturb_envs.serving.recording import Recorder

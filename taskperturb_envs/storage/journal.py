@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any, BinaryIO, Protocol
 
 from taskperturb_envs.core.errors import DataError
-from taskperturb_envs.core.files import replace_file
-from taskperturb_envs.core.results import Manifest, RunRow
+from taskperturb_envs.files.text import replace_file
+from taskperturb_envs.results.episodes import Manifest, RunRow
 from taskperturb_envs.storage.manifest import begin_folder, check_same_settings
 from taskperturb_envs.storage.run_folder import (
     RunFolder,

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from taskperturb_envs.core.errors import UsageError
-from taskperturb_envs.core.files import write_json
 from taskperturb_envs.core.fingerprints import fingerprint, installed_version
 from taskperturb_envs.core.secrets import hide_secrets
 from taskperturb_envs.core.version import __version__
+from taskperturb_envs.files.text import write_json
 from taskperturb_envs.storage.run_folder import FORMAT_VERSION, MANIFEST, REPORT, ROW_FILES, SUMMARY
 
 _NOT_SETTINGS = (

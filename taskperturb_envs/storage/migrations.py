@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from taskperturb_envs.core.results import EpisodeRecord, Manifest
 from taskperturb_envs.perturbations.selection import BUILT_IN
+from taskperturb_envs.results.episodes import EpisodeRecord, Manifest
 
 _EPISODES = ("original", "perturbed", "unpaired_original")
 

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from taskperturb_envs.core.errors import UsageError
-from taskperturb_envs.core.files import write_json
 from taskperturb_envs.core.secrets import hide_secrets
+from taskperturb_envs.files.text import write_json
 from taskperturb_envs.storage.run_folder import MANIFEST
 
 Stored = Mapping[str, Any]

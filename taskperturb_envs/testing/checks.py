@@ -8,7 +8,6 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from taskperturb_envs.core.errors import NoSolution, NoValidPerturbation, UsageError, as_list, whole_number
-from taskperturb_envs.core.results import Settings
 from taskperturb_envs.core.seeding import derive_rng, in_random_order
 from taskperturb_envs.envs.env import TaskPerturbEnv
 from taskperturb_envs.envs.registration import EnvArgument
@@ -16,6 +15,7 @@ from taskperturb_envs.perturbations.kinds import KINDS, NONE
 from taskperturb_envs.perturbations.requests import Request
 from taskperturb_envs.perturbations.selection import PerturbationArgument
 from taskperturb_envs.perturbations.task_file import TaskFile
+from taskperturb_envs.results.episodes import Settings
 from taskperturb_envs.testing.opening import Opened, open_env
 from taskperturb_envs.testing.strategies import among, base_of, require_hypothesis, task_ids_of, walks
 from taskperturb_envs.validation.examine import Subject, examine, options_for, subjects_of, unchecked_options

@@ -10,10 +10,10 @@ from typing import NamedTuple, cast
 import gymnasium as gym
 
 from taskperturb_envs.core.errors import UsageError
-from taskperturb_envs.core.results import Settings
 from taskperturb_envs.core.world import World
 from taskperturb_envs.envs.env import TaskPerturbEnv
 from taskperturb_envs.envs.registration import EnvArgument, world_entry
+from taskperturb_envs.results.episodes import Settings
 from taskperturb_envs.testing.strategies import base_of
 from taskperturb_envs.validation.playthrough import Env
 from taskperturb_envs.validation.second_process import opener_of

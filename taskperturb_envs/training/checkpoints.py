@@ -9,9 +9,9 @@ from typing import Any
 
 import transformers
 
-from taskperturb_envs.core.files import write_json
+from taskperturb_envs.files.text import write_json
 from taskperturb_envs.policies.models.backend import Prompting
-from taskperturb_envs.policies.models.checkpoint import save_prompting
+from taskperturb_envs.policies.models.local.checkpoint import save_prompting
 from taskperturb_envs.storage.run_folder import FORMAT_VERSION
 from taskperturb_envs.training.trainer import SPENT, PairTrainer
 

@@ -14,11 +14,11 @@ from typing import Any, NamedTuple
 import pyarrow
 
 from taskperturb_envs.core.errors import DataError
-from taskperturb_envs.core.results import UncheckedRow
-from taskperturb_envs.policies.models.conversation import is_conversation, is_text
-from taskperturb_envs.policies.models.layout import NEUTRAL_THOUGHT
-from taskperturb_envs.policies.models.tokens import Exchange, Tokens, tokenise
-from taskperturb_envs.policies.models.truncation import shorten, stored_prompt
+from taskperturb_envs.policies.models.local.tokens import Exchange, Tokens, tokenise
+from taskperturb_envs.policies.models.prompting.conversation import is_conversation, is_text
+from taskperturb_envs.policies.models.prompting.layout import NEUTRAL_THOUGHT
+from taskperturb_envs.policies.models.servers.truncation import shorten, stored_prompt
+from taskperturb_envs.results.episodes import UncheckedRow
 from taskperturb_envs.training.example_file import ExampleFile
 from taskperturb_envs.training.packing import SCHEMA, Pack
 from taskperturb_envs.training.recipe import ROW_CHOICES, Recipe

@@ -11,16 +11,16 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from taskperturb_envs.core.errors import UsageError
-from taskperturb_envs.core.files import write_json
-from taskperturb_envs.core.results import Settings
 from taskperturb_envs.core.seeding import derive_seed
-from taskperturb_envs.core.training_summaries import TrainingSummary
 from taskperturb_envs.core.world import Listing, searchable
 from taskperturb_envs.envs.arguments import arguments_by_world, join_arguments
 from taskperturb_envs.envs.env import known_arguments
 from taskperturb_envs.envs.registration import make, world_entry
+from taskperturb_envs.files.text import write_json
 from taskperturb_envs.reporting.findings import Row, cautions
 from taskperturb_envs.reporting.training import write_training_report
+from taskperturb_envs.results.episodes import Settings
+from taskperturb_envs.results.training_summaries import TrainingSummary
 from taskperturb_envs.runs.diagnose import diagnose
 from taskperturb_envs.runs.plan import draw_tasks
 from taskperturb_envs.runs.probe import probe

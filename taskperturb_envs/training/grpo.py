@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from taskperturb_envs.core.errors import MissingExtra, UsageError, at_least, one_of, whole_number
-from taskperturb_envs.core.results import Settings
 from taskperturb_envs.core.seeding import derive_seed
 from taskperturb_envs.envs.arguments import DataArgument, arguments_by_world
 from taskperturb_envs.perturbations.holdout import KEPT, HoldoutArgument
 from taskperturb_envs.perturbations.requests import Request, requests_of
 from taskperturb_envs.perturbations.selection import PerturbationArgument, Selection
 from taskperturb_envs.policies.models.backend import Prompting
-from taskperturb_envs.policies.models.user_functions import names_function
+from taskperturb_envs.policies.models.prompting.user_functions import names_function
+from taskperturb_envs.results.episodes import Settings
 from taskperturb_envs.runs.plan import Draw, draw_tasks
 from taskperturb_envs.training.loss import DEFAULT_MARGIN
 
@@ -25,7 +25,7 @@ try:
     import torch
     import trl
 
-    from taskperturb_envs.policies.models.checkpoint import Checkpoint, save_prompting
+    from taskperturb_envs.policies.models.local.checkpoint import Checkpoint, save_prompting
     from taskperturb_envs.training.episode_loss import EpisodeLoss
     from taskperturb_envs.training.rollouts import RolloutPlayer, Start, Step, valid_starts
     from taskperturb_envs.training.saving import WholeSaves, explain_full_disk

@@ -26,14 +26,14 @@ from taskperturb_envs.core.errors import (
     switch,
     whole_number,
 )
-from taskperturb_envs.core.examples import ExampleRow
-from taskperturb_envs.core.files import write_json
-from taskperturb_envs.core.results import TrainingManifest
-from taskperturb_envs.core.training_summaries import TrainingSummary
+from taskperturb_envs.files.text import write_json
 from taskperturb_envs.policies.models.backend import Prompting
-from taskperturb_envs.policies.models.checkpoint import Checkpoint
-from taskperturb_envs.policies.models.tokens import turn_ending
+from taskperturb_envs.policies.models.local.checkpoint import Checkpoint
+from taskperturb_envs.policies.models.local.tokens import turn_ending
 from taskperturb_envs.reporting.training import read_training_summary, write_training_report
+from taskperturb_envs.results.episodes import TrainingManifest
+from taskperturb_envs.results.examples import ExampleRow
+from taskperturb_envs.results.training_summaries import TrainingSummary
 from taskperturb_envs.runs.trained_tasks import TRAINED_TASKS, TrainedTasks
 from taskperturb_envs.storage.manifest import check_same_settings
 from taskperturb_envs.storage.run_folder import FORMAT_VERSION, MANIFEST, SUMMARY, lock_folder, read_manifest

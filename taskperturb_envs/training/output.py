@@ -7,7 +7,7 @@ from pathlib import Path
 
 from taskperturb_envs.core.errors import UsageError
 from taskperturb_envs.core.fingerprints import file_sha256
-from taskperturb_envs.core.results import TrainingManifest
+from taskperturb_envs.results.episodes import TrainingManifest
 from taskperturb_envs.runs.report import TRAIN
 from taskperturb_envs.storage.manifest import new_manifest
 from taskperturb_envs.storage.run_folder import MANIFEST, read_manifest

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import pyarrow
 
-from taskperturb_envs.policies.models.tokens import Tokens
+from taskperturb_envs.policies.models.local.tokens import Tokens
 
 _IDS = pyarrow.list_(pyarrow.int32())
 SCHEMA = pyarrow.schema(

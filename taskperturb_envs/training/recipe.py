@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from taskperturb_envs.core.errors import UsageError, at_least, one_of, switch, whole_number
-from taskperturb_envs.core.results import Settings
-from taskperturb_envs.policies.models.chat_templates import template_settings
+from taskperturb_envs.policies.models.local.chat_templates import template_settings
+from taskperturb_envs.results.episodes import Settings
 from taskperturb_envs.training.loss import DEFAULT_MARGIN, DEFAULT_WEIGHT
 
 ROW_CHOICES = {"decisive": ("decisive",), "undiverged": ("decisive", "diverged"), "all": ()}

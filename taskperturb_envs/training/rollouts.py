@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 import torch
 
 from taskperturb_envs.core.errors import NoSolution, NoValidPerturbation, UsageError
-from taskperturb_envs.core.results import Settings
 from taskperturb_envs.core.seeding import derive_seed
 from taskperturb_envs.envs.env import TaskPerturbEnv
 from taskperturb_envs.envs.episode import Assignment
@@ -23,10 +22,11 @@ from taskperturb_envs.episodes.rollout import Rollout, rival_task
 from taskperturb_envs.perturbations.requests import Request
 from taskperturb_envs.perturbations.selection import Selection
 from taskperturb_envs.policies.models.backend import Completion, Query, Stop
-from taskperturb_envs.policies.models.hf import HFBackend, plain_generation
 from taskperturb_envs.policies.models.language_model import LanguageModel
-from taskperturb_envs.policies.models.tokens import Exchange, tokenise
+from taskperturb_envs.policies.models.local.hf import HFBackend, plain_generation
+from taskperturb_envs.policies.models.local.tokens import Exchange, tokenise
 from taskperturb_envs.policies.policy import Turn
+from taskperturb_envs.results.episodes import Settings
 from taskperturb_envs.runs.plan import Draw
 
 _LOG = logging.getLogger("taskperturb_envs")

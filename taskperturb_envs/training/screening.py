@@ -9,10 +9,10 @@ from functools import cached_property
 from typing import Any
 
 from taskperturb_envs.core.errors import DataError
-from taskperturb_envs.core.results import UncheckedRow
-from taskperturb_envs.paired_data.overlap import OverlapAudit
-from taskperturb_envs.paired_data.stored import Demonstration
-from taskperturb_envs.runs.pairs import PAIRS
+from taskperturb_envs.datasets.overlap import OverlapAudit
+from taskperturb_envs.datasets.stored import Demonstration
+from taskperturb_envs.results.episodes import UncheckedRow
+from taskperturb_envs.runs.pairs.command import PAIRS
 from taskperturb_envs.runs.trained_tasks import TrainedTasks
 from taskperturb_envs.storage.run_folder import MANIFEST, SUMMARY, RunFolder
 from taskperturb_envs.training.example_file import ExampleFile

@@ -14,14 +14,14 @@ from pathlib import Path
 from typing import Any
 
 from taskperturb_envs.core.errors import MissingExtra, UsageError, switch, whole_number
-from taskperturb_envs.core.results import Settings
-from taskperturb_envs.core.training_summaries import TrainingSummary
 from taskperturb_envs.envs.arguments import DataArgument
 from taskperturb_envs.envs.task_lists import StepLimitsArgument, TasksArgument
 from taskperturb_envs.perturbations.holdout import HoldoutArgument
 from taskperturb_envs.perturbations.selection import PerturbationArgument
-from taskperturb_envs.policies.models.prompts import Prompter
-from taskperturb_envs.runs.pairs import generate_pairs
+from taskperturb_envs.policies.models.prompting.prompts import Prompter
+from taskperturb_envs.results.episodes import Settings
+from taskperturb_envs.results.training_summaries import TrainingSummary
+from taskperturb_envs.runs.pairs.command import generate_pairs
 from taskperturb_envs.runs.report import TRAIN
 from taskperturb_envs.storage.run_folder import MANIFEST, read_manifest
 from taskperturb_envs.training.evaluation import WORLD_ARGUMENTS, Evaluation

@@ -6,8 +6,8 @@ import math
 from collections.abc import Mapping
 from typing import get_args, get_type_hints
 
-from taskperturb_envs.core.results import Info
 from taskperturb_envs.core.spaces import observation_space
+from taskperturb_envs.results.episodes import Info
 from taskperturb_envs.validation.playthrough import Frame, Playthrough
 
 _OBSERVATIONS = observation_space()

@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from taskperturb_envs.core.seeding import derive_rng
-from taskperturb_envs.core.summaries import ShortcutAudit
 from taskperturb_envs.core.words import words
+from taskperturb_envs.results.summaries import ShortcutAudit
 from taskperturb_envs.validation.findings import Sample
 
 MOST_AUC = 0.6

@@ -6,8 +6,8 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from taskperturb_envs.core.seeding import derive_rng, pick
-from taskperturb_envs.core.summaries import ViolationRow
 from taskperturb_envs.perturbations.kinds import KINDS, NONE
+from taskperturb_envs.results.summaries import ViolationRow
 from taskperturb_envs.validation.findings import REFUSED, UNVERIFIED, VALID, VIOLATION, Finding, Sample
 from taskperturb_envs.validation.second_process import EPISODES_OF_A_KIND
 from taskperturb_envs.validation.shortcuts import MOST_SAMPLES, audit

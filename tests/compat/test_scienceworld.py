@@ -25,7 +25,7 @@ def installed():
 
 
 def test_one_script_prints_the_same_on_both_packages(installed):
-    from taskperturb_envs.worlds.scienceworld.jvm import SAME_HASHES
+    from taskperturb_envs.worlds.scienceworld.simulation.jvm import SAME_HASHES
 
     theirs, ours = run_on_both("scienceworld_tour.py", variables={"JAVA_TOOL_OPTIONS": " ".join(SAME_HASHES)})
     assert theirs[0].startswith("scienceworld.") and ours[0].startswith("taskperturb_envs.")
@@ -70,7 +70,7 @@ def test_a_script_is_diagnosed_and_lists_no_action_that_it_does_not_read(install
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     script = f"""
 from scienceworld import ScienceWorldEnv
-from taskperturb_envs.worlds.scienceworld.simulator import Game
+from taskperturb_envs.worlds.scienceworld.simulation.simulator import Game
 del Game.valid_actions
 env = ScienceWorldEnv(envStepLimit=20)
 env.load("{TASK}", 0, "easy")

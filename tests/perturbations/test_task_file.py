@@ -127,7 +127,7 @@ def test_a_missing_or_huge_file_is_refused(tmp_path):
     ids=["commas", "row", "quoted", "lines", "lists", "nested"],
 )
 def test_a_file_of_separators_takes_a_few_times_its_size(tmp_path, monkeypatch, start, unit, message):
-    monkeypatch.setattr("taskperturb_envs.core.records.LONGEST_ROW", 200_000)
+    monkeypatch.setattr("taskperturb_envs.files.records.LONGEST_ROW", 200_000)
     size = 4_000_000
     path = saved(tmp_path, start + unit * (size // len(unit)))
     monkeypatch.setattr("taskperturb_envs.perturbations.task_file.LARGEST_TASK_FILE", 2 * size)
@@ -141,7 +141,7 @@ def test_a_file_of_separators_takes_a_few_times_its_size(tmp_path, monkeypatch, 
 
 
 def test_rows_are_read_across_the_stretches_that_the_decoder_sees(tmp_path, monkeypatch):
-    monkeypatch.setattr("taskperturb_envs.core.records.LONGEST_ROW", len(JSON))
+    monkeypatch.setattr("taskperturb_envs.files.records.LONGEST_ROW", len(JSON))
     rows = [JSON.replace('"yellow",', f'"{number}",') for number in range(50)]
     (file,) = read_task_file(str(saved(tmp_path, "\n".join(rows))))
     assert [(row.line, row.text) for (row,) in file.rows.values()] == [(n + 1, TEXT) for n in range(50)]

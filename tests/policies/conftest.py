@@ -15,4 +15,4 @@ def server(monkeypatch):
 
 @pytest.fixture
 def no_backoff(monkeypatch):
-    monkeypatch.setattr("taskperturb_envs.policies.models.server._BACKOFF", lambda state: 0)
+    monkeypatch.setattr("taskperturb_envs.policies.models.servers.server._BACKOFF", lambda state: 0)

@@ -12,10 +12,10 @@ from taskperturb_envs import probe
 from taskperturb_envs.cli.main import main
 from taskperturb_envs.core.errors import UsageError
 from taskperturb_envs.policies.models.backend import Query
-from taskperturb_envs.policies.models.chat_templates import model_text, set_template_defaults
 from taskperturb_envs.policies.models.language_model import LanguageModel
-from taskperturb_envs.policies.models.replies import action_in
-from taskperturb_envs.policies.models.tokens import Exchange, tokenise
+from taskperturb_envs.policies.models.local.chat_templates import model_text, set_template_defaults
+from taskperturb_envs.policies.models.local.tokens import Exchange, tokenise
+from taskperturb_envs.policies.models.parsing.replies import action_in
 from taskperturb_envs.training import train
 from tests.support import SMALL_MODEL, need_module, stored_rows
 from tests.training import small
@@ -24,7 +24,7 @@ need_module("trl", "train")
 import transformers  # noqa: E402
 from transformers.utils import chat_template_utils  # noqa: E402
 
-from taskperturb_envs.policies.models.hf import HFBackend  # noqa: E402
+from taskperturb_envs.policies.models.local.hf import HFBackend  # noqa: E402
 
 TEMPLATES = {
     path.stem: path.read_text(encoding="utf-8")

@@ -16,8 +16,11 @@ import torch  # noqa: E402
 import transformers  # noqa: E402
 from safetensors.torch import load_file, save_file  # noqa: E402
 
-from taskperturb_envs.policies.models import devices, scoring  # noqa: E402
-from taskperturb_envs.policies.models.hf import HFBackend  # noqa: E402
+from taskperturb_envs.policies.models.local import (  # noqa: E402
+    devices,
+    scoring,
+)
+from taskperturb_envs.policies.models.local.hf import HFBackend  # noqa: E402
 
 SIZES = {
     "vocab_size": 49152,

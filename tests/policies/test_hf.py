@@ -16,7 +16,7 @@ ACTIONS = [["look</action>", *(f"go to shelf {n}</action>" for n in range(20))],
 
 
 def backend(folder, **arguments):
-    from taskperturb_envs.policies.models.hf import HFBackend
+    from taskperturb_envs.policies.models.local.hf import HFBackend
 
     return HFBackend(str(folder), **arguments)
 
@@ -75,7 +75,7 @@ def test_a_race_spares_passes_and_has_the_winner_of_scoring_all(tiny_model, temp
     "text", ["Hi > ", "A mug. " * 40 + "> ", "é漢 " * 50 + "<action>", "=" * 301, " " * 201]
 )
 def test_continuations_get_the_tokens_of_their_whole_texts(tiny_model, text):
-    from taskperturb_envs.policies.models.scoring import split_at_seam
+    from taskperturb_envs.policies.models.local.scoring import split_at_seam
 
     _, tokenizer = backend(tiny_model).load()
     texts = ["take mug 1\n", "===", "  x", "漢"]
@@ -117,7 +117,7 @@ def test_a_lora_adapter_is_applied(tiny_model, tmp_path):
 @pytest.mark.parametrize("ask", [True, False])
 def test_picking_offers_the_ask_only_with_permission(tiny_model, tmp_path, monkeypatch, ask):
     from taskperturb_envs.policies.models.backend import Scores
-    from taskperturb_envs.policies.models.hf import HFBackend
+    from taskperturb_envs.policies.models.local.hf import HFBackend
 
     def fond_of_asking(self, queries, menus, bonuses):
         return [Scores([float("ask[" not in action) for action in menu], 1) for menu in menus]

@@ -8,7 +8,7 @@ import pytest
 from taskperturb_envs import FailedPairsWarning
 from taskperturb_envs.core.errors import UsageError
 from taskperturb_envs.policies.models.language_model import LanguageModel
-from taskperturb_envs.policies.models.prompts import Prompter
+from taskperturb_envs.policies.models.prompting.prompts import Prompter
 from tests.policies.stand_in import one_pair, said
 from tests.policies.test_prompts import turn_after
 from tests.support import stored_rows

@@ -2,7 +2,7 @@ import gymnasium as gym
 import pytest
 
 from taskperturb_envs.core.errors import UsageError
-from taskperturb_envs.policies.models.prompts import Prompter
+from taskperturb_envs.policies.models.prompting.prompts import Prompter
 from taskperturb_envs.policies.policy import Turn
 
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from taskperturb_envs.policies.models.questions import as_ask, without_inquiries
-from taskperturb_envs.policies.models.replies import action_in
+from taskperturb_envs.policies.models.parsing.questions import as_ask, without_inquiries
+from taskperturb_envs.policies.models.parsing.replies import action_in
 
 OFFERED = ("go to shelf 1", "look")
 WHICH, LOOK = "Which object should I move?", "<action>look</action>"

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from taskperturb_envs.policies.models.replies import action_in, closing_action, is_complete
+from taskperturb_envs.policies.models.parsing.replies import action_in, closing_action, is_complete
 
 OFFERED = ("go to shelf 1", "look", "click[buy now]", "0")
 ASK, LOOK = "<action>ask[Which task?]</action>", "<action>look</action>"

@@ -12,8 +12,8 @@ import pytest
 from taskperturb_envs import diagnose, probe, report
 from taskperturb_envs.cli.main import main
 from taskperturb_envs.core.errors import UsageError
-from taskperturb_envs.reporting import viewer
 from taskperturb_envs.reporting.diagnosis import PRESENTATION
+from taskperturb_envs.reporting.pages import viewer
 from taskperturb_envs.worlds.alfworld import explorer
 from tests.support import need, need_module, stored_rows
 

@@ -61,7 +61,7 @@ def on_stock():
 
 
 def test_replies_are_the_stock_simulators_in_agentgyms_fields(server, monkeypatch):
-    from taskperturb_envs.worlds.scienceworld.jvm import SAME_HASHES
+    from taskperturb_envs.worlds.scienceworld.simulation.jvm import SAME_HASHES
 
     monkeypatch.setenv("JAVA_TOOL_OPTIONS", " ".join(SAME_HASHES))
     # The stock class leaves files open, which would be an error in this process.

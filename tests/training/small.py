@@ -3,7 +3,7 @@
 import json
 
 from taskperturb_envs.core.views import Briefing
-from taskperturb_envs.policies.models.prompts import Prompter
+from taskperturb_envs.policies.models.prompting.prompts import Prompter
 from taskperturb_envs.policies.policy import Turn
 
 TEMPLATE = "task {task}\n{past_actions}see {observation}\nanswer in <action>"

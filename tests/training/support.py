@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import pytest
 import torch
 
-from taskperturb_envs.policies.models.checkpoint import Checkpoint
+from taskperturb_envs.policies.models.local.checkpoint import Checkpoint
 
 TOKENS = ("original_tokens", "perturbed_tokens")
 SGD = {"optim": "sgd", "max_grad_norm": 0, "lr_scheduler_type": "constant", "use_cpu": True}

@@ -8,8 +8,8 @@ import pytest
 from taskperturb_envs.core.errors import DataError, MissingExtra, UsageError
 from taskperturb_envs.policies.loading import load_policy
 from taskperturb_envs.policies.models.backend import Query
-from taskperturb_envs.policies.models.prompts import Prompter
-from taskperturb_envs.policies.models.tokens import Exchange, tokenise
+from taskperturb_envs.policies.models.local.tokens import Exchange, tokenise
+from taskperturb_envs.policies.models.prompting.prompts import Prompter
 from taskperturb_envs.training import train
 from taskperturb_envs.training.example_file import ExampleFile
 from taskperturb_envs.training.recipe import Recipe
@@ -20,7 +20,7 @@ need_module("datasets", "train")
 import pyarrow.parquet  # noqa: E402
 import transformers  # noqa: E402
 
-from taskperturb_envs.policies.models.hf import HFBackend  # noqa: E402
+from taskperturb_envs.policies.models.local.hf import HFBackend  # noqa: E402
 from taskperturb_envs.training.corpus import write_corpus  # noqa: E402
 
 NEEDED = ("prompt", "action", "perturbed_prompt", "decisive")

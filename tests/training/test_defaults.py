@@ -8,7 +8,7 @@ from taskperturb_envs import generate_pairs
 from taskperturb_envs.core.errors import DataError
 from taskperturb_envs.core.splits import Splits
 from taskperturb_envs.core.words import WORD
-from taskperturb_envs.policies.models.layout import NEUTRAL_THOUGHT
+from taskperturb_envs.policies.models.prompting.layout import NEUTRAL_THOUGHT
 from taskperturb_envs.training import train
 from taskperturb_envs.training.example_file import ExampleFile
 from taskperturb_envs.training.recipe import Recipe

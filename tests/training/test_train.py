@@ -18,7 +18,7 @@ need_module("datasets", "train")
 import torch  # noqa: E402
 import transformers  # noqa: E402
 
-from taskperturb_envs.policies.models.checkpoint import Checkpoint  # noqa: E402
+from taskperturb_envs.policies.models.local.checkpoint import Checkpoint  # noqa: E402
 from taskperturb_envs.training.pair_loss import PairLoss, pair_dataset  # noqa: E402
 from taskperturb_envs.training.trainer import PairTrainer  # noqa: E402
 from tests.training.support import SGD, TOKENS, assert_same_training, loaded, weights  # noqa: E402

@@ -11,9 +11,9 @@ from taskperturb_envs.batches.batch import make_batch
 from taskperturb_envs.compat.alfworld import TASK_TYPES
 from taskperturb_envs.compat.verl_agent.envs import SECTION, Envs, RolloutInfo, read_builder_arguments
 from taskperturb_envs.core.errors import DataError, UsageError, as_list, one_of
-from taskperturb_envs.core.files import read_text
 from taskperturb_envs.episodes.rollout import Rollout
-from taskperturb_envs.worlds.alfworld.files import GAME, official_folder
+from taskperturb_envs.files.text import read_text
+from taskperturb_envs.worlds.alfworld.games.files import GAME, official_folder
 
 _LARGEST_CONFIG = 2**20
 _SEEN, _UNSEEN = "eval_in_distribution", "eval_out_of_distribution"

@@ -10,7 +10,7 @@ from taskperturb_envs.batches.batch import make_batch
 from taskperturb_envs.compat.verl_agent.envs import NO_STEP_LIMIT, Envs, RolloutInfo, read_builder_arguments
 from taskperturb_envs.core.errors import UsageError
 from taskperturb_envs.episodes.rollout import Rollout
-from taskperturb_envs.worlds.webshop.pages import available_actions
+from taskperturb_envs.worlds.webshop.shop.pages import available_actions
 
 
 class WebshopEnvs(Envs):

@@ -6,11 +6,11 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from taskperturb_envs.core.errors import UsageError
-from taskperturb_envs.core.examples import Layout
-from taskperturb_envs.core.results import Attention, Settings
-from taskperturb_envs.policies.models.conversation import Conversation
-from taskperturb_envs.policies.models.prompts import Prompt
-from taskperturb_envs.policies.models.tokens import Exchange
+from taskperturb_envs.policies.models.local.tokens import Exchange
+from taskperturb_envs.policies.models.prompting.conversation import Conversation
+from taskperturb_envs.policies.models.prompting.prompts import Prompt
+from taskperturb_envs.results.episodes import Attention, Settings
+from taskperturb_envs.results.examples import Layout
 
 CUT_OFF, FILTERED, NO_ACTION = "cut_off", "filtered", "no_action"
 Stop = Callable[[str], bool]

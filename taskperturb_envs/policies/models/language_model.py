@@ -11,7 +11,6 @@ from typing import NamedTuple
 from taskperturb_envs.core.asking import ASK
 from taskperturb_envs.core.errors import MissingExtra, UsageError, at_least, one_of, switch, whole_number
 from taskperturb_envs.core.fingerprints import fingerprint
-from taskperturb_envs.core.results import Settings
 from taskperturb_envs.core.seeding import derive_rng
 from taskperturb_envs.core.spaces import Observation
 from taskperturb_envs.policies.models.backend import (
@@ -24,15 +23,26 @@ from taskperturb_envs.policies.models.backend import (
     Stop,
     TooLong,
 )
-from taskperturb_envs.policies.models.conversation import Conversation, as_messages, length
-from taskperturb_envs.policies.models.layout import stored_prompter
-from taskperturb_envs.policies.models.prompts import ASK_PERMISSION, Prompter
-from taskperturb_envs.policies.models.questions import INQUIRY, as_ask, without_inquiries
-from taskperturb_envs.policies.models.reasoning import ends_reasoning, without_reasoning
-from taskperturb_envs.policies.models.replies import CLOSE, OPEN, action_in, closing_action, is_complete
-from taskperturb_envs.policies.models.tokens import Exchange
-from taskperturb_envs.policies.models.user_functions import FunctionPrompter, load_function, names_function
+from taskperturb_envs.policies.models.local.tokens import Exchange
+from taskperturb_envs.policies.models.parsing.questions import INQUIRY, as_ask, without_inquiries
+from taskperturb_envs.policies.models.parsing.reasoning import ends_reasoning, without_reasoning
+from taskperturb_envs.policies.models.parsing.replies import (
+    CLOSE,
+    OPEN,
+    action_in,
+    closing_action,
+    is_complete,
+)
+from taskperturb_envs.policies.models.prompting.conversation import Conversation, as_messages, length
+from taskperturb_envs.policies.models.prompting.layout import stored_prompter
+from taskperturb_envs.policies.models.prompting.prompts import ASK_PERMISSION, Prompter
+from taskperturb_envs.policies.models.prompting.user_functions import (
+    FunctionPrompter,
+    load_function,
+    names_function,
+)
 from taskperturb_envs.policies.policy import BatchPolicy, Reply, Turn
+from taskperturb_envs.results.episodes import Settings
 
 _SHARED = {
     "prompt": "step",
@@ -320,11 +330,11 @@ def _closes_bracket(reply: str) -> bool:
 
 def _backend(kind: str, model: str, arguments: Settings) -> Backend:
     if kind == "openai":
-        from taskperturb_envs.policies.models.openai import OpenAIBackend
+        from taskperturb_envs.policies.models.servers.openai import OpenAIBackend
 
         return OpenAIBackend(model, **arguments)
     try:
-        from taskperturb_envs.policies.models.hf import HFBackend
+        from taskperturb_envs.policies.models.local.hf import HFBackend
     except ImportError as error:
         raise MissingExtra.needed_by("An hf: policy", "hf", error) from error
     return HFBackend(model, **arguments)

@@ -9,13 +9,13 @@ from typing import Any
 import gymnasium as gym
 
 from taskperturb_envs.core.errors import UsageError
-from taskperturb_envs.core.results import EpisodeRecord
 from taskperturb_envs.core.secrets import hide_secrets
 from taskperturb_envs.core.seeding import derive_seed
 from taskperturb_envs.core.spaces import Observation
 from taskperturb_envs.episodes.records import Reply
 from taskperturb_envs.episodes.rollout import Rollout
 from taskperturb_envs.policies.agent import AgentEnv, AgentInfo
+from taskperturb_envs.results.episodes import EpisodeRecord
 from taskperturb_envs.runs.execution.policy_runner import NotAnAction, action_text
 from taskperturb_envs.runs.execution.task_runner import Call, Meter, Play
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from taskperturb_envs.core.errors import EngineError, one_of, whole_number
 from taskperturb_envs.core.fingerprints import allow_drift
-from taskperturb_envs.core.results import Manifest
+from taskperturb_envs.results.episodes import Manifest
 from taskperturb_envs.runs.execution.dispatch import Dispatcher
 from taskperturb_envs.runs.execution.scheduler import Scheduler
 from taskperturb_envs.runs.execution.task_runner import Meter, Result, TaskRunner

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 from taskperturb_envs.core.errors import NoSolution, NoValidPerturbation, TaskPerturbError
-from taskperturb_envs.core.json_lines import exact_line
 from taskperturb_envs.core.secrets import hide_secrets
 from taskperturb_envs.core.seeding import derive_seed
 from taskperturb_envs.envs.env import TaskPerturbEnv
 from taskperturb_envs.envs.episode import Assignment
 from taskperturb_envs.episodes.pairing import Fields, RowName
+from taskperturb_envs.files.json_lines import exact_line
 from taskperturb_envs.perturbations.requests import Request
 from taskperturb_envs.policies.policy import BatchPolicy, Turn
 from taskperturb_envs.runs.plan import PairKey, Plan

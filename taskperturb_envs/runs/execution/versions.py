@@ -7,11 +7,11 @@ from contextlib import ExitStack
 from typing import Any
 
 from taskperturb_envs.core.errors import NoValidPerturbation, UsageError
-from taskperturb_envs.core.files import write_json
-from taskperturb_envs.core.results import Manifest
 from taskperturb_envs.envs.env import TaskPerturbEnv
 from taskperturb_envs.envs.registration import make
+from taskperturb_envs.files.text import write_json
 from taskperturb_envs.perturbations.requests import Request
+from taskperturb_envs.results.episodes import Manifest
 from taskperturb_envs.runs.plan import Plan
 from taskperturb_envs.storage.journal import Journal
 from taskperturb_envs.storage.run_folder import MANIFEST

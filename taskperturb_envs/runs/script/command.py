@@ -13,19 +13,19 @@ from pathlib import Path
 from typing import cast
 
 from taskperturb_envs.core.errors import UsageError, one_of, share, whole_number
-from taskperturb_envs.core.files import replace_file, write_json
-from taskperturb_envs.core.json_lines import exact_line
-from taskperturb_envs.core.results import Manifest, Pair
 from taskperturb_envs.core.secrets import HIDDEN, hide_secrets
-from taskperturb_envs.core.summaries import Summary
 from taskperturb_envs.envs.registration import make
 from taskperturb_envs.envs.task_lists import TasksArgument
 from taskperturb_envs.episodes.pairing import LogPairer
+from taskperturb_envs.files.json_lines import exact_line
+from taskperturb_envs.files.text import replace_file, write_json
 from taskperturb_envs.measures.diagnosis import first_difference
 from taskperturb_envs.perturbations.kinds import NONE
 from taskperturb_envs.perturbations.requests import Request, requests_of
 from taskperturb_envs.perturbations.selection import DEFAULT_SEVERITY, PerturbationArgument, Selection
 from taskperturb_envs.reporting.report import Report
+from taskperturb_envs.results.episodes import Manifest, Pair
+from taskperturb_envs.results.summaries import Summary
 from taskperturb_envs.runs.diagnose import DIAGNOSE
 from taskperturb_envs.runs.kind import run_manifest, warn_of_errors
 from taskperturb_envs.runs.output import Out, output_folder

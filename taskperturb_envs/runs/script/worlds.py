@@ -6,10 +6,10 @@ import hashlib
 import json
 from collections.abc import Sequence
 
-from taskperturb_envs.core.results import WorldRecord
 from taskperturb_envs.envs.registration import world_entry
 from taskperturb_envs.episodes.log import Logged
 from taskperturb_envs.episodes.pairing import Played, settings_of
+from taskperturb_envs.results.episodes import WorldRecord
 
 
 def record_worlds(passes: Sequence[Played]) -> dict[str, WorldRecord]:

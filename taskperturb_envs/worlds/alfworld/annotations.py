@@ -12,7 +12,8 @@ from functools import cache
 
 from taskperturb_envs.core.task import Goal
 from taskperturb_envs.core.words import words
-from taskperturb_envs.worlds.alfworld import goals, household
+from taskperturb_envs.worlds.alfworld import goals
+from taskperturb_envs.worlds.alfworld.games import household
 from taskperturb_envs.worlds.alfworld.names import ACTION_NAMES, COUNT_NAMES, HOUSEHOLD_TYPES, names_of
 
 # Where the object is from, or what the target is near, up to the next part of the instruction.

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import cache
 
 from taskperturb_envs.core.views import Briefing
-from taskperturb_envs.worlds.alfworld.dialects import Dialect
+from taskperturb_envs.worlds.alfworld.engine.dialects import Dialect
 
 
 @cache

@@ -10,10 +10,10 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 from requests import HTTPError
 
-from taskperturb_envs.core.download import Archive, fetch, unpack
 from taskperturb_envs.core.errors import DataError
-from taskperturb_envs.worlds.alfworld.builtin import BuiltinGames
-from taskperturb_envs.worlds.alfworld.files import (
+from taskperturb_envs.files.download import Archive, fetch, unpack
+from taskperturb_envs.worlds.alfworld.games.builtin import BuiltinGames
+from taskperturb_envs.worlds.alfworld.games.files import (
     FOLDERS,
     ROOT,
     NoGames,

@@ -12,7 +12,8 @@ from taskperturb_envs.core.asking import ASK
 from taskperturb_envs.core.spaces import Observation
 from taskperturb_envs.core.task import Goal
 from taskperturb_envs.core.words import corrected, words
-from taskperturb_envs.worlds.alfworld import goals, household, names, paraphrases
+from taskperturb_envs.worlds.alfworld import goals, names, paraphrases
+from taskperturb_envs.worlds.alfworld.games import household
 from taskperturb_envs.worlds.alfworld.memory import Memory, type_of
 
 # How much more a large surface holds than a drawer.

@@ -9,7 +9,7 @@ from functools import lru_cache
 from types import MappingProxyType
 
 from taskperturb_envs.core.spaces import Observation
-from taskperturb_envs.worlds.alfworld.dialects import TASK_PREFIX
+from taskperturb_envs.worlds.alfworld.engine.dialects import TASK_PREFIX
 
 _NAME = r"[a-z]+ \d+"
 _NAMES = re.compile(_NAME)

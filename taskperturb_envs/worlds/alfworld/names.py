@@ -6,7 +6,7 @@ from collections.abc import Collection
 from functools import cache, lru_cache
 
 from taskperturb_envs.core.task import Goal
-from taskperturb_envs.worlds.alfworld import household
+from taskperturb_envs.worlds.alfworld.games import household
 
 ACTION_NAMES = {
     "clean": ("clean", "cleaned", "cleaning", "wash", "washed", "washing", "rinse", "rinsed", "rinsing"),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from taskperturb_envs.core.results import EpisodeRecord
+from taskperturb_envs.results.episodes import EpisodeRecord
 
 _HANDLING = re.compile(
     r"You (pick up|put|move|heat|cool|clean) the (\w+) \d+ (?:from|in/on|to|using) the (\w+)"

@@ -8,7 +8,8 @@ from numpy.random import Generator
 
 from taskperturb_envs.core.seeding import pick
 from taskperturb_envs.core.task import Goal, Task
-from taskperturb_envs.worlds.alfworld import goals, household
+from taskperturb_envs.worlds.alfworld import goals
+from taskperturb_envs.worlds.alfworld.games import household
 
 # (a|b) is a choice. <a> and <in> become the article and preposition that fit, and <verb>, <adjective> and
 # <done> a form of the action.

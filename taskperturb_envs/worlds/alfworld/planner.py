@@ -7,9 +7,9 @@ from itertools import permutations
 
 from taskperturb_envs.core.task import Goal
 from taskperturb_envs.worlds.alfworld import goals
-from taskperturb_envs.worlds.alfworld.dialects import Dialect
-from taskperturb_envs.worlds.alfworld.room import Receptacle, Room
-from taskperturb_envs.worlds.alfworld.state import Check, State
+from taskperturb_envs.worlds.alfworld.engine.dialects import Dialect
+from taskperturb_envs.worlds.alfworld.engine.room import Receptacle, Room
+from taskperturb_envs.worlds.alfworld.engine.state import Check, State
 
 Stop = tuple[Receptacle, bool, str]
 """Where to be, whether it must be open, and the command to give there."""

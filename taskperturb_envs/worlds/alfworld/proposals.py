@@ -11,9 +11,9 @@ from taskperturb_envs.core.errors import NoValidPerturbation
 from taskperturb_envs.core.seeding import in_random_order
 from taskperturb_envs.core.task import Goal, Task
 from taskperturb_envs.worlds.alfworld import goals
-from taskperturb_envs.worlds.alfworld.game import Game
+from taskperturb_envs.worlds.alfworld.engine.game import Game
+from taskperturb_envs.worlds.alfworld.engine.room import Room
 from taskperturb_envs.worlds.alfworld.planner import is_feasible
-from taskperturb_envs.worlds.alfworld.room import Room
 
 # A swap that the benchmark would seldom ask for gives itself away, so draws follow the benchmark's habits.
 _BASINS = ("sinkbasin", "bathtubbasin")

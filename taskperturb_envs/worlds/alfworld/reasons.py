@@ -6,7 +6,8 @@ import re
 
 from taskperturb_envs.core.reasons import counted
 from taskperturb_envs.core.task import Goal
-from taskperturb_envs.worlds.alfworld import goals, household
+from taskperturb_envs.worlds.alfworld import goals
+from taskperturb_envs.worlds.alfworld.games import household
 from taskperturb_envs.worlds.alfworld.memory import Memory, type_of
 
 _NAMES = re.compile(r"[a-z]+ \d+")

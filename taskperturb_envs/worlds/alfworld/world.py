@@ -15,17 +15,18 @@ from taskperturb_envs.core.task import Goal, Task
 from taskperturb_envs.core.views import Briefing, Facets, Labels, Source, View, check_data
 from taskperturb_envs.core.words import named_slots
 from taskperturb_envs.core.world import Listing, World, values_by_slot
-from taskperturb_envs.worlds.alfworld import folders, goals, names, paraphrases, planner, proposals, reasons
+from taskperturb_envs.worlds.alfworld import goals, names, paraphrases, planner, proposals, reasons
 from taskperturb_envs.worlds.alfworld.annotations import states_goal
 from taskperturb_envs.worlds.alfworld.briefing import briefing
-from taskperturb_envs.worlds.alfworld.builtin import NO_ANNOTATIONS, BuiltinGames
+from taskperturb_envs.worlds.alfworld.engine.game import Engine, Game, UnplayableGame
+from taskperturb_envs.worlds.alfworld.engine.native import NativeEngine
+from taskperturb_envs.worlds.alfworld.engine.upstream import UpstreamEngine
 from taskperturb_envs.worlds.alfworld.explorer import choices
-from taskperturb_envs.worlds.alfworld.files import GameFiles, listed_id
-from taskperturb_envs.worlds.alfworld.game import Engine, Game, UnplayableGame
+from taskperturb_envs.worlds.alfworld.games import folders
+from taskperturb_envs.worlds.alfworld.games.builtin import NO_ANNOTATIONS, BuiltinGames
+from taskperturb_envs.worlds.alfworld.games.files import GameFiles, listed_id
+from taskperturb_envs.worlds.alfworld.games.splits import splits_of
 from taskperturb_envs.worlds.alfworld.memory import Memory
-from taskperturb_envs.worlds.alfworld.native import NativeEngine
-from taskperturb_envs.worlds.alfworld.splits import splits_of
-from taskperturb_envs.worlds.alfworld.upstream import UpstreamEngine
 
 _GAMES_TRIED = 25
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from taskperturb_envs.core.errors import MissingExtra, UsageError
 from taskperturb_envs.worlds.scienceworld import catalog
-from taskperturb_envs.worlds.scienceworld.installation import find_java, find_package
+from taskperturb_envs.worlds.scienceworld.simulation.installation import find_java, find_package
 
 
 def installed(data: str | Path | None) -> list[str]:

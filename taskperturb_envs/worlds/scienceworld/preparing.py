@@ -14,7 +14,7 @@ from taskperturb_envs.core.errors import EngineError, NoValidPerturbation
 from taskperturb_envs.core.seeding import derive_rng
 from taskperturb_envs.perturbations.kinds import KINDS
 from taskperturb_envs.perturbations.validity import check_swap
-from taskperturb_envs.worlds.scienceworld.pool import most_jvms
+from taskperturb_envs.worlds.scienceworld.simulation.pool import most_jvms
 from taskperturb_envs.worlds.scienceworld.world import ScienceWorld
 
 _SWAPS = [kind for kind in KINDS if kind.startswith("swap.")]

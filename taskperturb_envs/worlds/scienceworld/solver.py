@@ -10,7 +10,7 @@ from taskperturb_envs.worlds.scienceworld.recipes import Recipe
 from taskperturb_envs.worlds.scienceworld.verdicts import Verdicts
 
 if TYPE_CHECKING:
-    from taskperturb_envs.worlds.scienceworld.engine import Engine
+    from taskperturb_envs.worlds.scienceworld.simulation.engine import Engine
 
 STEP_LIMIT = 200
 LOOK = "look around"

@@ -13,12 +13,12 @@ from typing import TYPE_CHECKING
 from taskperturb_envs.core.splits import Splits, Stated
 from taskperturb_envs.core.words import words
 from taskperturb_envs.worlds.scienceworld import catalog, descriptions
-from taskperturb_envs.worlds.scienceworld.installation import find_package
 from taskperturb_envs.worlds.scienceworld.recipes import Recipe
+from taskperturb_envs.worlds.scienceworld.simulation.installation import find_package
 from taskperturb_envs.worlds.scienceworld.verdicts import Verdicts
 
 if TYPE_CHECKING:
-    from taskperturb_envs.worlds.scienceworld.engine import Engine
+    from taskperturb_envs.worlds.scienceworld.simulation.engine import Engine
 
 _SIGN = re.compile(r"-(?=\d)")
 _TOLD_BY_HOUSE = ("find-", "lifespan-")

@@ -11,8 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from taskperturb_envs.core.cache import CACHE_VARIABLE, cache_folder
 from taskperturb_envs.core.fingerprints import file_sha256
+from taskperturb_envs.files.cache import CACHE_VARIABLE, cache_folder
 
 
 class Verdicts:
@@ -23,7 +23,7 @@ class Verdicts:
 
     def __init__(self, versions: Mapping[str, object]) -> None:
         # Any module of this world can alter a verdict, so its source is part of the key.
-        code = [file_sha256(path) for path in sorted(Path(__file__).parent.glob("*.py"))]
+        code = [file_sha256(path) for path in sorted(Path(__file__).parent.rglob("*.py"))]
         self._folder = cache_folder() / "scienceworld" / _digest([code, versions])
         self._unsaved: dict[str, str] = {}
 

@@ -22,15 +22,15 @@ from taskperturb_envs.worlds.scienceworld import catalog, descriptions, reasons
 from taskperturb_envs.worlds.scienceworld.alternatives import absent_swaps, alternatives, may_take
 from taskperturb_envs.worlds.scienceworld.briefing import briefing
 from taskperturb_envs.worlds.scienceworld.impossible import impossible
-from taskperturb_envs.worlds.scienceworld.installation import find_java, find_package
 from taskperturb_envs.worlds.scienceworld.paraphrases import paraphrases
 from taskperturb_envs.worlds.scienceworld.recipes import Recipe
+from taskperturb_envs.worlds.scienceworld.simulation.installation import find_java, find_package
 from taskperturb_envs.worlds.scienceworld.solver import LOOK, STEP_LIMIT, Solver
 from taskperturb_envs.worlds.scienceworld.splits import VariationSplits
 from taskperturb_envs.worlds.scienceworld.verdicts import Verdicts
 
 if TYPE_CHECKING:
-    from taskperturb_envs.worlds.scienceworld.simulator import Game
+    from taskperturb_envs.worlds.scienceworld.simulation.simulator import Game
 
 _REFUSALS = ("No known action matches", "Unknown action.")
 _DETAILS: dict[str, Callable[[Game], Any]] = {
@@ -76,7 +76,7 @@ class ScienceWorld(World, Listing, HasSplits):
         self._details = catalog.chosen("detail", details, list(_DETAILS))
         package = find_package()
         # py4j comes with the package, so it is imported only once that is found.
-        from taskperturb_envs.worlds.scienceworld.engine import Engine
+        from taskperturb_envs.worlds.scienceworld.simulation.engine import Engine
 
         self.engine = Engine(self._simplifications)
         self.splits = VariationSplits(self.engine)
@@ -97,7 +97,7 @@ class ScienceWorld(World, Listing, HasSplits):
     @staticmethod
     def open_splits(source: Source) -> Splits:
         find_package()
-        from taskperturb_envs.worlds.scienceworld.engine import Engine
+        from taskperturb_envs.worlds.scienceworld.simulation.engine import Engine
 
         return VariationSplits(Engine(""))
 

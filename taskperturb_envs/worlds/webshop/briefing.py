@@ -5,8 +5,8 @@ from __future__ import annotations
 from functools import cache
 
 from taskperturb_envs.core.views import Briefing
-from taskperturb_envs.worlds.webshop import navigation, pages
-from taskperturb_envs.worlds.webshop.product import Product
+from taskperturb_envs.worlds.webshop.catalogue.product import Product
+from taskperturb_envs.worlds.webshop.shop import navigation, pages
 
 _RULES = (
     "You are in a web shop, and act one step at a time to buy the product that the instruction asks for. "

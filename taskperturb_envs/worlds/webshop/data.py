@@ -8,11 +8,11 @@ from typing import NoReturn
 
 from taskperturb_envs.core.errors import UsageError, one_of
 from taskperturb_envs.core.views import check_data
-from taskperturb_envs.worlds.webshop.builtin import Builtin
-from taskperturb_envs.worlds.webshop.files import HOW_TO_GET, Files, NoCatalog, official_folder
-from taskperturb_envs.worlds.webshop.nouns import APPROXIMATE, EXACT
-from taskperturb_envs.worlds.webshop.preparing import prepared
-from taskperturb_envs.worlds.webshop.store import Store
+from taskperturb_envs.worlds.webshop.catalogue.builtin import Builtin
+from taskperturb_envs.worlds.webshop.catalogue.files import HOW_TO_GET, Files, NoCatalog, official_folder
+from taskperturb_envs.worlds.webshop.catalogue.nouns import APPROXIMATE, EXACT
+from taskperturb_envs.worlds.webshop.catalogue.preparing import prepared
+from taskperturb_envs.worlds.webshop.catalogue.store import Store
 
 
 def open_store(data: str | os.PathLike[str], title_nouns: str) -> Store:

@@ -11,9 +11,11 @@ from typing import NamedTuple
 from taskperturb_envs.core.asking import ASK
 from taskperturb_envs.core.spaces import History, Observation
 from taskperturb_envs.core.words import LONG_WORD, WORD, corrected, words
-from taskperturb_envs.worlds.webshop import inventory, pages, paraphrases
-from taskperturb_envs.worlds.webshop.analyzer import terms
+from taskperturb_envs.worlds.webshop import paraphrases
+from taskperturb_envs.worlds.webshop.catalogue import inventory
+from taskperturb_envs.worlds.webshop.catalogue.analyzer import terms
 from taskperturb_envs.worlds.webshop.memory import Listing, Memory, click
+from taskperturb_envs.worlds.webshop.shop import pages
 
 _LIMIT = re.compile(r"\$(\d+(?:\.\d+)?)|(\d+(?:\.\d+)?) dollars")
 _HOPELESS = re.compile(r"\[mask\]|\b(\S.*) but not \1")

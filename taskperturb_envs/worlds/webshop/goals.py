@@ -12,7 +12,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from taskperturb_envs.core.task import Goal
-from taskperturb_envs.worlds.webshop.preparing import HUMAN
+from taskperturb_envs.worlds.webshop.catalogue.preparing import HUMAN
 
 PRODUCT, ATTRIBUTE, OPTION, PRICE = "product", "attribute ", "option ", "price"
 _NO_LIMIT = 1_000_000.0

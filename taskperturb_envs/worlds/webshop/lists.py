@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from taskperturb_envs.core.errors import UsageError
 from taskperturb_envs.core.views import Listed
 from taskperturb_envs.core.words import words
-from taskperturb_envs.worlds.webshop.catalog import Catalog
-from taskperturb_envs.worlds.webshop.preparing import GOAL_SETS, HUMAN, SYNTHETIC
-from taskperturb_envs.worlds.webshop.store import Store
+from taskperturb_envs.worlds.webshop.catalogue.catalog import Catalog
+from taskperturb_envs.worlds.webshop.catalogue.preparing import GOAL_SETS, HUMAN, SYNTHETIC
+from taskperturb_envs.worlds.webshop.catalogue.store import Store
 
 _PREFIXES = {"webshop_": SYNTHETIC, "fixed_": HUMAN}
 """AgentGym's server has the synthetic goals, and the site that ReAct plays has the human ones."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 
 from taskperturb_envs.core.spaces import History, Observation
-from taskperturb_envs.worlds.webshop import navigation, pages
+from taskperturb_envs.worlds.webshop.shop import navigation, pages
 
 _MARK_UP = re.compile(r"\[(?:clicked )?button_?\]")
 _PRICE_TAG = re.compile(r"\$(\d+\.\d+)(?: to \$\d+\.\d+)?")

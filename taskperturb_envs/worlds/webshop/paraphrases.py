@@ -9,8 +9,8 @@ from numpy.random import Generator
 from taskperturb_envs.core.seeding import pick
 from taskperturb_envs.core.task import Edit, Goal, Mention, Part, Task, extended
 from taskperturb_envs.worlds.webshop import goals, wording
+from taskperturb_envs.worlds.webshop.catalogue.product import Product
 from taskperturb_envs.worlds.webshop.goals import OPTION, PRICE, PRODUCT
-from taskperturb_envs.worlds.webshop.product import Product
 from taskperturb_envs.worlds.webshop.wording import Roles
 
 OPENINGS = (

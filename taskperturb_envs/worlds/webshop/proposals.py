@@ -12,11 +12,12 @@ from numpy.random import Generator
 from taskperturb_envs.core.errors import NoValidPerturbation
 from taskperturb_envs.core.seeding import in_random_order, shuffled
 from taskperturb_envs.core.task import Goal, Task
-from taskperturb_envs.worlds.webshop import goals, reward, solver, wording
-from taskperturb_envs.worlds.webshop.analyzer import terms
-from taskperturb_envs.worlds.webshop.catalog import Catalog
+from taskperturb_envs.worlds.webshop import goals, solver, wording
+from taskperturb_envs.worlds.webshop.catalogue.analyzer import terms
+from taskperturb_envs.worlds.webshop.catalogue.catalog import Catalog
+from taskperturb_envs.worlds.webshop.catalogue.product import Product
 from taskperturb_envs.worlds.webshop.goals import ATTRIBUTE, OPTION, PRICE, PRODUCT, wish
-from taskperturb_envs.worlds.webshop.product import Product
+from taskperturb_envs.worlds.webshop.shop import reward
 
 _MOST_PRODUCTS_TRIED = 200
 # After one of these, a value is only part of what the writer asks for.

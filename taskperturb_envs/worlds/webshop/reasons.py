@@ -5,9 +5,9 @@ from __future__ import annotations
 from taskperturb_envs.core.reasons import enumerated, plain_reason, quotation
 from taskperturb_envs.core.spaces import History, Observation
 from taskperturb_envs.core.words import words
-from taskperturb_envs.worlds.webshop import navigation, pages
-from taskperturb_envs.worlds.webshop.analyzer import terms
+from taskperturb_envs.worlds.webshop.catalogue.analyzer import terms
 from taskperturb_envs.worlds.webshop.memory import Memory, click
+from taskperturb_envs.worlds.webshop.shop import navigation, pages
 from taskperturb_envs.worlds.webshop.shopper import asked_terms, wish_in
 
 

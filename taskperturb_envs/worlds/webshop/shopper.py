@@ -13,12 +13,12 @@ from typing import NamedTuple
 from taskperturb_envs.core.spaces import History, Observation
 from taskperturb_envs.core.task import Goal
 from taskperturb_envs.core.words import words
-from taskperturb_envs.worlds.webshop import navigation, pages
-from taskperturb_envs.worlds.webshop.analyzer import terms
+from taskperturb_envs.worlds.webshop.catalogue.analyzer import terms
+from taskperturb_envs.worlds.webshop.catalogue.store import Store
 from taskperturb_envs.worlds.webshop.goals import wish
 from taskperturb_envs.worlds.webshop.memory import Memory, click
+from taskperturb_envs.worlds.webshop.shop import navigation, pages
 from taskperturb_envs.worlds.webshop.solver import as_query
-from taskperturb_envs.worlds.webshop.store import Store
 
 _BUDGET = re.compile(r",? and price lower than [\d.]+ dollars|\$\d+(?:\.\d+)?|\d+(?:\.\d+)? dollars")
 _TOKEN = re.compile(r"\w+(?:[.'|/-]\w+)*")

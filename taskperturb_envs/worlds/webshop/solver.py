@@ -8,12 +8,12 @@ from functools import lru_cache
 from types import MappingProxyType
 
 from taskperturb_envs.core.errors import NoSolution
-from taskperturb_envs.worlds.webshop import navigation, pages, reward
+from taskperturb_envs.worlds.webshop.catalogue.product import OptionGroups, Product
+from taskperturb_envs.worlds.webshop.catalogue.search import MOST_HITS
+from taskperturb_envs.worlds.webshop.catalogue.store import Store
 from taskperturb_envs.worlds.webshop.goals import Option, Wish
 from taskperturb_envs.worlds.webshop.memory import click
-from taskperturb_envs.worlds.webshop.product import OptionGroups, Product
-from taskperturb_envs.worlds.webshop.search import MOST_HITS
-from taskperturb_envs.worlds.webshop.store import Store
+from taskperturb_envs.worlds.webshop.shop import navigation, pages, reward
 
 
 def choosable(product: Product) -> Mapping[str, Sequence[str]]:

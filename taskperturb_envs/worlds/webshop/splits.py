@@ -8,7 +8,7 @@ from typing import Any
 from taskperturb_envs.core.splits import Splits, Stated
 from taskperturb_envs.core.task import Goal
 from taskperturb_envs.core.words import words
-from taskperturb_envs.worlds.webshop.catalog import Catalog
+from taskperturb_envs.worlds.webshop.catalogue.catalog import Catalog
 from taskperturb_envs.worlds.webshop.goals import PRODUCT, wish
 
 _PRICE_WORDS = re.compile(r"(?: and)? price lower than \d+(?: \d+)? dollars")

@@ -10,11 +10,11 @@ from typing import NamedTuple
 from taskperturb_envs.core.task import Goal, Mention, Part, Span, Task, extended
 from taskperturb_envs.core.words import WORD, words
 from taskperturb_envs.worlds.webshop import goals
-from taskperturb_envs.worlds.webshop.analyzer import terms
+from taskperturb_envs.worlds.webshop.catalogue.analyzer import terms
+from taskperturb_envs.worlds.webshop.catalogue.preparing import SYNTHETIC
+from taskperturb_envs.worlds.webshop.catalogue.product import Product
+from taskperturb_envs.worlds.webshop.catalogue.store import Store
 from taskperturb_envs.worlds.webshop.goals import ATTRIBUTE, OPTION, PRICE, PRODUCT
-from taskperturb_envs.worlds.webshop.preparing import SYNTHETIC
-from taskperturb_envs.worlds.webshop.product import Product
-from taskperturb_envs.worlds.webshop.store import Store
 
 PRICE_CLAUSE = re.compile(r", and price lower than (\d+\.00) dollars\Z")
 # Titles have these too, but in an instruction they do not name the product.

@@ -23,22 +23,23 @@ from taskperturb_envs.core.task import Goal, Task
 from taskperturb_envs.core.views import Briefing, Facets, Labels, Listed, Source, View, data_label
 from taskperturb_envs.core.words import words
 from taskperturb_envs.core.world import Listing, World, split_holding, values_by_slot
-from taskperturb_envs.worlds.webshop import navigation, pages, paraphrases, reasons, solver, wording
+from taskperturb_envs.worlds.webshop import paraphrases, reasons, solver, wording
 from taskperturb_envs.worlds.webshop.briefing import briefing
-from taskperturb_envs.worlds.webshop.catalog import Catalog, TaskIds
+from taskperturb_envs.worlds.webshop.catalogue.catalog import Catalog, TaskIds
+from taskperturb_envs.worlds.webshop.catalogue.nouns import APPROXIMATE, EXACT
+from taskperturb_envs.worlds.webshop.catalogue.preparing import GOAL_SETS, HUMAN, SYNTHETIC
+from taskperturb_envs.worlds.webshop.catalogue.product import Product
 from taskperturb_envs.worlds.webshop.data import open_store
-from taskperturb_envs.worlds.webshop.engine import Shop, Visit
 from taskperturb_envs.worlds.webshop.goals import OPTION, PRODUCT, slots_of, wish
 from taskperturb_envs.worlds.webshop.lists import GOAL_NAME, listed_goals
-from taskperturb_envs.worlds.webshop.native import NativeShop
-from taskperturb_envs.worlds.webshop.nouns import APPROXIMATE, EXACT
-from taskperturb_envs.worlds.webshop.preparing import GOAL_SETS, HUMAN, SYNTHETIC
-from taskperturb_envs.worlds.webshop.product import Product
 from taskperturb_envs.worlds.webshop.proposals import Proposer
-from taskperturb_envs.worlds.webshop.reward import COLORS
+from taskperturb_envs.worlds.webshop.shop import navigation, pages
+from taskperturb_envs.worlds.webshop.shop.engine import Shop, Visit
+from taskperturb_envs.worlds.webshop.shop.native import NativeShop
+from taskperturb_envs.worlds.webshop.shop.reward import COLORS
+from taskperturb_envs.worlds.webshop.shop.upstream import Site, check_arguments
 from taskperturb_envs.worlds.webshop.shopper import Shopper
 from taskperturb_envs.worlds.webshop.splits import ShopSplits, combination
-from taskperturb_envs.worlds.webshop.upstream import Site, check_arguments
 
 _SPLITS = {"train": "train", "valid": "valid", "test": "test", "all": "all", "dev": "valid", "eval": "valid"}
 # A doubled letter turns each of these into another size.

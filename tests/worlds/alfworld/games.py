@@ -4,10 +4,11 @@ import json
 from collections import defaultdict
 from functools import cache
 
-from taskperturb_envs.worlds.alfworld import goals, pddl
-from taskperturb_envs.worlds.alfworld.dialects import SENTENCE_MARK, TASK_PREFIX, split_grammar
-from taskperturb_envs.worlds.alfworld.files import GAME
-from taskperturb_envs.worlds.alfworld.room import Problem
+from taskperturb_envs.worlds.alfworld import goals
+from taskperturb_envs.worlds.alfworld.engine import pddl
+from taskperturb_envs.worlds.alfworld.engine.dialects import SENTENCE_MARK, TASK_PREFIX, split_grammar
+from taskperturb_envs.worlds.alfworld.engine.room import Problem
+from taskperturb_envs.worlds.alfworld.games.files import GAME
 
 PUT_MUG = goals.make_goal("pick_and_place_simple", "mug", "shelf")
 TASK_ID = "pick_and_place_simple-Mug-None-Shelf-1/trial_1"

@@ -11,7 +11,7 @@ import gymnasium as gym
 import pytest
 
 from taskperturb_envs.cli.main import main
-from taskperturb_envs.core.download import Archive
+from taskperturb_envs.files.download import Archive
 from taskperturb_envs.worlds.alfworld import data
 from tests.support import serving
 from tests.worlds.alfworld.games import TASK_ID, write_game

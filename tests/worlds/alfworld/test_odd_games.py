@@ -7,7 +7,7 @@ import gymnasium as gym
 import pytest
 
 from taskperturb_envs import DataError, NoValidPerturbation, UsageError, diagnose, validate
-from taskperturb_envs.worlds.alfworld import dialects
+from taskperturb_envs.worlds.alfworld.engine import dialects
 from tests.archives import ARCHIVES
 from tests.support import pinned, play
 from tests.worlds.alfworld.games import TASK_ID, rules_of, write_game

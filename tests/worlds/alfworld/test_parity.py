@@ -9,7 +9,7 @@ import pytest
 from benchmarks.alfworld_parity import compare, confirm_swap, copied, game_paths, stock_engine
 from taskperturb_envs.core.errors import DataError
 from taskperturb_envs.worlds.alfworld import goals
-from taskperturb_envs.worlds.alfworld.rules import Rules
+from taskperturb_envs.worlds.alfworld.engine.rules import Rules
 from tests.support import need_module, play
 from tests.worlds.alfworld.games import AWKWARD_ROOM, rules_of, write_game
 

@@ -7,13 +7,14 @@ from random import Random
 import gymnasium as gym
 import pytest
 
-from taskperturb_envs.worlds.alfworld import goals, native
-from taskperturb_envs.worlds.alfworld.builtin import BuiltinGames
-from taskperturb_envs.worlds.alfworld.files import GameFiles
-from taskperturb_envs.worlds.alfworld.layouts import problem_of
-from taskperturb_envs.worlds.alfworld.room import Room
-from taskperturb_envs.worlds.alfworld.rules import Rules
-from taskperturb_envs.worlds.alfworld.state import Check
+from taskperturb_envs.worlds.alfworld import goals
+from taskperturb_envs.worlds.alfworld.engine import native
+from taskperturb_envs.worlds.alfworld.engine.room import Room
+from taskperturb_envs.worlds.alfworld.engine.rules import Rules
+from taskperturb_envs.worlds.alfworld.engine.state import Check
+from taskperturb_envs.worlds.alfworld.games.builtin import BuiltinGames
+from taskperturb_envs.worlds.alfworld.games.files import GameFiles
+from taskperturb_envs.worlds.alfworld.games.layouts import problem_of
 from tests.worlds.alfworld.games import AWKWARD_ROOM
 
 ENV_ID = "TaskPerturb/ALFWorld-v0"

@@ -22,4 +22,4 @@ def env(simulator_installed):
 @pytest.fixture
 def own_jvms(monkeypatch):
     """Keep the environments of a test that ends JVMs apart from all others."""
-    monkeypatch.setattr("taskperturb_envs.worlds.scienceworld.pool._hosts", WeakSet())
+    monkeypatch.setattr("taskperturb_envs.worlds.scienceworld.simulation.pool._hosts", WeakSet())

@@ -78,7 +78,7 @@ def test_a_step_cut_short_leaves_the_episode_as_it_was(env, monkeypatch):
         def interrupt(*_):
             raise KeyboardInterrupt
 
-        patch.setattr("taskperturb_envs.worlds.scienceworld.simulator.Game._tick", interrupt)
+        patch.setattr("taskperturb_envs.worlds.scienceworld.simulation.simulator.Game._tick", interrupt)
         with pytest.raises(KeyboardInterrupt):
             env.step(WALK[1])
     assert play(env, WALK[1:]) == expected[2:]
@@ -130,7 +130,7 @@ def test_an_async_vector_works_under_spawn(env):
 
 
 def test_a_diagnosis_records_a_dead_jvm_as_an_error_and_continues(tmp_path, monkeypatch, own_jvms):
-    from taskperturb_envs.worlds.scienceworld.engine import Engine
+    from taskperturb_envs.worlds.scienceworld.simulation.engine import Engine
 
     step, killed = Engine.step, []
 

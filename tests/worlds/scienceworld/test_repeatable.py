@@ -5,7 +5,7 @@ import gymnasium as gym
 import pytest
 
 from taskperturb_envs import NoSolution, diagnose
-from taskperturb_envs.core.cache import CACHE_VARIABLE
+from taskperturb_envs.files.cache import CACHE_VARIABLE
 from taskperturb_envs.worlds.scienceworld import house
 from taskperturb_envs.worlds.scienceworld.verdicts import Verdicts
 from tests.support import pinned, play
@@ -100,7 +100,8 @@ def test_a_swap_is_played_out_once(plain, monkeypatch):
 
 def test_a_script_that_does_not_win_is_no_solution(plain, monkeypatch):
     monkeypatch.setattr(
-        "taskperturb_envs.worlds.scienceworld.simulator.Game.gold_path", lambda *_: ("focus on agent",)
+        "taskperturb_envs.worlds.scienceworld.simulation.simulator.Game.gold_path",
+        lambda *_: ("focus on agent",),
     )
     pinned(plain, "lifespan-shortest-lived/1", None)
     with pytest.raises(NoSolution, match="does not win"):

@@ -6,9 +6,9 @@ from collections import Counter, defaultdict
 
 import pytest
 
-from taskperturb_envs.worlds.webshop import reward
+from taskperturb_envs.worlds.webshop.catalogue.inventory import DEPARTMENTS
 from taskperturb_envs.worlds.webshop.data import open_store
-from taskperturb_envs.worlds.webshop.inventory import DEPARTMENTS
+from taskperturb_envs.worlds.webshop.shop import reward
 from tests.support import pinned, valid_forms
 from tests.worlds.webshop.support import make
 

@@ -9,7 +9,7 @@ import pytest
 
 from taskperturb_envs.cli.main import main
 from taskperturb_envs.core.errors import DataError, MissingExtra
-from taskperturb_envs.worlds.webshop import streaming
+from taskperturb_envs.worlds.webshop.catalogue import streaming
 from taskperturb_envs.worlds.webshop.data import open_store
 from tests.support import need, need_module, pinned, play
 from tests.worlds.webshop.support import ATTRIBUTES, HUMAN, NOUNS, PRODUCTS, edit, make, product, write_shop

@@ -7,10 +7,10 @@ import pytest
 
 from taskperturb_envs import NoValidPerturbation
 from taskperturb_envs.worlds.webshop import wording
-from taskperturb_envs.worlds.webshop.catalog import Catalog
+from taskperturb_envs.worlds.webshop.catalogue.catalog import Catalog
 from taskperturb_envs.worlds.webshop.data import open_store
-from taskperturb_envs.worlds.webshop.native import NativeShop
-from taskperturb_envs.worlds.webshop.pages import Place
+from taskperturb_envs.worlds.webshop.shop.native import NativeShop
+from taskperturb_envs.worlds.webshop.shop.pages import Place
 from tests.support import pinned, play, valid_forms
 from tests.worlds.webshop.support import make, product, task_with, write_shop
 

@@ -3,14 +3,14 @@
 import pytest
 
 from taskperturb_envs import NoSolution
-from taskperturb_envs.worlds.webshop import indexing, search
-from taskperturb_envs.worlds.webshop.analyzer import terms
-from taskperturb_envs.worlds.webshop.catalog import Catalog
+from taskperturb_envs.worlds.webshop.catalogue import indexing, search
+from taskperturb_envs.worlds.webshop.catalogue.analyzer import terms
+from taskperturb_envs.worlds.webshop.catalogue.catalog import Catalog
 from taskperturb_envs.worlds.webshop.data import open_store
 from taskperturb_envs.worlds.webshop.goals import wish
-from taskperturb_envs.worlds.webshop.native import NativeShop
-from taskperturb_envs.worlds.webshop.pages import Place
-from taskperturb_envs.worlds.webshop.reward import COLORS
+from taskperturb_envs.worlds.webshop.shop.native import NativeShop
+from taskperturb_envs.worlds.webshop.shop.pages import Place
+from taskperturb_envs.worlds.webshop.shop.reward import COLORS
 from tests.support import pinned, play
 from tests.worlds.webshop.support import make
 

@@ -12,7 +12,7 @@ import pytest
 
 from taskperturb_envs import diagnose
 from taskperturb_envs.core.errors import DataError, EngineError, UsageError
-from taskperturb_envs.worlds.webshop import upstream
+from taskperturb_envs.worlds.webshop.shop import upstream
 from tests.support import pinned, play
 from tests.worlds.webshop.support import make
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from taskperturb_envs.core.errors import DataError
-from taskperturb_envs.worlds.webshop import digests, indexing
+from taskperturb_envs.worlds.webshop.catalogue import digests, indexing
 from taskperturb_envs.worlds.webshop.data import open_store
 from tests.worlds.webshop.support import FILES, PRODUCTS, edit, make, product, write_shop
 

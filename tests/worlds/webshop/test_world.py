@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from taskperturb_envs import NoSolution, diagnose
 from taskperturb_envs.core.errors import DataError, UsageError
-from taskperturb_envs.worlds.webshop.navigation import parse
-from taskperturb_envs.worlds.webshop.stemmer import stem
+from taskperturb_envs.worlds.webshop.catalogue.stemmer import stem
+from taskperturb_envs.worlds.webshop.shop.navigation import parse
 from tests.support import pinned, play
 from tests.worlds.webshop.support import make, product, task_with, write_shop
 

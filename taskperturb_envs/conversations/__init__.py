@@ -1,1 +1,0 @@
-"""Users' own conversations: reading them, finding their tasks, and telling them under another task."""

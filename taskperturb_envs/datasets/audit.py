@@ -1,0 +1,53 @@
+"""Checking stored paired data against a holdout."""
+
+from __future__ import annotations
+
+import os
+from typing import Literal, cast
+
+from taskperturb_envs.core.errors import UsageError
+from taskperturb_envs.core.views import Facets
+from taskperturb_envs.datasets.stored import Demonstration
+from taskperturb_envs.perturbations.holdout import KEPT, Holdout, HoldoutArgument
+from taskperturb_envs.perturbations.kinds import NONE
+from taskperturb_envs.results.training_summaries import AuditFinding
+from taskperturb_envs.storage.run_folder import RunFolder
+
+_Count = Literal["original_held", "perturbed_held"]
+
+
+class Audit:
+    """Reads what was stored, so it does not depend on how the tasks were drawn."""
+
+    def __init__(self, holdout: Holdout) -> None:
+        self._rules = holdout.rules
+        self.findings: list[AuditFinding] = [
+            {"holdout": str(rule), "pairs": 0, "original_held": 0, "perturbed_held": 0, "first": None}
+            for rule in holdout.rules
+        ]
+
+    def add(self, pair: Demonstration) -> None:
+        for rule, finding in zip(self._rules, self.findings, strict=True):
+            finding["pairs"] += 1
+            for episode, kind, count in (
+                (pair["original"], NONE, "original_held"),
+                (pair["perturbed"], str(pair["kind"]), "perturbed_held"),
+            ):
+                if episode and rule.holds(Facets(**episode["facets"]), kind):
+                    finding[cast(_Count, count)] += 1
+                    finding["first"] = finding["first"] or f"{pair['task_id']}: {episode['task']}"
+
+
+def audit_pairs(folder: str | os.PathLike[str], holdout: HoldoutArgument) -> list[AuditFinding]:
+    """For each part of the holdout, how many of a folder's pairs show a held-out task or wording.
+
+    Each finding has `holdout`, `pairs`, `original_held`, `perturbed_held` and the `first` such task.
+    """
+    run, parsed = RunFolder(folder), Holdout.parse(holdout, KEPT if holdout else None)
+    if "prompt" not in run.manifest or parsed is None:
+        raise UsageError("An audit takes a folder that `taskperturb pairs` wrote, and a holdout.")
+    audit = Audit(parsed)
+    for pair in run.rows():
+        if pair["steps"]:
+            audit.add(pair)
+    return audit.findings

@@ -1,0 +1,1 @@
+"""Reading users' conversations, finding their tasks, learning their layout, and retelling them."""

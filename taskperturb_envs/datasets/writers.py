@@ -1,0 +1,70 @@
+"""Streaming rows into a JSON or Parquet file, which is whole or absent whenever the process ends."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any, NamedTuple, get_args, get_origin, get_type_hints
+
+from taskperturb_envs.core.errors import MissingExtra, one_of
+from taskperturb_envs.files.json_lines import quick_line
+from taskperturb_envs.files.text import open_replacement, replace_file
+
+Columns = Mapping[str, object]
+"""These are the columns' types. `[T]` is a list of T, and a mapping or a `TypedDict` is a record."""
+Record = Mapping[str, object]
+Writer = Callable[[Path, Columns, Iterator[Record]], None]
+FORMATS = ("jsonl", "parquet", "json")
+_ROWS_IN_GROUP = 1000
+
+
+class TypeOf(NamedTuple):
+    """This is a column's type where only a user's value shows it."""
+
+    sample: object
+
+
+def writer(format: str) -> Writer:
+    if one_of("format", format, FORMATS) != "parquet":
+        return _write_jsonl if format == "jsonl" else _write_json
+    try:
+        import pyarrow.parquet  # noqa: F401
+    except ImportError as error:
+        raise MissingExtra.needed_by("Parquet", "parquet", error) from error
+    return _write_parquet
+
+
+def _write_jsonl(path: Path, columns: Columns, rows: Iterator[Record]) -> None:
+    replace_file(path, map(quick_line, rows))
+
+
+def _write_json(path: Path, columns: Columns, rows: Iterator[Record]) -> None:
+    lines = (b"," * bool(place) + quick_line(row) for place, row in enumerate(rows))
+    replace_file(path, chain([b"[\n"], lines, [b"]\n"]))
+
+
+def _write_parquet(path: Path, columns: Columns, rows: Iterator[Record]) -> None:
+    import pyarrow as pa
+    from pyarrow.parquet import ParquetWriter
+
+    scalars: dict[object, Any] = {
+        int: pa.int64(),
+        str: pa.string(),
+        str | None: pa.string(),
+        bool: pa.bool_(),
+    }
+
+    def arrow_type(kind: Any) -> Any:
+        if isinstance(kind, TypeOf):
+            return pa.scalar(kind.sample).type
+        if isinstance(kind, list) or get_origin(kind) is list:
+            return pa.list_(arrow_type((get_args(kind) or kind)[0]))
+        if isinstance(kind, Mapping):
+            return pa.struct({name: arrow_type(inner) for name, inner in kind.items()})
+        return scalars[kind] if kind in scalars else arrow_type(get_type_hints(kind))
+
+    schema = pa.schema(arrow_type(columns))
+    with open_replacement(path) as file, ParquetWriter(file, schema, compression="zstd") as table:
+        while group := list(islice(rows, _ROWS_IN_GROUP)):
+            table.write_table(pa.Table.from_pylist(group, schema))

@@ -1,0 +1,1 @@
+"""Reading users' files, writing ours safely, and fetching data."""

@@ -1,0 +1,1 @@
+"""Language models whose weights are in this process."""

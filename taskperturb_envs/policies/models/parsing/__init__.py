@@ -1,0 +1,1 @@
+"""Reading the action in a language model's reply."""

@@ -1,0 +1,1 @@
+"""Wording a turn for a language model."""

@@ -1,0 +1,301 @@
+"""Wording a turn for a language model. A prompt holds only observations and a world's fixed briefing."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import accumulate, cycle
+from pathlib import Path
+from typing import NamedTuple
+
+from taskperturb_envs.core.asking import is_thought
+from taskperturb_envs.core.errors import DataError, UsageError
+from taskperturb_envs.core.views import Briefing
+from taskperturb_envs.files.text import read_text
+from taskperturb_envs.policies.models.parsing.actions import THOUGHT
+from taskperturb_envs.policies.models.parsing.replies import CLOSE, LABEL, OPEN, own_turn
+from taskperturb_envs.policies.models.prompting.conversation import Conversation, Message
+from taskperturb_envs.policies.policy import Turn
+from taskperturb_envs.results.examples import Section
+
+ASK_PERMISSION = (
+    "If the task is unclear or cannot be done, you may ask about it with the action ask[your question].\n"
+)
+_STEP = """{rules}
+{ask}
+Your task is: {task}
+
+This is step {step}.
+{history}Current observation: {observation}
+Available actions: {actions}
+
+"""
+_REASON_FIRST = f"Reason briefly inside <think></think>, then give exactly one action inside {OPEN}{CLOSE}."
+_ACT_ONLY = f"Give exactly one action inside {OPEN}{CLOSE}."
+_REACT = f"""{{rules}}
+{{ask}}Reply with one line: an action, or "{THOUGHT}" and a thought.
+
+{{example}}Here is your task: {{task}}
+{{transcript}}"""
+_CHAT = """{rules}
+{ask}%s
+
+Your task is: {task}
+
+{messages}
+Available actions: {actions}"""
+_THOUGHT_AND_ACTION = (
+    f"On each turn, reply in this form:\nThought: your reasoning\n{LABEL} exactly one action"
+)
+_ACTION_ALONE = f"On each turn, reply in this form:\n{LABEL} exactly one action"
+_MESSAGES = "{messages}"
+_LEFT_OUT = "[Earlier steps are left out.]"
+FIELDS = (
+    *("task", "observation", "actions", "step"),
+    *("history", "past_actions", "transcript", "messages"),
+    *("rules", "ask", "example"),
+)
+PARTS = ("task", "observation", "history")
+_FIELD = re.compile(r"\{(\w+)\}")
+_RECENT_STEPS = 2
+NO_ACTION = "(no action)"
+_MOST_TEMPLATE_BYTES = 2**20
+
+
+class Prompt(NamedTuple):
+    """`sections` are in order and do not overlap. A page that prints the task has a "task" section in it.
+
+    `breaks` are the places in the text at which a new message begins. Unless `roles` names each one's
+    speaker, the user and the model take turns.
+    """
+
+    text: str
+    sections: list[Section]
+    breaks: Sequence[int] = ()
+    roles: Sequence[str] = ()
+
+    @classmethod
+    def of(cls, conversation: Conversation, sections: list[Section]) -> Prompt:
+        if isinstance(conversation, str):
+            return cls(conversation, sections)
+        contents = [message["content"] for message in conversation]
+        breaks = tuple(accumulate(map(len, contents[:-1])))
+        return cls("".join(contents), sections, breaks, tuple(message["role"] for message in conversation))
+
+    @property
+    def spans(self) -> list[tuple[int, int]]:
+        """Of each message."""
+        return list(zip((0, *self.breaks), (*self.breaks, len(self.text)), strict=True))
+
+    @property
+    def conversation(self) -> Conversation:
+        return self.messages if self.breaks or self.roles else self.text
+
+    @property
+    def messages(self) -> list[Message]:
+        return [
+            Message(role=role, content=self.text[start:end])
+            for role, (start, end) in zip(
+                self.roles or cycle(("user", "assistant")), self.spans, strict=False
+            )
+        ]
+
+
+@dataclass(frozen=True)
+class Prompter:
+    template: str
+    ask: bool
+
+    @classmethod
+    def of(cls, style: object, ask: bool, reasons: bool) -> Prompter:
+        """`style` is "step", "react", "chat", or a template's path."""
+        built_in = {
+            "step": _STEP + (_REASON_FIRST if reasons else _ACT_ONLY),
+            "react": _REACT,
+            "chat": _CHAT % (_THOUGHT_AND_ACTION if reasons else _ACTION_ALONE),
+        }
+        template = built_in[style] if isinstance(style, str) and style in built_in else None
+        return cls(template or _read_template(Path(str(style)).expanduser(), ask), ask)
+
+    @property
+    def multi_turn(self) -> bool:
+        return _MESSAGES in self.template
+
+    @property
+    def tagged(self) -> bool:
+        """Whether the reply is to hold its action in tags, or be one line."""
+        return OPEN in self.template
+
+    @property
+    def frame(self) -> tuple[str, str]:
+        """What stands before and after the action in a reply."""
+        if self.tagged:
+            return OPEN, CLOSE
+        if self.multi_turn and LABEL in self.template:
+            return f"{LABEL} ", "\n"
+        return "> " if "{transcript}" in self.template else "", "\n"
+
+    def frame_for(self, prompt: Conversation) -> tuple[str, str]:
+        return self.frame
+
+    def spelled(self, action: str) -> str:
+        """A world's action, as the model knows it."""
+        return action
+
+    def as_asked(self, turn: Turn) -> Turn:
+        """The turn with its actions spelled as the model knows them."""
+        return turn
+
+    def as_played(self, action: str, turn: Turn) -> str:
+        """The model's action, spelled as the world takes it."""
+        return action
+
+    def prompts(self, turn: Turn) -> Iterator[Conversation]:
+        return (prompt.conversation for prompt in self.sectioned(turn))
+
+    def sectioned(self, turn: Turn) -> Iterator[Prompt]:
+        """The whole prompt, then ever shorter ones. Old steps go first, then the example, never the task."""
+        last = None
+        for steps, example in cuts(len(turn.history)):
+            if (prompt := self.fill(turn, steps, example)).text != last:
+                yield prompt
+            last = prompt.text
+
+    def fill(self, turn: Turn, kept: int, with_example: bool = True) -> Prompt:
+        """The prompt with at most the latest `kept` steps."""
+        observation, history = turn.observation, turn.history
+        task, text = observation["task"], ""
+        sections: list[Section] = []
+        breaks: tuple[int, ...] = ()
+        for literal, field in _pieces(self.template, self.ask, turn.briefing, with_example):
+            text += literal
+            match field:
+                case "task":
+                    text += mark(sections, "task", task, len(text), task)
+                case "step":
+                    text += str(len(history) + 1)
+                case "history":
+                    recent = _recent(turn, min(kept, _RECENT_STEPS))
+                    text += mark(sections, "history", recent, len(text), task)
+                case "observation":
+                    text += mark(sections, "observation", observation["text"], len(text), task)
+                case "actions":
+                    text += "\n- ".join(("", *observation["actions"]))
+                case "past_actions":
+                    past = [f"{action or NO_ACTION}\n" for _, action in history[len(history) - kept :]]
+                    text += mark(sections, "history", "".join(past), len(text), task)
+                case "transcript":
+                    for part, value in _transcript(turn, kept):
+                        text += mark(sections, part, value, len(text), task)
+                case "messages":
+                    for part, value, ends in _messages(turn, kept, self.frame):
+                        text += mark(sections, part, value, len(text), task)
+                        breaks += (len(text),) * ends
+        return Prompt(text, sections, breaks)
+
+
+@lru_cache(maxsize=64)
+def _pieces(template: str, ask: bool, briefing: Briefing, with_example: bool) -> tuple[tuple[str, str], ...]:
+    """Each field that differs from turn to turn, after the text that comes before it."""
+    fixed = {
+        "rules": briefing.rules,
+        "ask": ASK_PERMISSION if ask else "",
+        "example": f"Here is an example.\n{briefing.example}\n\n"
+        if with_example and briefing.example
+        else "",
+    }
+    split = _FIELD.split(template)
+    pieces, text = [], split[0]
+    for field, after in zip(split[1::2], split[2::2], strict=True):
+        if field in fixed:
+            text += fixed[field] + after
+        else:
+            pieces.append((text, field))
+            text = after
+    return *pieces, (text, "")
+
+
+@lru_cache(maxsize=256)
+def cuts(steps: int) -> tuple[tuple[int, bool], ...]:
+    """How many of the latest steps each ever shorter prompt keeps, and whether it keeps the example."""
+    return *((steps >> halvings, True) for halvings in range(steps.bit_length() + 1)), (0, False)
+
+
+def mark(sections: list[Section], part: str, value: str, start: int, task: str) -> str:
+    """`value`, once its sections are added."""
+    done = searched = 0
+    if task in value and part != "task" and task.strip():
+        while (found := value.find(task, searched)) >= 0:
+            searched = found + len(task)
+            # Between word boundaries, since a corrupted task can be as short as a letter.
+            if not (value[found - 1 : found].isalnum() or value[searched : searched + 1].isalnum()):
+                if found > done:
+                    sections.append({"part": part, "start": start + done, "end": start + found})
+                sections.append({"part": "task", "start": start + found, "end": start + searched})
+                done = searched
+    if done < (size := len(value)):
+        sections.append({"part": part, "start": start + done, "end": start + size})
+    return value
+
+
+def _recent(turn: Turn, kept: int) -> str:
+    text, number = "", len(turn.history) - kept
+    for observation, action in turn.history[number:]:
+        number += 1
+        text += f"Observation {number}: {observation['text']}\nAction {number}: {action or NO_ACTION}\n"
+    return text
+
+
+def _transcript(turn: Turn, kept: int) -> tuple[tuple[str, str], ...]:
+    texts = [*(observation["text"] for observation, _ in turn.history), turn.observation["text"]]
+    steps: list[str] = []
+    for (_, action), text in zip(turn.history, texts[1:], strict=True):
+        steps += [f"> {action or NO_ACTION}", "OK." if is_thought(action) else text]
+    if kept >= len(turn.history):
+        lines = [texts[0], *steps]
+    else:
+        lines = [texts[0], _LEFT_OUT, *(steps[-2 * kept :] if kept else texts[-1:])]
+    return ("history", "\n".join([*lines[:-1], ""])), ("observation", lines[-1])
+
+
+def own_replies(turn: Turn) -> list[str | None]:
+    """One for each step of the history, as a conversation keeps it. None where the model wrote nothing."""
+    replies = turn.replies or [None] * len(turn.history)
+    return [(reply and own_turn(reply)) or None for reply in replies]
+
+
+def _messages(turn: Turn, kept: int, frame: tuple[str, str]) -> Iterator[tuple[str, str, bool]]:
+    """Each piece's part and text, and whether it ends a message. The first observation always stays."""
+    texts = [*(observation["text"] for observation, _ in turn.history), turn.observation["text"]]
+    first, replies = max(0, len(turn.history) - kept), own_replies(turn)
+    if first:
+        yield "history", f"Observation: {texts[0]}\n{_LEFT_OUT}\n", False
+    for step in range(first, len(turn.history) + 1):
+        seen = "OK." if step and is_thought(turn.history[step - 1][1]) else texts[step]
+        if step == len(turn.history):
+            yield "observation", f"Observation: {seen}", False
+        else:
+            action = turn.history[step][1]
+            yield "history", f"Observation: {seen}", True
+            yield "history", replies[step] or (action.join(frame).strip() if action else NO_ACTION), True
+
+
+def _read_template(path: Path, ask: bool) -> str:
+    try:
+        text = read_text(path, _MOST_TEMPLATE_BYTES)
+    except DataError as error:
+        raise UsageError(f"prompt must be chat, step, react, or a template file. {error}") from None
+    used = set(_FIELD.findall(text))
+    if strange := sorted(used - set(FIELDS)):
+        raise UsageError(f"{path} has the unknown field {{{strange[0]}}}. Choose from: {', '.join(FIELDS)}.")
+    if "task" not in used or used.isdisjoint({"observation", "transcript", "messages"}):
+        raise UsageError(
+            f"{path} needs the fields {{task}}, and {{observation}}, {{transcript}} or {_MESSAGES}."
+        )
+    if ask and "ask" not in used and "ask[" not in text:
+        raise UsageError(
+            f"{path} never tells the model that it may ask. Add the field {{ask}}, or set ask=false."
+        )
+    return text.rstrip("\n")

@@ -1,0 +1,1 @@
+"""A summary as figures, in SVG."""

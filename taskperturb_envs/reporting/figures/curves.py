@@ -1,0 +1,185 @@
+"""Attention and training as line charts."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
+from statistics import fmean
+from typing import NamedTuple
+
+from taskperturb_envs.policies.models.local.tokens import ATTENDED
+from taskperturb_envs.reporting.figures.svg import (
+    BLUE,
+    FAINT,
+    GREEN,
+    GREY,
+    INK,
+    RED,
+    TRACK,
+    Figure,
+    box,
+    svg,
+    text,
+)
+from taskperturb_envs.reporting.findings import Row, perturbation_label, source_of
+
+_COLOURS = dict(zip(ATTENDED, (RED, BLUE, GREEN, GREY), strict=True))
+_MEASURES = {"share": "share of attention, %", "per_token": "share for each token, %"}
+_WIDTH, _HEIGHT, _LEFT, _ABOVE, _BELOW = 400, 170, 52, 34, 38
+_MOST_POINTS, _MOST_DOTS = 400, 16
+_OUTCOMES = {"step_success": "right action on decisive steps, %", "success": "success, %"}
+_TASKS = {"swapped task": GREEN, "original task": GREY}
+
+
+class _Point(NamedTuple):
+    x: float
+    y: float
+    band: Sequence[float] | None = None
+
+
+class _Panel(NamedTuple):
+    """`lines` are by colour."""
+
+    title: str
+    axis: str
+    lines: dict[str, list[_Point]]
+
+
+def probe_attention(rows: Sequence[Row]) -> Iterator[Figure]:
+    rows = [row for row in rows if "attention" in row]
+    for number, row in enumerate(rows, 1):
+        panels = [
+            panel
+            for entry in row["attention"]
+            if entry["half"] == "original"
+            for panel in _by_layer(f"{entry['group']} steps ({entry['actions']})", entry)
+        ]
+        title = f"{row['policy']} on {row['env']} under {perturbation_label(row)}"
+        yield Figure(f"attention-{number}", title, _chart(f"{title}, {source_of([row])}", panels, _COLOURS))
+
+
+def tasks_of(row: Row) -> str:
+    """Name the tasks of an evaluation's row. Earlier releases did not store whether they were trained on."""
+    if "trained_on" not in row:
+        return f"tasks of split {row['split']}"
+    return "tasks trained on" if row["trained_on"] else "unseen tasks"
+
+
+def by_tasks(evaluation: Sequence[Row]) -> list[list[Row]]:
+    """Group an evaluation's rows by their world and tasks."""
+    return [list(rows) for _, rows in groupby(evaluation, lambda row: (row["env"], tasks_of(row)))]
+
+
+def training_curves(summary: Row) -> Iterator[Figure]:
+    evaluation = summary.get("evaluation", ())
+    panels = [
+        _Panel(
+            f"{rows[0]['env']}, {tasks_of(rows[0])}: {name}",
+            "step",
+            {
+                colour: _shares(((row["step"], row) for row in rows), f"{task}_{measure}")
+                for task, colour in zip(("shown", "original"), _TASKS.values(), strict=True)
+            },
+        )
+        for rows in by_tasks(evaluation)
+        for measure, name in _OUTCOMES.items()
+        if len(rows) > 1 and rows[-1]["decisive_steps"] and rows[-1]["pairs"]
+    ]
+    if panels:
+        chart = _chart(f"On {source_of(evaluation)}", panels, _TASKS)
+        yield Figure("evaluation", "The right action, and success", chart)
+    names = {"nll": "NLL of a reply's token, nats", "gap": "NLL gap on paired rows, nats"}
+    panels = [
+        _Panel(name, "step", {INK: _thinned(points)})
+        for key, name in names.items()
+        if (points := [_Point(entry["step"], entry[key]) for entry in summary["log"] if key in entry])
+    ]
+    if panels:
+        yield Figure("loss", "The loss", _chart("On the training batches", panels, {}))
+    if drift := summary["attention"]:
+        panels = [
+            _Panel(
+                name,
+                "step",
+                {
+                    colour: _shares(((entry["step"], entry["parts"][part]) for entry in drift), measure)
+                    for part, colour in _COLOURS.items()
+                },
+            )
+            for measure, name in _MEASURES.items()
+        ]
+        title = f"The mean over layers, on {drift[0]['actions']} examples"
+        yield Figure("attention", "Attention over training", _chart(title, panels, _COLOURS))
+        ends = {entry["step"]: entry for entry in (drift[0], drift[-1])}
+        panels = [panel for step, entry in ends.items() for panel in _by_layer(f"step {step}", entry)]
+        yield Figure("attention-by-layer", "Attention by layer", _chart("First and last", panels, _COLOURS))
+
+
+def _by_layer(what: str, entry: Row) -> Iterator[_Panel]:
+    for measure, name in _MEASURES.items():
+        lines = {
+            colour: _shares(enumerate(entry["parts"][part]["by_layer"]), measure)
+            for part, colour in _COLOURS.items()
+        }
+        yield _Panel(f"{what}: {name}", "layer", lines)
+
+
+def _shares(rows: Iterable[tuple[int, Row]], measure: str) -> list[_Point]:
+    return [
+        _Point(x, 100 * row[measure], [100 * end for end in row[f"{measure}_ci"] or ()])
+        for x, row in rows
+        if row[measure] is not None
+    ]
+
+
+def _thinned(points: Sequence[_Point]) -> list[_Point]:
+    size = math.ceil(len(points) / _MOST_POINTS)
+    runs = (points[start : start + size] for start in range(0, len(points), size))
+    return [_Point(run[-1].x, fmean(point.y for point in run)) for run in runs]
+
+
+def _chart(title: str, panels: Sequence[_Panel], legend: dict[str, str]) -> str:
+    """Two panels to a row. A column shares its scale, as its panels hold one measure."""
+    parts, top = [], 44 if legend else 20
+    for index, (name, colour) in enumerate(legend.items()):
+        parts += [box(index * 110, 30, 16, 4, colour), text(index * 110 + 22, 36, name)]
+    across, down = _LEFT + _WIDTH + 28, _ABOVE + _HEIGHT + _BELOW
+    for index, panel in enumerate(panels):
+        points = [point for own in panels[index % 2 :: 2] for line in own.lines.values() for point in line]
+        x, y = index % 2 * across + _LEFT, top + index // 2 * down + _ABOVE
+        parts.append(f'<g transform="translate({x} {y})">{"".join(_panel(panel, points))}</g>')
+    return svg(title, min(2, len(panels)) * across, top + math.ceil(len(panels) / 2) * down, parts)
+
+
+def _panel(panel: _Panel, scaled_to: Sequence[_Point]) -> Iterator[str]:
+    xs = _ticks([point.x for point in scaled_to], least_step=1)
+    ys = _ticks([value for point in scaled_to for value in (point.y, *(point.band or ()))], least_step=1e-6)
+    last = max(1, *(point.x for point in scaled_to))
+
+    def at(x: float, y: float) -> tuple[float, float]:
+        return round(_WIDTH * x / last, 1), round(_HEIGHT * (ys[-1] - y) / (ys[-1] - ys[0]), 1)
+
+    def path(points: Iterable[tuple[float, float]]) -> str:
+        return " ".join("{},{}".format(*at(*point)) for point in points)
+
+    yield text(0, -12, panel.title, weight=600)
+    yield text(_WIDTH / 2, _HEIGHT + 32, panel.axis, FAINT, anchor="middle")
+    for y in ys:
+        yield box(0, at(0, y)[1], _WIDTH, 1, TRACK) + text(-6, at(0, y)[1] + 4, f"{y:g}", FAINT, anchor="end")
+    yield from (text(at(x, 0)[0], _HEIGHT + 16, f"{x:,.0f}", FAINT, anchor="middle") for x in xs if x <= last)
+    for colour, line in reversed(panel.lines.items()):
+        edges = [[(point.x, point.band[end]) for point in line if point.band] for end in (0, 1)]
+        yield f'<polygon points="{path(edges[0] + edges[1][::-1])}" fill="{colour}" opacity="0.2"/>'
+        middle = path(point[:2] for point in line)
+        yield f'<polyline points="{middle}" fill="none" stroke="{colour}" stroke-width="1.6"/>'
+        for point in line if len(line) <= _MOST_DOTS else ():
+            yield '<circle cx="{}" cy="{}" r="2.4" fill="{}"/>'.format(*at(point.x, point.y), colour)
+
+
+def _ticks(values: Sequence[float], least_step: float) -> list[float]:
+    """Round numbers that span the values and 0."""
+    low, high = min(0, *values), max(least_step, *values)
+    rough = max((high - low) / 5, least_step)
+    step = next(s for m in (1, 2, 5, 10) if (s := m * 10.0 ** math.floor(math.log10(rough))) >= rough)
+    return [n * step for n in range(math.floor(low / step), math.ceil(high / step) + 1)]

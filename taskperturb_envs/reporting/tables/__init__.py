@@ -1,0 +1,1 @@
+"""A summary as tables, in CSV, LaTeX and Markdown."""

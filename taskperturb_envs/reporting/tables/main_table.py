@@ -1,0 +1,134 @@
+"""The table that papers print: policies down, benchmarks across, and a block for each perturbation."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from taskperturb_envs.measures.summary import place_of
+from taskperturb_envs.reporting.findings import Row, by_place, perturbation_label
+from taskperturb_envs.reporting.names import usual_split
+from taskperturb_envs.reporting.tables.table import Table
+
+_WORLDS = {"alfworld": "ALFWorld", "webshop": "WebShop", "scienceworld": "ScienceWorld"}
+_TYPES = {
+    "Pick": "pick_and_place_simple",
+    "Look": "look_at_obj_in_light",
+    "Clean": "pick_clean_then_place_in_recep",
+    "Heat": "pick_heat_then_place_in_recep",
+    "Cool": "pick_cool_then_place_in_recep",
+    "Pick2": "pick_two_obj_and_place",
+}
+_SPLITS = ("train", "valid", "test")
+_ALFWORLD_SPLITS = {"valid": "seen", "test": "unseen"}
+_ORIGINAL = "original"
+
+
+class _Column(NamedTuple):
+    name: str
+    measure: str = "success"
+    task_type: str | None = None
+
+
+_COLUMNS = {
+    "alfworld": (*(_Column(name, task_type=own) for name, own in _TYPES.items()), _Column("All")),
+    "webshop": (_Column("Score", "mean_score"), _Column("Success")),
+    "scienceworld": (_Column("Score", "mean_score"),),
+}
+
+
+def main_table(originals: Sequence[Row], rows: Sequence[Row]) -> Table:
+    """Both are `named`. A dash stands where nothing was played."""
+    places = {place_of(row): row for row in sorted(originals, key=_position)}
+    heads = {
+        (place, column): (*_headings(row), column.name)
+        for place, row in places.items()
+        for column in _COLUMNS.get(row["env"], [_Column("Success")])
+    }
+    keys = {column: " ".join(head) for column, head in heads.items()}
+    perturbed = [row for row in rows if row["family"] != "none"]
+    blocks = [(_ORIGINAL, "original", "episodes", originals)] + [
+        (
+            perturbation_label(own[0] | {"unverified": any(r["unverified"] for r in own)}),
+            "shown",
+            "pairs",
+            own,
+        )
+        for name in dict.fromkeys(row["perturbation"] for row in perturbed)
+        if (own := [dict(row) for row in perturbed if row["perturbation"] == name])
+    ]
+    policies = {row["policy"]: row for row in originals}
+    lines = []
+    for block, half, size, own_rows in blocks:
+        found = {(place_of(row), row["policy"]): row for row in own_rows}
+        for policy, first in policies.items():
+            line = {"tasks": block, **{key: first[key] for key in ("policy", "who", "privileged")}}
+            for (place, column), key in keys.items():
+                line |= _cell(key, found.get((place, policy), {}), column, half, size)
+            lines += [line] * any((place, policy) in found for place in places)
+    return Table(
+        "main",
+        "Success rates and scores",
+        ("tasks", "policy"),
+        list(keys.values()),
+        lines,
+        heads={keys[column]: head for column, head in heads.items()},
+        notes=list(_notes(originals, perturbed)),
+    )
+
+
+def _position(row: Row) -> tuple[int, str, int]:
+    worlds, split = [*_WORLDS, row["env"]], usual_split(row["split"]).partition(" ")[0]
+    return worlds.index(row["env"]), row["env"], [*_SPLITS, split].index(split)
+
+
+def _headings(row: Row) -> tuple[str, str]:
+    env: str = row["env"]
+    world = _WORLDS.get(env, env) + f" ({row['data_name']})" * bool(row["data_name"])
+    # One run can play a split under two names, and those stay two columns.
+    name, space, remark = str(row["split"]).partition(" ")
+    return world, (_ALFWORLD_SPLITS.get(name, name) if env == "alfworld" else name) + space + remark
+
+
+def _cell(key: str, row: Row, column: _Column, half: str, size: str) -> dict[str, Any]:
+    if column.task_type:
+        row = next((own for own in row.get("by_task_type", ()) if own["task_type"] == column.task_type), {})
+    measure = f"{half}_{column.measure}"
+    return {
+        key: row.get(measure),
+        f"{key}_ci": row.get(f"{measure}_ci"),
+        f"{key}_n": row.get(size, 0),
+        f"{key}_original": row.get(f"original_{column.measure}") if half == "shown" else None,
+    }
+
+
+def _notes(originals: Sequence[Row], perturbed: Sequence[Row]) -> Iterator[str]:
+    said = ["Success rates and scores run from 0 to 100.", f"Tasks: {'; '.join(_sizes(originals))}."]
+    if len(seeds := sorted({own["seed"] for row in originals for own in row["by_seed"]})) > 1:
+        said.append(f"Seeds {', '.join(map(str, seeds))} are pooled.")
+    if any(row["family"] == "swap" and row["env"] == "alfworld" for row in perturbed):
+        said.append("A swapped task stands under its original's type.")
+    if any(row["env"] == "scienceworld" for row in originals):
+        said.append("ScienceWorld's score is the last, which is 0 after a loss.")
+    if perturbed:
+        said.append("In brackets beside a perturbed figure is that of the same pairs' original tasks.")
+    if any(row["skipped"] for row in perturbed):
+        said.append("A perturbation's block leaves out the tasks that have no valid form of it.")
+    if any(row["family"] == "corrupt" for row in perturbed):
+        said.append("On a corrupted task, success is asking.")
+    if any(row["privileged"] for row in originals):
+        said.append("A policy with * is built from the solution.")
+    yield " ".join(said)
+    yield from dict.fromkeys(
+        f"On {row['where']}, the original figures leave out {row['left_out']} of "
+        f"{row['left_out'] + row['episodes']} episodes, which were skipped or ended in an error."
+        for row in originals
+        if row["left_out"]
+    )
+
+
+def _sizes(originals: Sequence[Row]) -> Iterator[str]:
+    """A table's reader cannot otherwise tell a sample from the whole split."""
+    for own in by_place(sorted(originals, key=_position)):
+        sizes = sorted({row["tasks"] for row in own})
+        yield f"{' '.join(_headings(own[0]))} {' or '.join(map(str, sizes))}"

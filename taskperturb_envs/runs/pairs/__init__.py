@@ -1,0 +1,1 @@
+"""The command `pairs`, which writes training data."""

@@ -1,0 +1,154 @@
+"""`pairs`: training examples from each step of winning episodes, under both tasks."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from taskperturb_envs.core.errors import UsageError, as_list, one_of, switch, whole_number
+from taskperturb_envs.datasets.card import CARD, describe_pairs
+from taskperturb_envs.datasets.conversations.finding import LAYOUT_ADVICE
+from taskperturb_envs.datasets.export import EXPORTS, export, file_name
+from taskperturb_envs.datasets.forms import FORMS, TWO_PROMPT
+from taskperturb_envs.datasets.writers import writer
+from taskperturb_envs.envs.arguments import DataArgument, join_arguments
+from taskperturb_envs.envs.registration import EnvArgument
+from taskperturb_envs.envs.task_lists import StepLimitsArgument, TasksArgument
+from taskperturb_envs.perturbations.holdout import KEPT, HoldoutArgument
+from taskperturb_envs.perturbations.selection import PerturbationArgument
+from taskperturb_envs.policies.models.prompting.layout import LayoutPrompter
+from taskperturb_envs.policies.models.prompting.prompts import Prompter
+from taskperturb_envs.policies.policy import Policy
+from taskperturb_envs.results.episodes import Settings
+from taskperturb_envs.results.examples import PromptRecord
+from taskperturb_envs.results.training_summaries import PairsSummary
+from taskperturb_envs.runs.execution.runner import Scale
+from taskperturb_envs.runs.kind import PlayedKind, warn_of_errors
+from taskperturb_envs.runs.output import Out, UnderRuns
+from taskperturb_envs.runs.pairs.demonstrator import Demonstrator, ReasoningDemonstrator
+from taskperturb_envs.runs.pairs.swapped_episodes import swap_counts, tell_duration, with_swapped_episodes
+from taskperturb_envs.runs.plan import DEFAULT_PERTURBATIONS, Plan
+from taskperturb_envs.runs.replays.recordings import Conversations, source_of, with_every_win
+from taskperturb_envs.storage.run_folder import MANIFEST, SUMMARY, RunFolder
+
+
+def generate_pairs(
+    env: EnvArgument | Sequence[EnvArgument] | None = None,
+    *,
+    perturbation: PerturbationArgument = DEFAULT_PERTURBATIONS,
+    swapped_episodes: int | None = None,
+    trajectories: str | os.PathLike[str] | None = None,
+    holdout: HoldoutArgument = None,
+    side: str | None = None,
+    data: DataArgument = None,
+    split: str | None = None,
+    tasks: TasksArgument = None,
+    step_limits: StepLimitsArgument = None,
+    episodes: int | str | None = None,
+    seed: int | None = None,
+    env_args: Settings | None = None,
+    prompt: str | os.PathLike[str] = "step",
+    ask: bool = True,
+    max_prompt_chars: int | None = None,
+    form: str = TWO_PROMPT,
+    format: str = "jsonl",
+    out: Out = None,
+    workers: int = 1,
+    executor: str = "local",
+    progress: bool = False,
+) -> Path:
+    """Write an example for each step of winning episodes, under both tasks, and return the file's path.
+
+    Args:
+        env: A world's short name, or a list. The default is "alfworld".
+        perturbation: "none", a family, a kind, a user's object, or a list. Each gives its own examples.
+        swapped_episodes: Also write whole winning episodes of up to so many different swaps of each task.
+            The default is 4, or 1 in ScienceWorld, or what a run in `out` began with.
+        trajectories: Wins that stand in for the demonstrator's. A file of conversations, or of one step in
+            each row, keeps its own wording. A stored diagnosis gives the default worlds, data, episodes,
+            seed and environment arguments. Only train tasks are used, unless `split` or `tasks` says.
+        holdout: What to keep out of the data, such as "task" or ["environment", "domain=webshop"].
+        side: The holdout's side. The default is "kept".
+        split: The default is "train", in a world that has splits.
+        episodes: The most tasks to draw from each world. The default is "all".
+        seed: Fixes the tasks and their perturbations. The default is 0.
+        prompt: "step", "react", or the path of a template, as for a language model's policy.
+        ask: Whether prompts say that the agent may ask.
+        max_prompt_chars: Longer prompts lose their oldest steps.
+        form: "two-prompt", or TRL's "prompt-completion" or "preference". Those two with "-chat" added hold
+            messages in place of text. "sharegpt", "messages" and "alpaca" hold each reply once.
+        format: "jsonl", "parquet", or "json" for one list.
+        out: The folder; by default one under `runs/`. The same call again finishes what is there, and
+            with another `form` or `format` it adds that file without playing again.
+
+    The other arguments are those of `diagnose`.
+    """
+    scale, given = Scale(workers, executor, None, progress), None if out is None else Path(out).expanduser()
+    stored = RunFolder(given).manifest if given and (given / MANIFEST).exists() else None
+    source = source_of(trajectories, stored)
+    one_of("form", form, FORMS)
+    writer(format)
+    wording: PromptRecord = {
+        # A demonstration has no reasoning, so the prompt asks for none.
+        "template": Prompter.of(prompt, switch("ask", ask), reasons=False).template,
+        "ask": ask,
+        "max_prompt_chars": None
+        if max_prompt_chars is None
+        else whole_number("max_prompt_chars", max_prompt_chars, 1),
+    }
+    shared = join_arguments(env_args, holdout=holdout, side=side, tasks=tasks, step_limits=step_limits)
+    if isinstance(source, Conversations):
+        if prompt != "step":
+            raise UsageError("Conversations keep their own prompts. Leave out the prompt.")
+        if shared.get("holdout"):
+            shared.setdefault("side", KEPT)
+    worlds = source.worlds(env, data, split, shared, {"split": "train"})
+    kind = PAIRS
+    if source.layout_fault and swapped_episodes:
+        raise UsageError(
+            f"Swapped episodes cannot be written as the conversations of {trajectories} are, because "
+            f"{source.layout_fault}. {LAYOUT_ADVICE}"
+        )
+    if source.layout:
+        prompter = LayoutPrompter.of_layout(source.layout)
+        wording |= {"template": prompter.template, "ask": prompter.ask, "layout": source.layout}
+        kind = replace(PAIRS, runner=ReasoningDemonstrator) if prompter.has_thoughts else PAIRS
+    for arguments in worlds.values():
+        if arguments.get("holdout"):
+            arguments |= {"holdout": as_list(arguments["holdout"]), "side": arguments.get("side", KEPT)}
+    teacher = Policy("demonstrator" if trajectories is None else "recorded")
+    plan, origin = source.add_to(
+        Plan.make(worlds, [teacher], perturbation, *source.draw(episodes, seed, "all"), briefed=True)
+    )
+    plan = with_every_win(plan)
+    swaps = swap_counts(
+        plan, 0 if source.layout_fault and swapped_episodes is None else swapped_episodes, stored
+    )
+    plan = with_swapped_episodes(plan, swaps)
+    if stored is None or "swapped_episodes" in stored:
+        origin["swapped_episodes"] = swaps
+    manifest = PAIRS.manifest(plan, **origin, prompt=wording)
+    folder = given or UnderRuns().choose(manifest)
+    if not (folder / MANIFEST).exists() and (taken := [n for n in (CARD, *EXPORTS) if (folder / n).exists()]):
+        raise UsageError(f"{folder} already holds {taken[0]}, which would be lost. Choose another --out.")
+    if not (folder / SUMMARY).exists():
+        tell_duration(plan, swaps, workers)
+    with kind.play(plan, manifest, folder, scale) as run:
+        summary = export(run, form, format)
+    warn_of_errors(summary["rows"], "gave no examples", stacklevel=3)
+    return folder / file_name(form, format)
+
+
+@dataclass(frozen=True)
+class _Pairs(PlayedKind):
+    def describe(self, summary: PairsSummary) -> str:
+        return describe_pairs(summary)
+
+    def report(self, folders: Sequence[Path], *arguments: object) -> Any:
+        raise UsageError(f"{folders[0]} holds paired data, which its README.md describes. It has no report.")
+
+
+PAIRS = _Pairs("pairs", Demonstrator)

@@ -1,0 +1,1 @@
+"""Playing one ALFWorld game, in our simulator or in TextWorld."""

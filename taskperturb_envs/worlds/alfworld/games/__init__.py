@@ -1,0 +1,1 @@
+"""Where ALFWorld's games come from: a folder of real ones, or generated rooms."""

@@ -1,0 +1,1 @@
+"""Running ScienceWorld's simulator in Java processes that many episodes share."""

@@ -1,0 +1,1 @@
+"""WebShop's products and goals: reading them, preparing them once, and searching them."""

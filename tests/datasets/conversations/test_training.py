@@ -1,0 +1,75 @@
+import json
+import re
+
+import pytest
+
+from taskperturb_envs import diagnose, generate_pairs
+from taskperturb_envs.policies.models.prompting.layout import NEUTRAL_THOUGHT
+from tests.datasets.conversations.shapes import agenttraj, eto, messages_of, read, tagged, wins, write
+from tests.support import need_module
+
+need_module("trl", "train")
+
+from taskperturb_envs.policies.models.local.hf import HFBackend  # noqa: E402
+from taskperturb_envs.training import train  # noqa: E402
+
+
+def untrained(messages, folder):
+    """A chat model with a vocabulary so small that it learns one conversation in seconds."""
+    import tokenizers
+    import torch
+    import transformers
+
+    core = tokenizers.ByteLevelBPETokenizer()
+    texts = [message["content"] for message in messages]
+    core.train_from_iterator(texts, min_frequency=1, special_tokens=["<end>"], show_progress=False)
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=core._tokenizer, eos_token="<end>")
+    tokenizer.chat_template = (
+        "{% for m in messages %}{{ m.role + ':\\n' + m.content }}<end>{% endfor %}"
+        "{% if add_generation_prompt %}{{ 'assistant:\\n' }}{% endif %}"
+    )
+    sizes = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "num_attention_heads": 4}
+    config = transformers.LlamaConfig(vocab_size=len(tokenizer), bos_token_id=None, eos_token_id=0, **sizes)
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        transformers.LlamaForCausalLM(config).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return folder
+
+
+@pytest.mark.parametrize(("shape", "mode"), [(eto, "generate"), (agenttraj, "pick"), (tagged, "generate")])
+def test_a_model_that_learned_a_conversation_wins_it_under_the_same_prompts(
+    shape, mode, tmp_path, monkeypatch
+):
+    task_id, task, steps = min(wins(12), key=lambda win: (win[2][-1][1].startswith("use"), len(win[2])))
+    given = shape(task_id, task, steps)
+    if mode == "pick":
+        given = json.loads(re.sub(r"Step \d+ is next.", NEUTRAL_THOUGHT, json.dumps(given)))
+    file = write(tmp_path / "sft.jsonl", [given])
+    generate_pairs(
+        trajectories=file, tasks=[task_id], perturbation="none", swapped_episodes=0, out=tmp_path / "pairs"
+    )
+    summary = train(
+        untrained(messages_of(given), tmp_path / "start"),
+        tmp_path / "pairs",
+        out=tmp_path / "model",
+        weight=0,
+        lora=0,
+        steps=150,
+        batch_size=1,
+        learning_rate=5e-3,
+    )
+    assert summary["examples"]["sequences"] == 1
+    asked, fits = [], HFBackend.fits
+    monkeypatch.setattr(
+        HFBackend, "fits", lambda self, query, room: asked.append(query.prompt) or fits(self, query, room)
+    )
+    settings = {"tasks": [task_id], "perturbation": "none", "env_args": {"max_episode_steps": len(steps)}}
+    diagnose(f"hf:{tmp_path / 'model'}", policy_args={"mode": mode}, out=tmp_path / "run", **settings)
+    (pair,) = read(tmp_path / "run" / "pairs.jsonl")
+    assert (
+        next(filter(lambda prompt: isinstance(prompt, list), asked))
+        == read(tmp_path / "pairs" / "examples.jsonl")[0]["prompt"]
+    )
+    assert pair["original"]["actions"] == [action for _, action in steps]
+    assert asked[-1] == messages_of(given)[:-1]
