@@ -74,7 +74,7 @@ class Evaluation:
             unseen = _unseen(name, arguments | ({"split": split} if has_splits else {}), splits)
             if splits:
                 # Other data may have other tasks under the same ids.
-                origin = {key: recorded[key] for key in ("data", "split") if key in recorded}
+                origin = {key: recorded[key] for key in ("data", "split", "goals") if key in recorded}
                 trials.append(_Trial(name, arguments | origin | {"tasks": sorted(splits)}, True))
             trials += [] if unseen is None else [_Trial(name, unseen, False)]
         for trial in trials:

@@ -64,7 +64,10 @@ class Screen:
         """The arguments of each world that the examples came from, if `pairs` wrote them."""
         manifest = self._stored(MANIFEST)
         return {
-            record["env"]: record["arguments"] | record.get("given", {"data": record["data"]})
+            record["env"]: record["arguments"]
+            | record.get("given", {"data": record["data"]})
+            # WebShop's numbers name other tasks in each set of goals.
+            | ({"goals": record["source"]["goals"]} if record["env"] == "webshop" else {})
             for record in (manifest.get("worlds", ()) if manifest.get("command") == PAIRS.name else ())
         }
 

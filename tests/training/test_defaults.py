@@ -109,6 +109,9 @@ def test_a_stored_folders_test_tasks_and_test_goals_are_left_out(real_data, tmp_
     assert {row["task_id"] for row in stored if screen.fault(row) == "outside_train"} == {"3"}
     assert any(screen.fault(row) == "leaking" for row in stored)
     assert "3" not in screen.trained_tasks()["webshop"]["task_ids"]
+    plain = generate_pairs("webshop", data=shop["data"], episodes=1, out=tmp_path / "plain")
+    (trained,) = Screen(ExampleFile.find(plain), Recipe()).trained_tasks().values()
+    assert trained["arguments"]["goals"] == "synthetic"
     generate_pairs("webshop", **shop, tasks=listed, perturbation="swap", out=tmp_path)
     assert admitted == [row for row in stored_rows(tmp_path, path.name) if row["task_id"] != "3"]
 
