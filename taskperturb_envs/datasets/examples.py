@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from rapidfuzz.distance import Levenshtein
 
 from taskperturb_envs.core.spaces import Observation
+from taskperturb_envs.core.version import FORMAT_VERSION
 from taskperturb_envs.core.views import Briefing
 from taskperturb_envs.datasets.stored import (
     DemonstratedEpisode,
@@ -23,7 +24,6 @@ from taskperturb_envs.policies.models.prompting.prompts import Prompt, Prompter,
 from taskperturb_envs.policies.policy import Turn
 from taskperturb_envs.results.episodes import Manifest
 from taskperturb_envs.results.examples import Change, ExampleRow, Message
-from taskperturb_envs.storage.run_folder import FORMAT_VERSION
 
 _LABELS = (
     "env",

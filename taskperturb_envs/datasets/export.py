@@ -10,6 +10,7 @@ from typing import Any
 
 from taskperturb_envs.core.errors import DataError
 from taskperturb_envs.core.splits import LEAK
+from taskperturb_envs.core.version import FORMAT_VERSION
 from taskperturb_envs.datasets.audit import Audit
 from taskperturb_envs.datasets.card import CARD, COUNTS, card
 from taskperturb_envs.datasets.chats import RowStyle
@@ -24,7 +25,7 @@ from taskperturb_envs.perturbations.selection import BUILT_IN
 from taskperturb_envs.policies.models.prompting.conversation import length
 from taskperturb_envs.policies.models.prompting.layout import stored_prompter
 from taskperturb_envs.results.training_summaries import ExportedFile, PairsSummary
-from taskperturb_envs.storage.run_folder import FORMAT_VERSION, SUMMARY, RunFolder
+from taskperturb_envs.storage.run_folder import SUMMARY, RunFolder
 
 EXPORTS = tuple(f"{form.stem}.{format}" for form in FORMS.values() for format in FORMATS)
 

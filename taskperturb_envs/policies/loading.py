@@ -16,9 +16,10 @@ from taskperturb_envs.core.fingerprints import fingerprint, source_sha256
 from taskperturb_envs.core.importing import PREFIX, load_object
 from taskperturb_envs.core.secrets import hide_secrets
 from taskperturb_envs.core.spaces import History, Observation
+from taskperturb_envs.episodes.records import Reply
 from taskperturb_envs.policies.agent import is_agent, unmarked
 from taskperturb_envs.policies.models.language_model import LanguageModel, known_arguments
-from taskperturb_envs.policies.policy import BatchPolicy, Policy, Reply, Turn
+from taskperturb_envs.policies.policy import BatchPolicy, Policy, Turn
 from taskperturb_envs.policies.reference import REFERENCE
 from taskperturb_envs.results.episodes import Settings
 

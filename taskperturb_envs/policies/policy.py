@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 from taskperturb_envs.core.spaces import History, Observation
 from taskperturb_envs.core.views import Briefing
 from taskperturb_envs.envs.env import TaskPerturbEnv
-from taskperturb_envs.episodes.records import Reply as Reply
+from taskperturb_envs.episodes.records import Reply
 from taskperturb_envs.policies.agent import AgentEnv
 from taskperturb_envs.results.episodes import Settings
 

@@ -17,13 +17,12 @@ from taskperturb_envs.reporting.figures.bars import Share, bar_figures, heat_map
 from taskperturb_envs.reporting.figures.svg import BLUE, GREEN, GREY, RED
 from taskperturb_envs.reporting.findings import (
     REFERENCES,
-    Row,
     p_value,
     percent,
     perturbation_label,
     with_interval,
 )
-from taskperturb_envs.reporting.names import named, short_names
+from taskperturb_envs.reporting.names import Row, named, short_names
 from taskperturb_envs.reporting.report import Presentation, Whole
 from taskperturb_envs.reporting.tables.main_table import main_table
 from taskperturb_envs.reporting.tables.table import WHO, Table, within

@@ -6,8 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from taskperturb_envs.measures.summary import place_of
 from taskperturb_envs.measures.verdicts import FAULTS, IN_PART, READS, UNSURE, falls
-from taskperturb_envs.reporting.names import Row as Row
-from taskperturb_envs.reporting.names import data_of, named, short_names
+from taskperturb_envs.reporting.names import Row, data_of, named, short_names
 
 REFERENCES = ("memorizer", "expert", "random", "always-ask")
 _MANY_REJECTED = 0.2

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from taskperturb_envs.reporting.findings import Row
+from taskperturb_envs.reporting.names import Row
 from taskperturb_envs.storage.resuming import changes_within
 from taskperturb_envs.storage.run_folder import RunFolder
 

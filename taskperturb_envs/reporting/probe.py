@@ -10,7 +10,8 @@ from taskperturb_envs.measures.summary import summarize
 from taskperturb_envs.reporting.figures.bars import Share, bar_figures, share_of
 from taskperturb_envs.reporting.figures.curves import probe_attention
 from taskperturb_envs.reporting.figures.svg import GREEN, GREY, RED
-from taskperturb_envs.reporting.findings import Row, share_in_words
+from taskperturb_envs.reporting.findings import share_in_words
+from taskperturb_envs.reporting.names import Row
 from taskperturb_envs.reporting.report import Presentation
 from taskperturb_envs.reporting.tables.table import ATTENTION, ATTENTION_FIGURES, WHO, Table, by_part, within
 from taskperturb_envs.reporting.terminal import align

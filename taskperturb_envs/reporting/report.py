@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from taskperturb_envs.core.errors import DataError, TaskPerturbError
+from taskperturb_envs.core.version import FORMAT_VERSION
 from taskperturb_envs.files.text import write_json
 from taskperturb_envs.measures.summary import Place, count_tokens
 from taskperturb_envs.reporting.figures.svg import Figure
 from taskperturb_envs.reporting.findings import (
-    Row,
     by_weight,
     cautions,
     describe_example,
@@ -22,7 +22,7 @@ from taskperturb_envs.reporting.findings import (
     findings,
 )
 from taskperturb_envs.reporting.joining import JoinedRuns
-from taskperturb_envs.reporting.names import describe_names, named
+from taskperturb_envs.reporting.names import Row, describe_names, named
 from taskperturb_envs.reporting.notes import run_notes, weight_notes
 from taskperturb_envs.reporting.pages.viewer import Viewer, task_texts
 from taskperturb_envs.reporting.pages.writing import write_exports, write_page
@@ -30,7 +30,7 @@ from taskperturb_envs.reporting.run_settings import split_sizes
 from taskperturb_envs.reporting.tables.table import Table
 from taskperturb_envs.results.episodes import RunRow
 from taskperturb_envs.results.summaries import Example, Tokens
-from taskperturb_envs.storage.run_folder import FORMAT_VERSION, SUMMARY, RunFolder, remove_results
+from taskperturb_envs.storage.run_folder import SUMMARY, RunFolder, remove_results
 
 
 class _Collector(Protocol):

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 from taskperturb_envs.reporting.findings import (
     REFERENCES,
-    Row,
     by_place,
     by_weight,
     cautions,
@@ -15,7 +14,7 @@ from taskperturb_envs.reporting.findings import (
     sentence,
     source_of,
 )
-from taskperturb_envs.reporting.names import describe_names, named
+from taskperturb_envs.reporting.names import Row, describe_names, named
 from taskperturb_envs.reporting.report import Presentation
 from taskperturb_envs.reporting.tables.table import printable
 

@@ -7,12 +7,14 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from taskperturb_envs.core.errors import DataError
+from taskperturb_envs.core.version import FORMAT_VERSION
 from taskperturb_envs.reporting.figures.curves import by_tasks, tasks_of, training_curves
-from taskperturb_envs.reporting.findings import Row, share_in_words, source_of, with_interval
+from taskperturb_envs.reporting.findings import share_in_words, source_of, with_interval
+from taskperturb_envs.reporting.names import Row
 from taskperturb_envs.reporting.pages.writing import write_exports, write_page
 from taskperturb_envs.reporting.tables.table import ATTENTION, ATTENTION_FIGURES, Table, by_part
 from taskperturb_envs.results.training_summaries import TrainingSummary
-from taskperturb_envs.storage.run_folder import FORMAT_VERSION, MANIFEST, SUMMARY
+from taskperturb_envs.storage.run_folder import MANIFEST, SUMMARY
 
 _EVALUATION = "The right action on decisive steps, and success, under a swap and under the original task"
 _FIGURES = (

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from taskperturb_envs.perturbations.kinds import KINDS
-from taskperturb_envs.reporting.findings import Row
+from taskperturb_envs.reporting.names import Row
 from taskperturb_envs.reporting.tables.table import printable
 from taskperturb_envs.reporting.terminal import align
 from taskperturb_envs.results.summaries import Validation

@@ -15,7 +15,8 @@ from taskperturb_envs.measures.verdicts import (
     is_shown,
     pooled,
 )
-from taskperturb_envs.reporting.findings import FAILED, Row, main_failure, p_value, rejections, share_in_words
+from taskperturb_envs.reporting.findings import FAILED, main_failure, p_value, rejections, share_in_words
+from taskperturb_envs.reporting.names import Row
 
 _MOSTLY = 0.5
 _SOON = 2

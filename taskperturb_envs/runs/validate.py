@@ -13,7 +13,7 @@ from itertools import groupby
 from typing import Any
 
 from taskperturb_envs.core.errors import EngineError, whole_number
-from taskperturb_envs.core.version import __version__
+from taskperturb_envs.core.version import FORMAT_VERSION, __version__
 from taskperturb_envs.envs.arguments import DataArgument, join_arguments
 from taskperturb_envs.envs.env import TaskPerturbEnv
 from taskperturb_envs.envs.gym_world import Success
@@ -35,7 +35,7 @@ from taskperturb_envs.runs.output import Out, output_folder
 from taskperturb_envs.runs.plan import DEFAULT_PERTURBATIONS, Draw, Plan
 from taskperturb_envs.runs.trained_tasks import read_worlds
 from taskperturb_envs.storage.manifest import as_json
-from taskperturb_envs.storage.run_folder import FORMAT_VERSION, RunFolder, lock_folder
+from taskperturb_envs.storage.run_folder import RunFolder, lock_folder
 from taskperturb_envs.validation.examine import Subject, draw_walk, examine, subjects_of
 from taskperturb_envs.validation.findings import Finding
 from taskperturb_envs.validation.second_process import Pinned, find_unrepeatable

@@ -12,9 +12,9 @@ from typing import Any
 from taskperturb_envs.core.errors import UsageError
 from taskperturb_envs.core.fingerprints import fingerprint, installed_version
 from taskperturb_envs.core.secrets import hide_secrets
-from taskperturb_envs.core.version import __version__
+from taskperturb_envs.core.version import FORMAT_VERSION, __version__
 from taskperturb_envs.files.text import write_json
-from taskperturb_envs.storage.run_folder import FORMAT_VERSION, MANIFEST, REPORT, ROW_FILES, SUMMARY
+from taskperturb_envs.storage.run_folder import MANIFEST, REPORT, ROW_FILES, SUMMARY
 
 _NOT_SETTINGS = (
     *("created", "versions", "resumed", "servers", "notes"),

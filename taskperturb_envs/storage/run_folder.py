@@ -12,7 +12,7 @@ import msgspec
 from typing_extensions import NotRequired, TypedDict
 
 from taskperturb_envs.core.errors import DataError, UsageError
-from taskperturb_envs.core.version import FORMAT_VERSION as FORMAT_VERSION
+from taskperturb_envs.core.version import FORMAT_VERSION
 from taskperturb_envs.files.json_lines import parse_line
 from taskperturb_envs.results.episodes import Manifest, Sitting
 from taskperturb_envs.storage.migrations import row_migration

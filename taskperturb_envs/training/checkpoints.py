@@ -9,10 +9,10 @@ from typing import Any
 
 import transformers
 
+from taskperturb_envs.core.version import FORMAT_VERSION
 from taskperturb_envs.files.text import write_json
 from taskperturb_envs.policies.models.backend import Prompting
 from taskperturb_envs.policies.models.local.checkpoint import save_prompting
-from taskperturb_envs.storage.run_folder import FORMAT_VERSION
 from taskperturb_envs.training.trainer import SPENT, PairTrainer
 
 _SPENT = "spent.json"

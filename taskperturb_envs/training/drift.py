@@ -12,12 +12,12 @@ import transformers
 
 from taskperturb_envs.core.errors import DataError
 from taskperturb_envs.core.seeding import derive_seed
+from taskperturb_envs.core.version import FORMAT_VERSION
 from taskperturb_envs.files.text import replace_file
 from taskperturb_envs.measures.attention import AttentionMeans, attention_shares, fit_to_context
 from taskperturb_envs.results.episodes import UncheckedRow
 from taskperturb_envs.results.examples import ExampleRow
 from taskperturb_envs.results.summaries import MeanAttention
-from taskperturb_envs.storage.run_folder import FORMAT_VERSION
 from taskperturb_envs.training.example_file import ExampleFile
 from taskperturb_envs.training.sharding import reshard
 

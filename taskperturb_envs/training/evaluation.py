@@ -17,7 +17,8 @@ from taskperturb_envs.envs.arguments import arguments_by_world, join_arguments
 from taskperturb_envs.envs.env import known_arguments
 from taskperturb_envs.envs.registration import make, world_entry
 from taskperturb_envs.files.text import write_json
-from taskperturb_envs.reporting.findings import Row, cautions
+from taskperturb_envs.reporting.findings import cautions
+from taskperturb_envs.reporting.names import Row
 from taskperturb_envs.reporting.training import write_training_report
 from taskperturb_envs.results.episodes import Settings
 from taskperturb_envs.results.training_summaries import TrainingSummary

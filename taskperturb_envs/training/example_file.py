@@ -10,13 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from taskperturb_envs.core.errors import DataError
+from taskperturb_envs.core.version import FORMAT_VERSION
 from taskperturb_envs.files.parquet import parquet_rows
 from taskperturb_envs.files.text import json_encoding
 from taskperturb_envs.policies.models.prompting.layout import stored_prompter
 from taskperturb_envs.policies.models.prompting.prompts import Prompter
 from taskperturb_envs.results.episodes import UncheckedRow
 from taskperturb_envs.runs.pairs.command import PAIRS
-from taskperturb_envs.storage.run_folder import FORMAT_VERSION, MANIFEST
+from taskperturb_envs.storage.run_folder import MANIFEST
 
 _NAMES = ("examples.jsonl", "examples.parquet")
 

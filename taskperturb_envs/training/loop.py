@@ -26,6 +26,7 @@ from taskperturb_envs.core.errors import (
     switch,
     whole_number,
 )
+from taskperturb_envs.core.version import FORMAT_VERSION
 from taskperturb_envs.files.text import write_json
 from taskperturb_envs.policies.models.backend import Prompting
 from taskperturb_envs.policies.models.local.checkpoint import Checkpoint
@@ -36,7 +37,7 @@ from taskperturb_envs.results.examples import ExampleRow
 from taskperturb_envs.results.training_summaries import TrainingSummary
 from taskperturb_envs.runs.trained_tasks import TRAINED_TASKS, TrainedTasks
 from taskperturb_envs.storage.manifest import check_same_settings
-from taskperturb_envs.storage.run_folder import FORMAT_VERSION, MANIFEST, SUMMARY, lock_folder, read_manifest
+from taskperturb_envs.storage.run_folder import MANIFEST, SUMMARY, lock_folder, read_manifest
 from taskperturb_envs.training import output
 from taskperturb_envs.training.checkpoints import CheckpointSaver, spent_at, whole_checkpoints
 from taskperturb_envs.training.corpus import write_corpus

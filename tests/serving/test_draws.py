@@ -4,9 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 import gymnasium as gym
 import pytest
 import requests
+from taskperturb_envs.envs.slot import Assignment
 
 from taskperturb_envs import UsageError
-from taskperturb_envs.envs.slot import Assignment
 from taskperturb_envs.serving import draws
 from taskperturb_envs.serving.draws import Asked, Draws
 from tests.serving.support import served, task_in

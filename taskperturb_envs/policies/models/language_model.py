@@ -13,6 +13,7 @@ from taskperturb_envs.core.errors import MissingExtra, UsageError, at_least, one
 from taskperturb_envs.core.fingerprints import fingerprint
 from taskperturb_envs.core.seeding import derive_rng
 from taskperturb_envs.core.spaces import Observation
+from taskperturb_envs.episodes.records import Reply
 from taskperturb_envs.policies.models.backend import (
     CUT_OFF,
     FILTERED,
@@ -41,7 +42,7 @@ from taskperturb_envs.policies.models.prompting.user_functions import (
     load_function,
     names_function,
 )
-from taskperturb_envs.policies.policy import BatchPolicy, Reply, Turn
+from taskperturb_envs.policies.policy import BatchPolicy, Turn
 from taskperturb_envs.results.episodes import Settings
 
 _SHARED = {

@@ -14,14 +14,8 @@ from taskperturb_envs.reporting.figures.svg import (
     svg,
     text,
 )
-from taskperturb_envs.reporting.findings import (
-    Row,
-    by_place,
-    by_weight,
-    percent,
-    perturbation_label,
-    source_of,
-)
+from taskperturb_envs.reporting.findings import by_place, by_weight, percent, perturbation_label, source_of
+from taskperturb_envs.reporting.names import Row
 
 _LETTER, _LINE, _BAR, _GAP = 7, 22, 112, 46
 _CELL = 58

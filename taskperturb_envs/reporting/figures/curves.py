@@ -22,7 +22,8 @@ from taskperturb_envs.reporting.figures.svg import (
     svg,
     text,
 )
-from taskperturb_envs.reporting.findings import Row, perturbation_label, source_of
+from taskperturb_envs.reporting.findings import perturbation_label, source_of
+from taskperturb_envs.reporting.names import Row
 
 _COLOURS = dict(zip(ATTENDED, (RED, BLUE, GREEN, GREY), strict=True))
 _MEASURES = {"share": "share of attention, %", "per_token": "share for each token, %"}

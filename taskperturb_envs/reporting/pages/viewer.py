@@ -14,7 +14,8 @@ from taskperturb_envs.measures.diagnosis import first_difference
 from taskperturb_envs.measures.failures import failure_of
 from taskperturb_envs.measures.summary import place_of
 from taskperturb_envs.measures.verdicts import BREAKS, FAULTS
-from taskperturb_envs.reporting.findings import Row, main_failure
+from taskperturb_envs.reporting.findings import main_failure
+from taskperturb_envs.reporting.names import Row
 
 _MOST_BYTES = 10_000_000
 _MOST_ALIKE = 50

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from taskperturb_envs.measures.summary import place_of
-from taskperturb_envs.reporting.findings import Row, by_place, perturbation_label
-from taskperturb_envs.reporting.names import usual_split
+from taskperturb_envs.reporting.findings import by_place, perturbation_label
+from taskperturb_envs.reporting.names import Row, usual_split
 from taskperturb_envs.reporting.tables.table import Table
 
 _WORLDS = {"alfworld": "ALFWorld", "webshop": "WebShop", "scienceworld": "ScienceWorld"}

@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from taskperturb_envs.reporting.findings import Row, p_value, percent, perturbation_label, with_interval
-from taskperturb_envs.reporting.names import data_of
+from taskperturb_envs.reporting.findings import p_value, percent, perturbation_label, with_interval
+from taskperturb_envs.reporting.names import Row, data_of
 
 _CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f\ud800-\udfff\ufffe\uffff]")
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")  # noqa: RUF001

@@ -18,10 +18,11 @@ from taskperturb_envs.envs.env import TaskPerturbEnv
 from taskperturb_envs.envs.episode import Assignment
 from taskperturb_envs.envs.gym_world import GymWorld
 from taskperturb_envs.episodes.pairing import Fields
+from taskperturb_envs.episodes.records import Reply
 from taskperturb_envs.episodes.rollout import Rollout, Steps
 from taskperturb_envs.perturbations.kinds import NONE
 from taskperturb_envs.perturbations.requests import Request
-from taskperturb_envs.policies.policy import Actor, Policy, Reply, Turn
+from taskperturb_envs.policies.policy import Actor, Policy, Turn
 from taskperturb_envs.runs.execution.task_runner import (
     Call,
     Job,

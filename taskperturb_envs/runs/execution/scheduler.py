@@ -11,7 +11,8 @@ from typing import NamedTuple
 from taskperturb_envs.core.errors import DataError
 from taskperturb_envs.envs.env import TaskPerturbEnv
 from taskperturb_envs.episodes.pool import EnvPool
-from taskperturb_envs.policies.policy import BatchPolicy, Policy, Reply, Turn
+from taskperturb_envs.episodes.records import Reply
+from taskperturb_envs.policies.policy import BatchPolicy, Policy, Turn
 from taskperturb_envs.runs.execution.calls import Inbox
 from taskperturb_envs.runs.execution.task_runner import Call, Job, Meter, Play, Result, TaskRunner
 from taskperturb_envs.runs.plan import PairKey, Plan

@@ -12,7 +12,6 @@ from typing import Any
 from taskperturb_envs.core.errors import UsageError
 from taskperturb_envs.policies.models.prompting.conversation import (
     Conversation,
-    Message,
     answer_header,
     answer_opening,
     as_messages,
@@ -20,6 +19,7 @@ from taskperturb_envs.policies.models.prompting.conversation import (
     plain_text,
     shows_messages,
 )
+from taskperturb_envs.results.examples import Message
 
 _TODAY = datetime(2024, 7, 26)
 """For templates that print the date, so that a run is the same on any day. It is Llama 3's own default."""

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 
 from taskperturb_envs.policies.models.parsing.reasoning import block_closing, ends_reasoning, open_block
-from taskperturb_envs.results.examples import Message as Message
+from taskperturb_envs.results.examples import Message
 
 Conversation = str | list[Message]
 Render = Callable[[list[Message], bool], str]

@@ -16,9 +16,9 @@ from taskperturb_envs.core.views import Briefing
 from taskperturb_envs.files.text import read_text
 from taskperturb_envs.policies.models.parsing.actions import THOUGHT
 from taskperturb_envs.policies.models.parsing.replies import CLOSE, LABEL, OPEN, own_turn
-from taskperturb_envs.policies.models.prompting.conversation import Conversation, Message
+from taskperturb_envs.policies.models.prompting.conversation import Conversation
 from taskperturb_envs.policies.policy import Turn
-from taskperturb_envs.results.examples import Section
+from taskperturb_envs.results.examples import Message, Section
 
 ASK_PERMISSION = (
     "If the task is unclear or cannot be done, you may ask about it with the action ask[your question].\n"

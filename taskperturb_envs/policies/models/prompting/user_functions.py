@@ -9,9 +9,10 @@ from dataclasses import dataclass
 from taskperturb_envs.core.errors import UsageError
 from taskperturb_envs.core.importing import PREFIX, load_object
 from taskperturb_envs.policies.models.parsing.replies import CLOSE, LABEL, OPEN
-from taskperturb_envs.policies.models.prompting.conversation import Conversation, Message, as_messages
+from taskperturb_envs.policies.models.prompting.conversation import Conversation, as_messages
 from taskperturb_envs.policies.models.prompting.prompts import cuts, own_replies
 from taskperturb_envs.policies.policy import Turn
+from taskperturb_envs.results.examples import Message
 
 
 def names_function(given: object) -> bool:

@@ -8,7 +8,6 @@ from functools import partial
 
 from taskperturb_envs.policies.models.backend import Query, TooLong
 from taskperturb_envs.policies.models.prompting.conversation import (
-    Message,
     answer_header,
     answer_opening,
     as_messages,
@@ -16,6 +15,7 @@ from taskperturb_envs.policies.models.prompting.conversation import (
     shows_messages,
 )
 from taskperturb_envs.policies.models.servers.server import Server, ServerError
+from taskperturb_envs.results.examples import Message
 
 _UNRELIABLE = re.compile(r"<0x[0-9A-F]{2}>|[^!-~]")
 # vLLM writes -9999 for what JSON cannot hold. Rounding can leave a sure token a little above 0.
