@@ -8,19 +8,41 @@ theme:
 
 nav:
   - index.md
-  - tutorial.md
-  - glossary.md
-  - Environments:
-      - environment.md
-      - perturbations.md
-      - task-files.md
-      - other-environments.md
-      - extending.md
-      - validity.md
-  - Worlds: [alfworld.md, scienceworld.md, webshop.md]
-  - Evaluation: [drop-ins.md, agents.md, measures.md, reports.md, protocols.md, models.md, servers.md, runs.md]
-  - Training: [pairs.md, conversations.md, training.md, grpo.md, batches.md, verl-agent.md, serving.md, miniature.md]
-  - Reference: [api.md, formats.md, architecture.md, benchmarks.md]
+  - Tutorial:
+      - tutorial/tutorial.md
+  - How-to:
+      - how-to/protocols.md
+      - how-to/agents.md
+      - how-to/task-files.md
+      - how-to/other-environments.md
+      - how-to/extending.md
+      - how-to/verl-agent.md
+  - Reference:
+      - reference/environment.md
+      - reference/perturbations.md
+      - reference/alfworld.md
+      - reference/scienceworld.md
+      - reference/webshop.md
+      - reference/measures.md
+      - reference/reports.md
+      - reference/models.md
+      - reference/servers.md
+      - reference/runs.md
+      - reference/pairs.md
+      - reference/training.md
+      - reference/grpo.md
+      - reference/batches.md
+      - reference/serving.md
+      - reference/formats.md
+      - reference/glossary.md
+      - reference/api.md
+      - reference/benchmarks.md
+      - reference/drop-ins.md
+      - reference/conversations.md
+  - Explanation:
+      - explanation/validity.md
+      - explanation/miniature.md
+      - explanation/architecture.md
 
 validation:
   omitted_files: warn

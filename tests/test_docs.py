@@ -15,7 +15,7 @@ from tests.datasets.conversations.shapes import agenttraj, wins, write
 from tests.support import SMALL_MODEL, need_module
 
 ROOT = Path(__file__).parent.parent
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 EXTRAS = {
     "scienceworld": ("scienceworld", "scienceworld"),
     "conversations": ("trl", "train"),
@@ -78,7 +78,7 @@ def test_a_pages_python_runs(page, localised):
 
 def test_the_tutorial_prints_what_it_says(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    page, names = ROOT / "docs/tutorial.md", {}
+    page, names = ROOT / "docs/tutorial/tutorial.md", {}
     for block, printed in zip(blocks(page, "python"), blocks(page, "text"), strict=True):
         exec(block, names)
         assert capsys.readouterr().out == printed

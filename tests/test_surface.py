@@ -89,7 +89,7 @@ def test_every_public_name_and_every_method_of_a_world_is_documented():
 
 @pytest.mark.parametrize(
     "path",
-    sorted([*ROOT.glob("examples/*.py"), *ROOT.glob("docs/*.md"), ROOT / "README.md"]),
+    sorted([*ROOT.glob("examples/*.py"), *ROOT.glob("docs/**/*.md"), ROOT / "README.md"]),
     ids=lambda path: path.name,
 )
 def test_examples_import_only_public_modules(path):

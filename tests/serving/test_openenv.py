@@ -58,7 +58,7 @@ def test_alfworld_plays_as_gym_make_does(server):
 
 
 def test_the_manuals_client_runs(server, capsys):
-    (block,) = blocks(ROOT / "docs/serving.md", "py")
+    (block,) = blocks(ROOT / "docs/reference/serving.md", "py")
     exec(block.replace("http://127.0.0.1:36001", server.url), {})
     assert capsys.readouterr().out.endswith(" 0.0 False neither\n")
 

@@ -50,7 +50,7 @@ def test_a_faulty_world_is_named_with_its_rule(world):
 
 def test_every_rule_has_a_planted_fault_and_is_in_the_manual():
     assert {rule for rule, *_ in PERTURBATIONS.values()} | set(WORLDS.values()) == set(RULES)
-    manual = Path(__file__).parents[2].joinpath("docs", "validity.md").read_text(encoding="utf-8")
+    manual = Path(__file__).parents[2].joinpath("docs/explanation/validity.md").read_text(encoding="utf-8")
     assert [rule for rule in RULES if f"| `{rule}` |" not in manual] == []
 
 
