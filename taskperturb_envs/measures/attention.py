@@ -12,9 +12,9 @@ from typing import Any
 from taskperturb_envs.core.errors import DataError, MissingExtra, UsageError
 from taskperturb_envs.measures.intervals import ClusteredMean
 from taskperturb_envs.policies.models.local.tokens import ATTENDED, Exchange, tokenise
+from taskperturb_envs.policies.models.local.truncation import shorten, stored_prompt
 from taskperturb_envs.policies.models.prompting.conversation import is_conversation, is_text
 from taskperturb_envs.policies.models.prompting.prompts import Prompt
-from taskperturb_envs.policies.models.servers.truncation import shorten, stored_prompt
 from taskperturb_envs.results.episodes import Attention, ExampleAttention, UncheckedRow
 from taskperturb_envs.results.summaries import MeanAttention
 

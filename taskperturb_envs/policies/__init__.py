@@ -1,1 +1,1 @@
-"""Reference policies, and turning what a user names into a policy."""
+"""This package holds the reference policies, and turns what a user names into a policy."""

@@ -1,4 +1,4 @@
-"""An agent that owns its loop, and the environment that it is given."""
+"""This module marks an agent that owns its loop, and defines the environment that such an agent gets."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def agent(function: F) -> F:
 
 
 def unmarked(function: object) -> object:
-    """What `agent` was given, or else the function itself."""
+    """Return the function that `agent` wrapped, or the function itself if it is not marked."""
     return getattr(function, _MARK, function)
 
 
@@ -45,7 +45,10 @@ def is_agent(function: object) -> bool:
 
 
 class AgentInfo(TypedDict):
-    """All the `info` that an agent gets. `attempt` counts from 1, and `won` is about the shown task."""
+    """This is all the `info` that an agent gets.
+
+    `attempt` counts from 1, and `won` is about the shown task.
+    """
 
     key: str
     attempt: int
@@ -53,7 +56,7 @@ class AgentInfo(TypedDict):
 
 
 class Attempts(Protocol):
-    """The run's side of an agent's episode."""
+    """A run implements this to serve the resets, steps and reports of an agent's episode."""
 
     def reset(self) -> tuple[Observation, AgentInfo]: ...
 
@@ -63,7 +66,7 @@ class Attempts(Protocol):
 
 
 class AgentEnv(gym.Env[Observation, str]):
-    """A Gymnasium environment that is pinned to one task, and holds nothing that gives the original away.
+    """This Gymnasium environment is pinned to one task, and holds nothing that gives the original away.
 
     Attributes:
         key: An opaque name for this episode, to file memories under. It stays over resets and resumed runs,
@@ -94,7 +97,10 @@ class AgentEnv(gym.Env[Observation, str]):
         return self._call(lambda attempts: attempts.reset())
 
     def step(self, action: str) -> tuple[Observation, float, bool, bool, AgentInfo]:  # type: ignore[override]
-        """Any string is an action. `ask[...]` asks, and `think: ...` takes a turn and changes nothing."""
+        """Play an action, which may be any string.
+
+        `ask[...]` asks, and `think: ...` takes a turn and changes nothing.
+        """
         return self._call(lambda attempts: attempts.step(action))
 
     def report(self, reply: str | None = None, *, prompt_tokens: int = 0, reply_tokens: int = 0) -> None:

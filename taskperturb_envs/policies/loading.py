@@ -1,4 +1,4 @@
-"""From a policy's name, or a user's function, to a `Policy`."""
+"""Turn a policy's name, or a user's function, into a `Policy`."""
 
 from __future__ import annotations
 
@@ -31,17 +31,19 @@ _LONGEST_ARGUMENT = 40
 
 
 def load_policies(policies: PolicyArgument, arguments: Settings, attention: bool = False) -> list[Policy]:
-    """Each model gets those of the `arguments` that it knows, and then its own, which are `NAME.KEY`.
+    """Load the policies that a user names, with their arguments.
+
+    Each model gets those of the `arguments` that it knows, and then its own, which are `NAME.KEY`.
 
     One that no model knows is an error.
     """
     named = list(_name_each(policies))
     check_names("policy", (name for name, _, _ in named))
-    own, shared = {name: settings for name, _, settings in named}, {}
+    by_policy, shared = {name: settings for name, _, settings in named}, {}
     for key, value in arguments.items():
         name, _, setting = key.rpartition(".")
         if name:
-            own[one_of("policy in a policy argument:", name, own)][setting] = value
+            by_policy[one_of("policy in a policy argument:", name, by_policy)][setting] = value
         else:
             shared[key] = value
     if attention:
@@ -104,7 +106,10 @@ def load_policy(policy: OnePolicy, arguments: Settings) -> Policy:
 
 
 def _name_of(function: object) -> str:
-    """A partial shows those of its arguments that are short and cannot change, as in `act(depth=2)`."""
+    """Return a function's name.
+
+    A partial shows those of its arguments that are short and cannot change, as in `act(depth=2)`.
+    """
     function = unmarked(function)
     if not isinstance(function, partial) or hasattr(function, "__name__"):
         return getattr(function, "__name__", type(function).__name__)

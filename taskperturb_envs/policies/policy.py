@@ -1,4 +1,4 @@
-"""What the runner needs of a policy."""
+"""This module defines what a run needs of a policy."""
 
 from __future__ import annotations
 
@@ -18,7 +18,9 @@ Actor = Callable[[Observation, History, int], str]
 
 
 class Turn(NamedTuple):
-    """One step's question to a policy. `choices` is set for one that picks, and `scored` by a probe.
+    """A turn is what a policy is asked at one step.
+
+    `choices` is set for one that picks, and `scored` by a probe.
 
     `replies` are the policy's own words at each step of the `history`, where there are any.
     """
@@ -33,7 +35,7 @@ class Turn(NamedTuple):
 
 
 class BatchPolicy(Protocol):
-    """A policy that serves many episodes at once. It pickles, so that workers can have a copy."""
+    """A batch policy serves many episodes at once. It pickles, so that workers can have a copy."""
 
     concurrency: int
     """How many episodes it serves at once, unless the user says."""
@@ -55,7 +57,9 @@ class BatchPolicy(Protocol):
 
 @dataclass(frozen=True)
 class Policy:
-    """It has a `batch`, an `agent` that owns its loop, a user's `act`, or else `actor_for`, which is called
+    """A policy chooses the actions of a run's episodes.
+
+    It has a `batch`, an `agent` that owns its loop, a user's `act`, or else `actor_for`, which is called
     after each reset.
 
     Only a `privileged` policy looks at the solution. `settings` is whatever else decides its actions.

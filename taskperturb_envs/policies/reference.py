@@ -1,4 +1,4 @@
-"""Policies whose behaviour is known, to calibrate the measures."""
+"""The reference policies behave in known ways, which calibrates the measures."""
 
 from __future__ import annotations
 

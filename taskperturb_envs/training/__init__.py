@@ -1,4 +1,4 @@
-"""The loss and the trainers. Importing this loads no torch."""
+"""This package holds the loss and the trainers. Importing this loads no torch."""
 
 from taskperturb_envs.datasets.audit import audit_pairs
 from taskperturb_envs.training.loss import task_perturbed_nll

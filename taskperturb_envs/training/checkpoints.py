@@ -1,4 +1,4 @@
-"""What training saves as it goes, and where it resumes."""
+"""Save checkpoints during training, and find the one to resume from."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import transformers
 
 from taskperturb_envs.core.version import FORMAT_VERSION
 from taskperturb_envs.files.text import write_json
-from taskperturb_envs.policies.models.backend import Prompting
+from taskperturb_envs.policies.models.backend import TrainedPrompting
 from taskperturb_envs.policies.models.local.checkpoint import save_prompting
 from taskperturb_envs.training.trainer import SPENT, PairTrainer
 
@@ -20,7 +20,7 @@ _SPENT = "spent.json"
 
 
 def whole_checkpoints(out: Path) -> dict[int, Path]:
-    """By step, oldest first."""
+    """Return the folder of each complete checkpoint by its step, oldest first."""
     found = {path.parent.name.partition("-")[2]: path.parent for path in out.glob(f"checkpoint-*/{_SPENT}")}
     return dict(sorted((int(step), folder) for step, folder in found.items() if step.isdecimal()))
 
@@ -31,9 +31,11 @@ def spent_at(checkpoint: Path) -> dict[str, float]:
 
 
 class CheckpointSaver(transformers.TrainerCallback):  # type: ignore[misc]
-    """Makes each saved folder an `hf:` policy, and keeps the chosen steps out of the trainer's rotation."""
+    """This callback makes each saved folder an `hf:` policy, and keeps the chosen steps from rotation."""
 
-    def __init__(self, trainer: PairTrainer, prompting: Prompting | None, keep: Collection[int]) -> None:
+    def __init__(
+        self, trainer: PairTrainer, prompting: TrainedPrompting | None, keep: Collection[int]
+    ) -> None:
         self._trainer, self._prompting, self._keep = trainer, prompting, keep
         self._out = Path(trainer.args.output_dir)
         trainer.label = self._label

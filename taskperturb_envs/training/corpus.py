@@ -1,4 +1,4 @@
-"""From rows to a file of tokens, which training maps into memory. Every row is checked on the way."""
+"""Check and tokenise training examples into a file that training maps into memory."""
 
 from __future__ import annotations
 
@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 import pyarrow
 
 from taskperturb_envs.core.errors import DataError
-from taskperturb_envs.policies.models.local.tokens import Exchange, Tokens, tokenise
+from taskperturb_envs.policies.models.local.tokens import Exchange, ExchangeTokens, tokenise
+from taskperturb_envs.policies.models.local.truncation import shorten, stored_prompt
 from taskperturb_envs.policies.models.prompting.conversation import is_conversation, is_text
 from taskperturb_envs.policies.models.prompting.layout import NEUTRAL_THOUGHT
-from taskperturb_envs.policies.models.servers.truncation import shorten, stored_prompt
 from taskperturb_envs.results.episodes import UncheckedRow
 from taskperturb_envs.training.example_file import ExampleFile
 from taskperturb_envs.training.packing import SCHEMA, Pack
@@ -31,8 +31,8 @@ _FEW_SEQUENCES = 8
 _PROMPTS = ("prompt", "perturbed_prompt")
 
 
-class _Lesson(NamedTuple):
-    """An action to learn under the first of `prompts`, and to unlearn under the second, if there is one.
+class _ActionLesson(NamedTuple):
+    """A lesson is an action to learn under the first of `prompts`, and to unlearn under any second one.
 
     It is not `learned` if an earlier row has taught the same reply.
     """
@@ -50,7 +50,7 @@ class _Lesson(NamedTuple):
 
 @dataclass
 class _Faults:
-    """Each fault is told once, with its count and first place, so that one try finds them all."""
+    """This gathers each fault of a file with its count and first place, so that one try finds them all."""
 
     source: ExampleFile
     found: dict[tuple[str, str], tuple[int, int, int]] = field(default_factory=dict)
@@ -70,7 +70,7 @@ class _Faults:
 def write_corpus(
     source: ExampleFile, recipe: Recipe, tokenizer: Any, most: int, path: Path
 ) -> dict[str, int]:
-    """No sequence has more than `most` tokens. Returns counts of what was written."""
+    """Write the examples to `path` in sequences of at most `most` tokens, and return their counts."""
     names = ("rows", "repeated", "imitated", "paired", "shortened", "longest", "longest_reply")
     counts, faults = Counter(dict.fromkeys(names, 0)), _Faults(source)
     packs = _packs(
@@ -115,8 +115,8 @@ def write_corpus(
 
 
 def _tokenised(
-    lessons: Iterator[_Lesson], tokenizer: Any, most: int, counts: Counter[str], faults: _Faults
-) -> Iterator[tuple[_Lesson, list[Tokens]]]:
+    lessons: Iterator[_ActionLesson], tokenizer: Any, most: int, counts: Counter[str], faults: _Faults
+) -> Iterator[tuple[_ActionLesson, list[ExchangeTokens]]]:
     while batch := list(islice(lessons, _LESSONS_AT_ONCE)):
         tokens = iter(tokenise(tokenizer, [exchange for lesson in batch for exchange in lesson.exchanges]))
         for lesson in batch:
@@ -130,8 +130,13 @@ def _tokenised(
                 yield lesson, sides
 
 
-def _packs(lessons: Iterator[tuple[_Lesson, list[Tokens]]], counts: Counter[str]) -> Iterator[Pack]:
-    """A multi-turn row joins the one before it where it can. Imitated actions have a sequence apart."""
+def _packs(
+    lessons: Iterator[tuple[_ActionLesson, list[ExchangeTokens]]], counts: Counter[str]
+) -> Iterator[Pack]:
+    """Pack lessons into sequences.
+
+    A multi-turn row joins the one before it where it can. Imitated actions have a sequence apart.
+    """
     unfinished: dict[str, Pack] = {}
     for lesson, sides in lessons:
         if isinstance(prompt := lesson.row[lesson.prompts[0]], str):
@@ -147,7 +152,9 @@ def _packs(lessons: Iterator[tuple[_Lesson, list[Tokens]]], counts: Counter[str]
     yield from unfinished.values()
 
 
-def _lessons(source: ExampleFile, recipe: Recipe, counts: Counter[str], faults: _Faults) -> Iterator[_Lesson]:
+def _lessons(
+    source: ExampleFile, recipe: Recipe, counts: Counter[str], faults: _Faults
+) -> Iterator[_ActionLesson]:
     taught: set[bytes] = set()
 
     def is_new(row: UncheckedRow, prompt: str, action: str) -> bool:
@@ -169,11 +176,11 @@ def _lessons(source: ExampleFile, recipe: Recipe, counts: Counter[str], faults: 
         counts["repeated"] += not learned
         counts["stock_thoughts"] += learned and NEUTRAL_THOUGHT in (row.get("reply_start") or "")
         if learned or paired:
-            yield _Lesson(number, row, _PROMPTS[: 1 + paired], "action", learned)
+            yield _ActionLesson(number, row, _PROMPTS[: 1 + paired], "action", learned)
         imitable = recipe.imitate and row["perturbed_action"] is not None
         if imitable and is_new(row, "perturbed_prompt", "perturbed_action"):
             counts["imitated"] += 1
-            yield _Lesson(number, row, _PROMPTS[1:], "perturbed_action")
+            yield _ActionLesson(number, row, _PROMPTS[1:], "perturbed_action")
 
 
 def _admitted(
@@ -201,7 +208,7 @@ def _admitted(
 
 
 def _identity(row: UncheckedRow, prompt: str, action: str, cut: bool) -> bytes:
-    """What is the same in each perturbation's row of one reply.
+    """Return a hash that is the same in each perturbation's row of one reply.
 
     Where prompts were `cut` to a length, each perturbation may have left another part of the history.
     """
@@ -247,7 +254,9 @@ def _wrong_columns(row: UncheckedRow, recipe: Recipe) -> Iterator[str]:
             yield f"{name} is not text"
 
 
-def _fit_to_context(lesson: _Lesson, tokenizer: Any, most: int, faults: _Faults) -> list[Tokens]:
+def _fit_to_context(
+    lesson: _ActionLesson, tokenizer: Any, most: int, faults: _Faults
+) -> list[ExchangeTokens]:
     try:
         prompts = [stored_prompt(lesson.row, name) for name in lesson.prompts]
     except DataError as error:
@@ -265,7 +274,9 @@ def _fit_to_context(lesson: _Lesson, tokenizer: Any, most: int, faults: _Faults)
     return []
 
 
-def _learnable(lesson: _Lesson, sides: Sequence[Tokens], tokenizer: Any, faults: _Faults) -> bool:
+def _learnable(
+    lesson: _ActionLesson, sides: Sequence[ExchangeTokens], tokenizer: Any, faults: _Faults
+) -> bool:
     ids, reply, first, last = sides[0]
     unknown = tokenizer.unk_token_id
     if first == last or not all(side.reply for side in sides):

@@ -1,4 +1,4 @@
-"""Attention over training."""
+"""Measure how a model's attention to the task changes over training."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _MOST_ROWS = 64
 
 
 def choose_watched_rows(source: ExampleFile, tokenizer: Any, most_tokens: int) -> list[ExampleRow]:
-    """A sample that depends on the file alone, so that runs with other seeds or losses compare."""
+    """Sample the rows to measure attention on by the file alone, so that other seeds and losses compare."""
     chosen = heapq.nsmallest(_MOST_ROWS, source.rows(), key=lambda item: derive_seed("attention", item[0]))
     if not chosen:
         raise DataError(f"{source.path} holds no examples to measure attention on.")
@@ -40,7 +40,7 @@ def choose_watched_rows(source: ExampleFile, tokenizer: Any, most_tokens: int) -
 
 
 class AttentionDrift(transformers.TrainerCallback):  # type: ignore[misc]
-    """Writes `attention_shares` of the rows at the start, after each `every` steps, and at the end.
+    """This callback writes the rows' `attention_shares` at the start, every `every` steps, and at the end.
 
     Each step has a file of its own, so a run that resumes repeats no row.
     """

@@ -1,4 +1,4 @@
-"""TRL's GRPO loss on episodes whose steps each have a prompt of their own.
+"""Apply TRL's GRPO loss to episodes whose steps each have a prompt of their own.
 
 To TRL an episode is one member of a group, and its completion is all of its replies in a row. So rewards,
 advantages and logs are TRL's. No model reads that row: each reply is scored after its own prompt.
@@ -15,13 +15,13 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 
 from taskperturb_envs.training.loss import task_perturbed_nll
-from taskperturb_envs.training.rollouts import Experience, Step
+from taskperturb_envs.training.rollouts import Experience, StepTokens
 
 _BY_TOKEN = ("old_per_token_logps", "ref_per_token_logps")
 
 
 class EpisodeLoss:
-    """For `trl.GRPOTrainer`. Its `rollout_func` puts the episodes in `_rollouts`."""
+    """This mixin gives `trl.GRPOTrainer` the loss. Its `rollout_func` puts the episodes in `_rollouts`."""
 
     args: Any
     accelerator: Any
@@ -43,7 +43,7 @@ class EpisodeLoss:
     def _get_per_token_logps_and_entropies(
         self, model: Any, input_ids: Any, attention_mask: Any, logits_to_keep: int, **keywords: Any
     ) -> Any:
-        """While it scores new episodes, TRL asks this of the sampling model and of the reference model."""
+        """Score each reply of new episodes after its own prompt, for the model or the `ref_model`."""
         if not self._rollouts:
             return super()._get_per_token_logps_and_entropies(  # type: ignore[misc]
                 model, input_ids, attention_mask, logits_to_keep, **keywords
@@ -51,13 +51,18 @@ class EpisodeLoss:
         found = torch.zeros(len(input_ids), logits_to_keep, device=input_ids.device)
         placed = _placed_steps(self._rollouts)
         for first in range(0, len(placed), size := self.args.per_device_train_batch_size):
-            own = placed[first : first + size]
-            for (step, row, span), logps in zip(own, self._logps(model, [s for s, _, _ in own]), strict=True):
-                found[row, span] = logps[: len(step.reply)]
+            chunk = placed[first : first + size]
+            for (step, row, span), logps in zip(
+                chunk, self._logps(model, [s for s, _, _ in chunk]), strict=True
+            ):
+                found[row, span] = logps[: len(step.completion_ids)]
         return found, None, None
 
     def _compute_loss(self, model: Any, inputs: Any) -> torch.Tensor:
-        """Every pass but the last is differentiated here, so that memory holds one pass at a time."""
+        """Return the loss of a batch of episodes.
+
+        Every pass but the last is differentiated here, so that memory holds one pass at a time.
+        """
         placed, size = _placed_steps(inputs["rollouts"]), self.args.per_device_train_batch_size
         # TRL gathers its figures at each pass, so all processes need the same passes.
         counts = self.accelerator.gather(torch.tensor([len(placed)], device=self.args.device)).tolist()
@@ -66,7 +71,7 @@ class EpisodeLoss:
         steps = (
             size * self._step_limit if self.args.loss_type == "dr_grpo" else max(1, sum(counts) / len(counts))
         )
-        done, gaps = self._learn_second_term(model, inputs)
+        done, gaps = self._learn_regulariser(model, inputs)
         for first in range(0, most, size):
             rows, last = min(size, most - first), first + size >= most
             batch = self._as_batch(inputs, placed[first : first + rows], rows)
@@ -83,7 +88,10 @@ class EpisodeLoss:
         return loss + done
 
     def _share_of_loss(self, model: Any, batch: dict[str, Any], share: float) -> torch.Tensor:
-        """TRL divides a mean by the number of passes, and a sum over tokens by that and by the tokens."""
+        """Return TRL's loss on one pass, scaled to its share of the batch.
+
+        TRL divides a mean by the number of passes, and a sum over tokens by that and by the tokens.
+        """
         whole = self.current_gradient_accumulation_steps
         self.current_gradient_accumulation_steps = whole / share
         tokens = batch["num_items_in_batch"] * share
@@ -93,8 +101,11 @@ class EpisodeLoss:
         finally:
             self.current_gradient_accumulation_steps = whole
 
-    def _learn_second_term(self, model: Any, inputs: Any) -> tuple[float, list[float]]:
-        """Adds its gradient, and returns its value and the gaps. It is scaled as TRL's default loss is."""
+    def _learn_regulariser(self, model: Any, inputs: Any) -> tuple[float, list[float]]:
+        """Add the regulariser's gradient, and return its value and the NLL gaps.
+
+        It is scaled as TRL's default loss is.
+        """
         pairs = [rollout.pair for rollout in inputs["rollouts"] if rollout.pair]
         tokens = inputs["num_items_in_batch"].clamp(min=1) / self.args.world_size
         tokens = tokens * self.current_gradient_accumulation_steps / self.args.steps_per_generation
@@ -112,7 +123,7 @@ class EpisodeLoss:
 
     @contextmanager
     def _unsynced(self, model: Any) -> Iterator[None]:
-        """For a pass that does not end an optimiser step."""
+        """Turn off the syncing of gradients, for a pass that does not end an optimiser step."""
         ends, self.accelerator.sync_gradients = self.accelerator.sync_gradients, False
         try:
             with self.accelerator.no_sync(model):
@@ -120,19 +131,21 @@ class EpisodeLoss:
         finally:
             self.accelerator.sync_gradients = ends
 
-    def _logps(self, model: Any, steps: Sequence[Step]) -> torch.Tensor:
-        """Of each reply's tokens, with 0 after its end."""
-        own = self._padded(steps)
-        ids, mask = (torch.cat([own[f"prompt_{k}"], own[f"completion_{k}"]], 1) for k in ("ids", "mask"))
+    def _logps(self, model: Any, steps: Sequence[StepTokens]) -> torch.Tensor:
+        """Return the log-probability of each reply's tokens, with 0 after its end."""
+        batch = self._padded(steps)
+        ids, mask = (torch.cat([batch[f"prompt_{k}"], batch[f"completion_{k}"]], 1) for k in ("ids", "mask"))
         logps: torch.Tensor = super()._get_per_token_logps_and_entropies(  # type: ignore[misc]
-            model, ids, mask, own["completion_ids"].shape[1]
+            model, ids, mask, batch["completion_ids"].shape[1]
         )[0]
-        return logps.masked_fill(own["completion_mask"] == 0, 0)
+        return logps.masked_fill(batch["completion_mask"] == 0, 0)
 
-    def _as_batch(self, inputs: Any, placed: Sequence[tuple[Step, int, slice]], rows: int) -> dict[str, Any]:
-        """These steps as TRL's members, and masked ones where this process has fewer steps than another."""
+    def _as_batch(
+        self, inputs: Any, placed: Sequence[tuple[StepTokens, int, slice]], rows: int
+    ) -> dict[str, Any]:
+        """Return the steps as TRL's batch, with masked rows where this process has fewer than another."""
         pad = self.processing_class.pad_token_id
-        filled = [*placed, *[(Step([pad], [pad]), 0, slice(1))] * (rows - len(placed))]
+        filled = [*placed, *[(StepTokens([pad], [pad]), 0, slice(1))] * (rows - len(placed))]
         batch = self._padded([step for step, _, _ in filled])
         batch["tool_mask"] = batch["completion_mask"].clone()
         batch["tool_mask"][len(placed) :] = 0
@@ -141,7 +154,7 @@ class EpisodeLoss:
         advantages = inputs["advantages"][[row for _, row, _ in filled]]
         return {**batch, "advantages": advantages, "num_items_in_batch": inputs["num_items_in_batch"]}
 
-    def _padded(self, steps: Sequence[Step]) -> dict[str, torch.Tensor]:
+    def _padded(self, steps: Sequence[StepTokens]) -> dict[str, torch.Tensor]:
         batch = {}
         prompts, replies = zip(*steps, strict=True)
         for name, texts, side in (("prompt", prompts, "left"), ("completion", replies, "right")):
@@ -151,11 +164,13 @@ class EpisodeLoss:
         return batch
 
 
-def _placed_steps(rollouts: Sequence[Experience]) -> list[tuple[Step, int, slice]]:
-    """Each step with its place among TRL's completions. The shortest come first, to save padding."""
+def _placed_steps(rollouts: Sequence[Experience]) -> list[tuple[StepTokens, int, slice]]:
+    """Return each step with its place among TRL's completions. The shortest come first, to save padding."""
     placed = [
-        (step, row, slice(end - len(step.reply), end))
+        (step, row, slice(end - len(step.completion_ids), end))
         for row, rollout in enumerate(rollouts)
-        for step, end in zip(rollout.steps, accumulate(len(s.reply) for s in rollout.steps), strict=True)
+        for step, end in zip(
+            rollout.steps, accumulate(len(s.completion_ids) for s in rollout.steps), strict=True
+        )
     ]
-    return sorted(placed, key=lambda own: len(own[0].prompt))
+    return sorted(placed, key=lambda entry: len(entry[0].prompt_ids))

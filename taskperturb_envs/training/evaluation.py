@@ -1,4 +1,4 @@
-"""Probing and playing a trained model, and its kept steps, on tasks that it was trained on and on others."""
+"""Probe and play a trained model, and its kept steps, on tasks that it was trained on and on others."""
 
 from __future__ import annotations
 
@@ -40,8 +40,8 @@ _SEED = 0
 """Not the run's, so that runs with other seeds meet the same tasks and swaps."""
 
 
-class _Trial(NamedTuple):
-    """One world's tasks that the model was `trained_on`, or its unseen ones."""
+class _TaskSet(NamedTuple):
+    """A task set is one world's tasks that the model was `trained_on`, or its unseen ones."""
 
     env: str
     arguments: Settings
@@ -50,15 +50,21 @@ class _Trial(NamedTuple):
 
 @dataclass(frozen=True)
 class Evaluation:
-    """`taught` has the world, the id and the text of each task whose replies the model learned."""
+    """An evaluation plans the probes and diagnoses that follow training.
 
-    trials: Sequence[_Trial]
+    `taught` has the world, the id and the text of each task whose replies the model learned.
+    """
+
+    task_sets: Sequence[_TaskSet]
     tasks: int
     taught: Collection[tuple[str, str, str]]
 
     @classmethod
     def plan(cls, source: ExampleFile, recipe: Recipe, tasks: int, split: str, given: Settings) -> Evaluation:
-        """In the worlds that the examples came from, unless others are `given`. A mistake shows here."""
+        """Plan an evaluation in the worlds that the examples came from, unless others are `given`.
+
+        A mistake shows here.
+        """
         screen = Screen(source, recipe)
         stored = screen.worlds
         if source.prompter is None:
@@ -67,7 +73,7 @@ class Evaluation:
             raise UsageError(f"evaluate needs to know the world of {source.path}. Give env too.")
         shared = join_arguments(given.get("env_args"), step_limits=given.get("step_limits"))
         trained, taught = _trained_tasks(screen, recipe.imitate)
-        trials = []
+        task_sets = []
         for name, asked in arguments_by_world(env, given.get("data"), None, shared).items():
             recorded, splits = stored.get(name, {}), trained.get(name, {})
             arguments = {k: v for k, v in (recorded | asked).items() if k not in _OF_TRAINING}
@@ -76,24 +82,26 @@ class Evaluation:
             if splits:
                 # Other data may have other tasks under the same ids.
                 origin = {key: recorded[key] for key in ("data", "split", "goals") if key in recorded}
-                trials.append(_Trial(name, arguments | origin | {"tasks": sorted(splits)}, True))
-            trials += [] if unseen is None else [_Trial(name, unseen, False)]
-        for trial in trials:
-            draw_tasks({trial.env: trial.arguments}, tasks, _SEED, [])
-        return cls(trials, tasks, taught)
+                task_sets.append(_TaskSet(name, arguments | origin | {"tasks": sorted(splits)}, True))
+            task_sets += [] if unseen is None else [_TaskSet(name, unseen, False)]
+        for task_set in task_sets:
+            draw_tasks({task_set.env: task_set.arguments}, tasks, _SEED, [])
+        return cls(task_sets, tasks, taught)
 
     def add_to(self, summary: TrainingSummary, out: Path, keep: Sequence[int], progress: bool) -> None:
-        """Rewrites the run's summary and report."""
+        """Run the evaluation, and rewrite the training run's summary and report with its results."""
         folders = {step: out / f"step-{step}" for step in keep} | {summary["steps"]: out}
         with lock_folder(out):
             summary["evaluation"] = [
-                row for trial in self.trials for row in self._rows(trial, folders, out, progress)
+                row for task_set in self.task_sets for row in self._rows(task_set, folders, out, progress)
             ]
             write_training_report(out, summary, out, exports=(out / "figures").exists())
             write_json(out / SUMMARY, summary)
 
-    def _rows(self, trial: _Trial, folders: Mapping[int, Path], out: Path, progress: bool) -> Iterator[Any]:
-        env, arguments, trained_on = trial
+    def _rows(
+        self, task_set: _TaskSet, folders: Mapping[int, Path], out: Path, progress: bool
+    ) -> Iterator[Any]:
+        env, arguments, trained_on = task_set
         mark = derive_seed(json.dumps(as_json([env, arguments, self.tasks]), sort_keys=True))
         place = Path("evaluation", re.sub(r"\W+", "-", f"{env} {mark % 16**6:06x}"))
         policies = {f"step-{step}": f"hf:{folder.resolve()}" for step, folder in folders.items()}
@@ -126,7 +134,7 @@ class Evaluation:
 def _trained_tasks(
     screen: Screen, imitate: bool
 ) -> tuple[dict[str, dict[str, str]], set[tuple[str, str, str]]]:
-    """By world and id, the split of each task that is trained on; and then `Evaluation.taught`."""
+    """Return the split of each task that is trained on, by world and id, and `Evaluation.taught`."""
     splits: dict[str, dict[str, str]] = {}
     taught: set[tuple[str, str, str]] = set()
     for row in screen.admitted():
@@ -138,7 +146,7 @@ def _trained_tasks(
 
 
 def _unseen(env: str, arguments: Settings, trained: Mapping[str, str]) -> Settings | None:
-    """The arguments for a split without the `trained` tasks, or None if it has no others."""
+    """Return the arguments for a split without the `trained` tasks, or None if it has no others."""
     with closing(make(env, arguments)) as opened:
         world = opened.world
         # A user's world may number the tasks of each split from 0.

@@ -1,4 +1,4 @@
-"""TRL's GRPO on the worlds."""
+"""Train a model on the worlds with TRL's GRPO."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from taskperturb_envs.envs.arguments import DataArgument, arguments_by_world
 from taskperturb_envs.perturbations.holdout import KEPT, HoldoutArgument
 from taskperturb_envs.perturbations.requests import Request, requests_of
 from taskperturb_envs.perturbations.selection import PerturbationArgument, Selection
-from taskperturb_envs.policies.models.backend import Prompting
+from taskperturb_envs.policies.models.backend import TrainedPrompting
 from taskperturb_envs.policies.models.prompting.user_functions import names_function
 from taskperturb_envs.results.episodes import Settings
 from taskperturb_envs.runs.plan import Draw, draw_tasks
@@ -27,7 +27,7 @@ try:
 
     from taskperturb_envs.policies.models.local.checkpoint import Checkpoint, save_prompting
     from taskperturb_envs.training.episode_loss import EpisodeLoss
-    from taskperturb_envs.training.rollouts import RolloutPlayer, Start, Step, valid_starts
+    from taskperturb_envs.training.rollouts import RolloutPlayer, Start, StepTokens, valid_starts
     from taskperturb_envs.training.saving import WholeSaves, explain_full_disk
 except ImportError as error:
     raise MissingExtra.needed_by("GRPO", "train", error) from error
@@ -43,7 +43,7 @@ _UNSUPPORTED: dict[str, tuple[Any, ...]] = {
 
 
 class GRPOTrainer(EpisodeLoss, WholeSaves, trl.GRPOTrainer):  # type: ignore[misc]
-    """A group is `args.num_generations` episodes of one task, seed and perturbation.
+    """Train with GRPO, where a group is `args.num_generations` episodes of one task, seed and perturbation.
 
     Args:
         model: A hub name or a folder.
@@ -54,8 +54,8 @@ class GRPOTrainer(EpisodeLoss, WholeSaves, trl.GRPOTrainer):  # type: ignore[mis
         holdout: Tasks and wordings that training must not see, as a swap's result either.
         env_args: Any other `gym.make` arguments. `reward` is "binary" unless it is set here.
         policy_args: `prompt`, `ask` and `max_prompt_chars`, as for an `hf:` policy.
-        weight: Of the second term, which a won episode gets on its first decisive step. 0 is plain GRPO.
-        margin: The gap in nats that the second term asks for.
+        weight: Of the regulariser, which a won episode gets on its first decisive step. 0 is plain GRPO.
+        margin: The gap in nats that the regulariser asks for.
         concurrency: The most episodes that each process plays at once.
         peft_config: TRL's own, as are `callbacks`. The other arguments are those of `diagnose`.
     """
@@ -85,9 +85,8 @@ class GRPOTrainer(EpisodeLoss, WholeSaves, trl.GRPOTrainer):  # type: ignore[mis
             one_of("policy argument", key, ("prompt", "ask", "max_prompt_chars"))
         if names_function((policy_args or {}).get("prompt")):
             raise UsageError("A trained folder cannot keep a function as its prompt. Use a template file.")
-        # An adapter names its base, and must find it from any working folder.
         name = os.fspath(model).removeprefix("hf:")
-        start = Checkpoint.find(str(path.resolve()) if (path := Path(name).expanduser()).is_dir() else name)
+        start = Checkpoint.find_to_train(name)
         if start.base and args.beta and peft_config is None:
             raise UsageError(
                 f"TRL's reference model would lack the adapter {name}. Give a peft_config, or set beta=0."
@@ -137,10 +136,13 @@ class GRPOTrainer(EpisodeLoss, WholeSaves, trl.GRPOTrainer):  # type: ignore[mis
             self._player.close()
 
     def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
-        """With the prompt, so that the folder as an `hf:` policy is asked as it was in training."""
-        folder, own = Path(output_dir or self.args.output_dir), self._player.agent.settings
-        prompting = Prompting(
-            own["template"], own["ask"] is not None, own["max_tokens"], own["max_prompt_chars"]
+        """Save the model with its prompt, so that as an `hf:` policy it is asked as it was in training."""
+        folder, settings = Path(output_dir or self.args.output_dir), self._player.agent.settings
+        prompting = TrainedPrompting(
+            settings["template"],
+            settings["ask"] is not None,
+            settings["max_tokens"],
+            settings["max_prompt_chars"],
         )
         with explain_full_disk(folder, _GO_ON):
             super().save_model(output_dir, _internal_call)
@@ -152,8 +154,8 @@ class GRPOTrainer(EpisodeLoss, WholeSaves, trl.GRPOTrainer):  # type: ignore[mis
         seed = derive_seed(self.args.seed, self.state.global_step, self.args.process_index, prompts[0])
         model = self.accelerator.unwrap_model(self.model)
         with self.accelerator.autocast():
-            own = model.get_base_model() if isinstance(model, peft.PeftModel) else model
-            rollouts = self._player.play(own, starts, seed)
+            unwrapped = model.get_base_model() if isinstance(model, peft.PeftModel) else model
+            rollouts = self._player.play(unwrapped, starts, seed)
         if not any(rollout.steps for rollout in rollouts):
             raise UsageError(
                 f"No prompt of {prompts[0]} fits. Lower max_completion_length, or use a longer context."
@@ -164,13 +166,14 @@ class GRPOTrainer(EpisodeLoss, WholeSaves, trl.GRPOTrainer):  # type: ignore[mis
             if self._weight:
                 self._log_metric("paired", rollout.pair is not None)
         pad = self.processing_class.pad_token_id
-        episodes = [rollout.steps or [Step([pad], [pad])] for rollout in rollouts]
-        replies = [[token for step in steps for token in step.reply] for steps in episodes]
+        episodes = [rollout.steps or [StepTokens([pad], [pad])] for rollout in rollouts]
+        replies = [[token for step in steps for token in step.completion_ids] for steps in episodes]
         return {
-            "prompt_ids": [steps[0].prompt for steps in episodes],
+            "prompt_ids": [steps[0].prompt_ids for steps in episodes],
             "completion_ids": replies,
             "env_mask": [
-                [int(bool(own.steps))] * len(reply) for own, reply in zip(rollouts, replies, strict=True)
+                [int(bool(rollout.steps))] * len(reply)
+                for rollout, reply in zip(rollouts, replies, strict=True)
             ],
             "reward": [rollout.reward for rollout in rollouts],
             "logprobs": None,
@@ -182,13 +185,13 @@ def episode_reward(reward: list[float], **columns: Any) -> list[float]:
 
 
 def _swaps(draws: Sequence[Draw], requests: Sequence[Request]) -> Selection:
-    """The swaps that are played, so that the second term shows no kind that was left out of training."""
+    """Return the swaps that are played, so that the regulariser shows no kind left out of training."""
     if unsolved := [draw.name for draw in draws if not draw.has_solver]:
         raise UsageError(
-            f"The second term needs a solver to tell which step is decisive, and {unsolved[0]} has none. "
+            f"The regulariser needs a solver to tell which step is decisive, and {unsolved[0]} has none. "
             "Set weight to 0."
         )
-    played = [own.argument for own in requests if own.family == "swap" and not own.variant]
+    played = [request.argument for request in requests if request.family == "swap" and not request.variant]
     return Selection.parse(played or "swap")
 
 

@@ -1,4 +1,4 @@
-"""A training run from start to finish, in one process or in each of several."""
+"""Run training from start to finish, in one process or in each of several."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ from taskperturb_envs.core.errors import (
 )
 from taskperturb_envs.core.version import FORMAT_VERSION
 from taskperturb_envs.files.text import write_json
-from taskperturb_envs.policies.models.backend import Prompting
+from taskperturb_envs.policies.models.backend import TrainedPrompting
 from taskperturb_envs.policies.models.local.checkpoint import Checkpoint
 from taskperturb_envs.policies.models.local.tokens import turn_ending
 from taskperturb_envs.reporting.training import read_training_summary, write_training_report
@@ -55,14 +55,14 @@ _GO_ON = "Earlier checkpoints are whole, and the same command goes on from the l
 class _Prepared(NamedTuple):
     manifest: TrainingManifest
     counts: dict[str, int]
-    prompting: Prompting | None
+    prompting: TrainedPrompting | None
     watched: list[ExampleRow]
     tasks: dict[str, TrainedTasks]
 
 
 @contextmanager
 def training_in(out: Path, progress: bool) -> Iterator[None]:
-    """What `fit`, and any use of the model after it, runs within."""
+    """Explain a full disk, restore the global generators and set progress bars, around `fit` and after."""
     with explain_full_disk(out, _GO_ON), _restore_generators(), _show_library_bars(progress):
         yield
 
@@ -75,12 +75,13 @@ def fit(
     out: Path,
     progress: bool,
 ) -> TrainingSummary:
-    """Only the first process calls `examples`, once the folder is known to be free."""
+    """Train a model into `out`, or resume there, and return the summary.
+
+    Only the first process calls `examples`, once the folder is known to be free.
+    """
     with ExitStack() as stack:
         arguments = _arguments(recipe, out, progress)
-        # An adapter names its base, and must find it from any working folder.
-        local = Path(model).expanduser()
-        start = Checkpoint.find(str(local.resolve()) if local.is_dir() else model)
+        start = Checkpoint.find_to_train(model)
         tokenizer, most = start.tokenizer(recipe.chat_template_kwargs), recipe.max_length or start.context()
         if most > start.context():
             raise UsageError(
@@ -109,7 +110,7 @@ def fit(
         return read_training_summary(out)
 
 
-def _prompting(source: ExampleFile, tokenizer: Any, longest_reply: int) -> Prompting | None:
+def _prompting(source: ExampleFile, tokenizer: Any, longest_reply: int) -> TrainedPrompting | None:
     if source.prompter is None:
         return None
     room = max(_LEAST_REPLY_ROOM, longest_reply)
@@ -117,7 +118,7 @@ def _prompting(source: ExampleFile, tokenizer: Any, longest_reply: int) -> Promp
     ending, layout = turn_ending(tokenizer, prompter.frame[1]), getattr(prompter, "layout", None)
     if prompter.multi_turn and (ending != prompter.frame[1] or layout):
         closing = ending + (tokenizer.eos_token or "") or None
-    return Prompting(prompter.template, prompter.ask, room, source.max_prompt_chars, closing, layout)
+    return TrainedPrompting(prompter.template, prompter.ask, room, source.max_prompt_chars, closing, layout)
 
 
 def _write_tasks(out: Path, tasks: dict[str, TrainedTasks]) -> None:
@@ -169,7 +170,10 @@ def _arguments(recipe: Recipe, out: Path, progress: bool) -> Any:
 
 
 def _from_first_process(arguments: Any, work: Callable[[], Any]) -> Any:
-    """A refusal reaches every process, so that none is left waiting."""
+    """Do the work in the first process, and share its result.
+
+    A refusal reaches every process, so that none is left waiting.
+    """
     result = None
     if arguments.process_index == 0:
         try:
@@ -263,7 +267,7 @@ def _summary(trainer: PairTrainer, prepared: _Prepared, out: Path) -> Any:
 
 @contextmanager
 def _restore_generators() -> Iterator[None]:
-    """The trainer seeds the global generators."""
+    """Restore the global random generators afterwards, since the trainer seeds them."""
     python, numpy = random.getstate(), np.random.get_state()  # noqa: NPY002
     # Reading a GPU's generator would open that GPU in every process, so only those in use are read.
     used = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()  # type: ignore[no-untyped-call]
@@ -277,7 +281,7 @@ def _restore_generators() -> Iterator[None]:
 
 @contextmanager
 def _show_library_bars(shown: bool) -> Iterator[None]:
-    """Transformers draws a bar whenever it loads or saves weights."""
+    """Show or hide the bar that Transformers draws whenever it loads or saves weights."""
     bars = transformers.utils.logging
     hidden = bars.is_progress_bar_enabled() and not shown
     if hidden:

@@ -1,4 +1,4 @@
-"""Task-Perturbed NLL. The formula is ours, as the study's was not available."""
+"""This module defines the Task-Perturbed NLL loss. The formula is ours, as the study's was not available."""
 
 from __future__ import annotations
 
@@ -21,11 +21,13 @@ def task_perturbed_nll(
     weight: float = DEFAULT_WEIGHT,
     margin: float = DEFAULT_MARGIN,
 ) -> Tensor:
-    """(sum(reply_nll) + weight * sum(max(0, margin - (perturbed_action_nll - action_nll)))) / tokens
+    """Return the NLL of the replies, plus a hinge regulariser on the gap that a perturbed task makes.
+
+    (sum(reply_nll) + weight * sum(max(0, margin - (perturbed_action_nll - action_nll)))) / tokens
 
     Args:
         reply_nll: The NLL of every row's reply under its original prompt, by row or by token.
-        action_nll: For each row that gets the second term, the summed NLL of the action's own tokens under
+        action_nll: For each row that gets the regulariser, the summed NLL of the action's own tokens under
             the original prompt. Leave out the tags and the end of text, or a model can meet the margin by
             forgetting how to reply.
         perturbed_action_nll: The same rows and tokens, under the perturbed prompt.

@@ -1,4 +1,4 @@
-"""The turns of an episode as one sequence, so that what they share is computed once."""
+"""Pack the turns of an episode into one sequence, so that what they share is computed once."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import pyarrow
 
-from taskperturb_envs.policies.models.local.tokens import Tokens
+from taskperturb_envs.policies.models.local.tokens import ExchangeTokens
 
 _IDS = pyarrow.list_(pyarrow.int32())
 SCHEMA = pyarrow.schema(
@@ -17,11 +17,13 @@ SCHEMA = pyarrow.schema(
 
 
 class PackedTurn(NamedTuple):
-    """`ids[reply:end]` is the reply, and `ids[first:last]` its action.
+    """A packed turn locates one reply in a sequence.
+
+    `ids[reply:end]` is the reply, and `ids[first:last]` its action.
 
     The reply's last token is `closing`, whatever a later turn has in its place. The action stands again at
     `perturbed_ids[perturbed_first:]`, unless that is 0. A reply that another row teaches is empty here, and
-    only its action is scored, for the second term.
+    only its action is scored, for the regulariser.
     """
 
     reply: int
@@ -38,16 +40,16 @@ class Pack:
     perturbed_ids: list[int] = field(default_factory=list)
     turns: list[PackedTurn] = field(default_factory=list)
 
-    def leads_to(self, sides: Sequence[Tokens]) -> bool:
-        """Whether this turn's prompts begin with every token so far, so that no likelihood changes."""
+    def leads_to(self, sides: Sequence[ExchangeTokens]) -> bool:
+        """Return whether a turn's prompts begin with every token so far, so that no likelihood changes."""
         shared = (self.ids[:-1], self.perturbed_ids)
         return all(
             len(before) < side.reply and side.ids[: len(before)] == before
             for before, side in zip(shared, sides, strict=False)
         )
 
-    def add(self, sides: Sequence[Tokens], learned: bool = True) -> None:
-        """A turn under its prompt, and under a perturbed one if it gets the second term."""
+    def add(self, sides: Sequence[ExchangeTokens], learned: bool = True) -> None:
+        """Add a turn under its prompt, and under a perturbed one if it gets the regulariser."""
         (self.ids, reply, first, last), *others = sides
         if others:
             # Nothing after the action is scored, so nothing after it is forwarded.

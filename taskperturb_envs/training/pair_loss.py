@@ -1,4 +1,4 @@
-"""The data, the collator and the loss that `train` uses, for a Transformers trainer of one's own."""
+"""Use the data, the collator and the loss of `train` in a Transformers trainer of your own."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ def pair_dataset(
     imitate: bool = False,
     split: str = "train",
 ) -> datasets.Dataset:
-    """The examples as tokens in memory, checked and shortened. The arguments are those of `train`."""
+    """Return the examples as tokens in memory, checked and shortened. The arguments are those of `train`."""
     recipe = Recipe(rows=rows, imitate=imitate, max_length=max_length, split=split)
     with tempfile.TemporaryDirectory() as folder, explain_full_disk(folder, "TMPDIR names another disk."):
         path = Path(folder, "tokens.arrow")
@@ -53,11 +53,13 @@ def pair_dataset(
 
 
 def collate_pairs(records: Sequence[Mapping[str, Any]], divisible: bool = False) -> dict[str, Any]:
-    """Both prompts go in one batch. If it is `divisible`, its short sequences may get a pass of their own.
+    """Collate records so that both prompts go in one batch.
+
+    If it is `divisible`, its short sequences may get a pass of their own.
 
     Padding is on the right, where a causal model needs no mask. `targets` has the tokens to score, and -1
     elsewhere: each reply, and each action after a perturbed prompt. `terms` numbers those actions from 1,
-    under both prompts. `learned` marks the tokens of the first term. The first `originals` rows are those
+    under both prompts. `learned` marks the tokens of the replies' NLL. The first `originals` rows are those
     with an original prompt.
     """
     sequences = [record["ids"] for record in records]
@@ -101,7 +103,7 @@ def collate_pairs(records: Sequence[Mapping[str, Any]], divisible: bool = False)
 
 
 def _group(lengths: NDArray[Any], divisible: bool) -> list[list[int]]:
-    """All rows together, or the short and the long ones where that saves enough padding."""
+    """Group rows into one pass, or into a short and a long pass where that saves enough padding."""
     order = lengths.argsort(kind="stable")
     savings = (lengths.max() - lengths[order]) * np.arange(1, len(order) + 1)
     if not divisible or savings.max() < _LEAST_SAVING * lengths.max() * len(order):
@@ -110,13 +112,15 @@ def _group(lengths: NDArray[Any], divisible: bool) -> list[list[int]]:
 
 
 class PairLoss:
-    """Gives a trainer `collate_pairs` and Task-Perturbed NLL: `class Trainer(PairLoss, SFTTrainer)`.
+    """This mixin gives a trainer `collate_pairs` and Task-Perturbed NLL.
+
+    Use it as in `class Trainer(PairLoss, SFTTrainer)`.
 
     Args:
         args: The trainer's own. Its `max_length` is not used, as `pair_dataset` has shortened the rows.
         train_dataset: From `pair_dataset`.
-        weight: Of the second term. 0 is plain fine-tuning.
-        margin: The gap in nats that the second term asks for. The other arguments are the trainer's.
+        weight: Of the regulariser. 0 is plain fine-tuning.
+        margin: The gap in nats that the regulariser asks for. The other arguments are the trainer's.
     """
 
     model: Any
@@ -162,7 +166,7 @@ class PairLoss:
         return self._loss_parts(model, inputs, num_items_in_batch)[0]
 
     def _loss_parts(self, model: Any, inputs: Any, tokens: Any) -> tuple[torch.Tensor, ...]:
-        """The loss, each sequence's NLL, and each paired turn's gap."""
+        """Return the loss, each sequence's NLL, and each paired turn's gap."""
         ids, targets, terms, rows = (inputs[key] for key in ("ids", "targets", "terms", "originals"))
         nll = torch.zeros(ids[:, 1:].shape, device=ids.device)
         for group, width in inputs["passes"]:
@@ -178,7 +182,7 @@ class PairLoss:
         return loss, replies, perturbed - actions
 
     def _token_nlls(self, model: Any, ids: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
-        """0 where a token is not scored."""
+        """Return the NLL of each target token, and 0 where a token is not scored."""
         where = (targets[:, 1:] >= 0).nonzero(as_tuple=True)
         # Only these places reach the output layer. A hook keeps whatever the model then does to its logits.
         head = self.model.get_output_embeddings()

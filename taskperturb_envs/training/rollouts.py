@@ -1,4 +1,4 @@
-"""Episodes that a model plays while it is trained, prompted and read as an `hf:` policy is."""
+"""Play episodes with a model that is being trained, prompted and read as an `hf:` policy is."""
 
 from __future__ import annotations
 
@@ -33,34 +33,34 @@ _LOG = logging.getLogger("taskperturb_envs")
 
 
 class Start(NamedTuple):
-    """A row of the training data, which is one episode that a group plays."""
+    """A start is a row of the training data: the one episode that a group plays."""
 
     draw: Draw
     request: Request
     assignment: Assignment
 
 
-class Step(NamedTuple):
-    """The very tokens that the model read and wrote."""
+class StepTokens(NamedTuple):
+    """This holds the very tokens that the model read and wrote at one step."""
 
-    prompt: list[int]
-    reply: list[int]
+    prompt_ids: list[int]
+    completion_ids: list[int]
 
 
 @dataclass
 class Experience:
-    """What the trainer learns from of one episode.
+    """An experience is what the trainer learns from one episode.
 
-    `pair` is the action that gets the second term, after its own prompt and after the swapped one.
+    `pair` is the action that gets the regulariser, after its own prompt and after the swapped one.
     """
 
-    steps: list[Step] = field(default_factory=list)
+    steps: list[StepTokens] = field(default_factory=list)
     reward: float = 0.0
-    pair: tuple[Step, Step] | None = None
+    pair: tuple[StepTokens, StepTokens] | None = None
 
 
 def valid_starts(draws: Sequence[Draw], requests: Sequence[Request]) -> list[Start]:
-    """Each task drawn, under each perturbation that has a valid form on it."""
+    """Return each task drawn, under each perturbation that has a valid form on it."""
     starts, refusals = [], []
     for draw in draws:
         with make(draw.name, draw.arguments) as env:
@@ -85,7 +85,7 @@ def valid_starts(draws: Sequence[Draw], requests: Sequence[Request]) -> list[Sta
 def first_decisive_step(
     env: TaskPerturbEnv, assignment: Assignment, actions: Sequence[str], swaps: Selection
 ) -> list[Turn]:
-    """A win's one step that is decisive and has not diverged, as a turn under its task and under a swap.
+    """Return a win's one decisive step that has not diverged, as a turn under its task and under a swap.
 
     The turns hold no earlier replies, since a model's own words may repeat its task.
     """
@@ -108,19 +108,19 @@ def first_decisive_step(
 
 
 class _Learner(HFBackend):
-    """It generates with the weights that it is lent, and keeps the tokens of its latest batch."""
+    """This back end generates with weights that it is lent, and keeps the tokens of its latest batch."""
 
-    latest: list[Step]
+    latest: list[StepTokens]
 
     @contextmanager
     def using(self, model: Any) -> Iterator[None]:
-        training, own = model.training, model.generation_config
+        training, config = model.training, model.generation_config
         model.generation_config = plain_generation(model, self._tokenizer)
         self._model = model.eval()
         try:
             yield
         finally:
-            model.train(training).generation_config = own
+            model.train(training).generation_config = config
 
     def generate(
         self, queries: Sequence[Query], max_tokens: int, temperature: float, stops: Sequence[Stop]
@@ -128,22 +128,22 @@ class _Learner(HFBackend):
         # Not inference mode, whose tensors a model may cache and then cannot train on.
         with torch.no_grad():
             written = self._write(queries, max_tokens, temperature, stops)
-        self.latest = [Step(prompt, reply) for _, prompt, reply in written]
+        self.latest = [StepTokens(prompt, reply) for _, prompt, reply in written]
         return [completion for completion, _, _ in written]
 
 
 class _Agent(LanguageModel):
     def exchanges(self, turns: Sequence[Turn]) -> list[Exchange]:
-        """Each turn's `scored` action as a probe scores it. All prompts lose the same old steps."""
+        """Return each turn's `scored` action as a probe scores it. All prompts lose the same old steps."""
         fitting = [list(self._fitting(turn)) for turn in turns]
         if not (shared := min(map(len, fitting))):
             return []
-        asked = [own[-shared] for own in fitting]
-        return [Exchange(own.prompt, own.lead, own.turn.scored or "", own.end) for own in asked]
+        asked = [prompts[-shared] for prompts in fitting]
+        return [Exchange(one.prompt, one.lead, one.turn.scored or "", one.end) for one in asked]
 
 
 class RolloutPlayer:
-    """With `swaps`, it also finds each won episode's `pair`."""
+    """This plays episodes for the trainer. With `swaps`, it also finds each won episode's `pair`."""
 
     def __init__(self, model: str, arguments: Settings, concurrency: int, swaps: Selection | None) -> None:
         self._learner = _Learner(model, chat_template_kwargs=arguments.get("chat_template_kwargs"))
@@ -153,7 +153,7 @@ class RolloutPlayer:
         self._pools: dict[str, EnvPool] = {}
 
     def play(self, model: Any, starts: Sequence[Start], seed: int) -> list[Experience]:
-        """Equal starts differ only in the replies that are sampled."""
+        """Play an episode from each start. Equal starts differ only in the replies that are sampled."""
         experiences = [Experience() for _ in starts]
         with self._learner.using(model):
             for draw in {start.draw.name: start.draw for start in starts}.values():
@@ -174,14 +174,19 @@ class RolloutPlayer:
         while self._pools:
             self._pools.popitem()[1].close()
 
-    def _pair(self, rollout: Rollout) -> tuple[Step, Step] | None:
+    def _pair(self, rollout: Rollout) -> tuple[StepTokens, StepTokens] | None:
         if not self._swaps or rollout.episode.outcome != "shown" or rollout.episode.asked:
             return None
         turns = first_decisive_step(rollout.env, rollout.assignment, rollout.actions, self._swaps)
         tokens = tokenise(self._learner.load()[1], self.agent.exchanges(turns)) if turns else ()
-        sides = [Step(ids[:first], ids[first:last]) for ids, _, first, last in tokens]
+        sides = [StepTokens(ids[:first], ids[first:last]) for ids, _, first, last in tokens]
         # A gap means something only between two prompts that differ, on the same tokens.
-        if sides and sides[0].reply and sides[0].reply == sides[1].reply and sides[0] != sides[1]:
+        if (
+            sides
+            and (action := sides[0].completion_ids)
+            and action == sides[1].completion_ids
+            and sides[0] != sides[1]
+        ):
             return sides[0], sides[1]
         return None
 

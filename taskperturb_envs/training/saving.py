@@ -1,4 +1,4 @@
-"""Saving so that a full disk gives a message, and costs nothing that was saved before."""
+"""Save so that a full disk gives a message, and costs nothing that was saved before."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ class DiskFull(TaskPerturbError, OSError):
 
 @contextmanager
 def explain_full_disk(folder: str | os.PathLike[str], advice: str) -> Iterator[None]:
-    """Raises `DiskFull` in place of each library's own error."""
+    """Raise `DiskFull` in place of each library's own error for a full disk."""
     try:
         yield
     except TaskPerturbError:
@@ -44,7 +44,7 @@ def explain_full_disk(folder: str | os.PathLike[str], advice: str) -> Iterator[N
 
 
 class WholeSaves:
-    """For a Transformers trainer. A save that fails leaves the earlier ones, and no part of itself."""
+    """With this mixin, a trainer's failed save leaves the earlier ones, and no part of itself."""
 
     args: Any
     state: Any

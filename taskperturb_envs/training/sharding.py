@@ -1,4 +1,4 @@
-"""What a Transformers trainer needs, beyond its own support, to train under FSDP."""
+"""Give a Transformers trainer what it needs, beyond its own support, to train under FSDP."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from transformers.trainer import SCHEDULER_NAME
 
 
 class Sharding:
-    """It changes nothing in a trainer that does not shard."""
+    """This mixin sets up FSDP, and changes nothing in a trainer that does not shard."""
 
     args: Any
     optimizer: Any
@@ -48,7 +48,10 @@ class Sharding:
 
 
 def reshard(model: Any) -> None:
-    """A forward pass with no backward pass leaves some layers whole, where the optimiser knows shards."""
+    """Shard a model's layers again.
+
+    A forward pass with no backward pass leaves some layers whole, where the optimiser knows shards.
+    """
     for module in model.modules():
         if isinstance(module, FSDPModule):
             module.reshard()

@@ -1,4 +1,4 @@
-"""The trainer of `train`, which also counts what it spends and stops at a value that is not finite."""
+"""This is the trainer of `train`, which counts what it spends and stops at a value that is not finite."""
 
 from __future__ import annotations
 
@@ -24,7 +24,10 @@ _SEEN = ("loss", "reply_nll", "reply_tokens", "gap", "margin_met", "paired")
 
 
 class PairTrainer(PairLoss, WholeSaves, Sharding, transformers.Trainer):  # type: ignore[misc]
-    """`spent` holds the totals of `SPENT` over all processes, for the optimiser steps alone."""
+    """This trainer learns Task-Perturbed NLL.
+
+    `spent` holds the totals of `SPENT` over all processes, for the optimiser steps alone.
+    """
 
     def __init__(self, **keywords: Any) -> None:
         super().__init__(**keywords)
@@ -57,8 +60,8 @@ class PairTrainer(PairLoss, WholeSaves, Sharding, transformers.Trainer):  # type
         step["cpu_seconds"] = time.process_time() - self._began[0]
         step["wall_seconds"] = (time.perf_counter() - self._began[1]) / self.args.world_size
         if self.args.world_size > 1:
-            own = torch.tensor([step[name] for name in (*SPENT, *_SEEN)], device=self.args.device)
-            step = dict(zip((*SPENT, *_SEEN), self.accelerator.reduce(own, "sum").tolist(), strict=True))
+            sums = torch.tensor([step[name] for name in (*SPENT, *_SEEN)], device=self.args.device)
+            step = dict(zip((*SPENT, *_SEEN), self.accelerator.reduce(sums, "sum").tolist(), strict=True))
         if not math.isfinite(step["loss"]):
             raise NotFinite(f"The loss is not finite at step {self.state.global_step}.")
         for name in SPENT:
@@ -78,10 +81,10 @@ class PairTrainer(PairLoss, WholeSaves, Sharding, transformers.Trainer):  # type
         self.label(folder)
 
     def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
-        own = (
+        trained = (
             p.to_local() if isinstance(p, DTensor) else p for p in self.model.parameters() if p.requires_grad
         )
-        broken = sum(not weight.isfinite().all() for weight in own)
+        broken = sum(not weight.isfinite().all() for weight in trained)
         if self.accelerator.reduce(torch.tensor(broken, device=self.args.device), "sum"):
             raise NotFinite(f"The weights are not finite after step {self.state.global_step}.")
         with warnings.catch_warnings():

@@ -61,7 +61,7 @@ def test_a_race_spares_passes_and_has_the_winner_of_scoring_all(tiny_model, temp
     menus = [[*menu, "put the mug on the far shelf\n"]] * len(queries)
     bonuses = np.random.default_rng(0).gumbel(size=(len(queries), len(menu))) * temperature
     model = backend(tiny_model, device="cpu")
-    raced = np.array([own.nlls for own in model.race(queries, menus, bonuses.tolist())])
+    raced = np.array([own.nlls for own in model.score(queries, menus, bonuses.tolist())])
     whole = np.array([own.nlls for own in model.score(queries, menus)])
     assert whole[-1, [0, 1, -3]] == pytest.approx(
         [plain_nll(tiny_model, queries[-1], menus[0][i]) for i in (0, 1, -3)], abs=1e-2
@@ -116,11 +116,11 @@ def test_a_lora_adapter_is_applied(tiny_model, tmp_path):
 
 @pytest.mark.parametrize("ask", [True, False])
 def test_picking_offers_the_ask_only_with_permission(tiny_model, tmp_path, monkeypatch, ask):
-    from taskperturb_envs.policies.models.backend import Scores
+    from taskperturb_envs.policies.models.backend import Likelihoods
     from taskperturb_envs.policies.models.local.hf import HFBackend
 
     def fond_of_asking(self, queries, menus, bonuses):
-        return [Scores([float("ask[" not in action) for action in menu], 1) for menu in menus]
+        return [Likelihoods([float("ask[" not in action) for action in menu], 1) for menu in menus]
 
     monkeypatch.setattr(HFBackend, "race", fond_of_asking)
     arguments = {"env_args": {"max_episode_steps": 1}, "policy_args": {"mode": "pick", "ask": ask}}

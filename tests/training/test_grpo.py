@@ -101,12 +101,14 @@ def expected_loss(model, rollouts, temperature=1.0, weight=0, margin=5, loss_typ
         advantage = rollout.reward - sum(own.reward for own in group) / GROUP
         for step in rollout.steps:
             loss += (
-                advantage * nll(model, step, temperature) / (len(step.reply) if loss_type == "grpo" else 1)
+                advantage
+                * nll(model, step, temperature)
+                / (len(step.completion_ids) if loss_type == "grpo" else 1)
             )
         if rollout.pair:
             own, swapped = (nll(model, side, temperature) for side in rollout.pair)
             loss += weight * (margin - (swapped - own)).relu()
-    tokens = sum(len(step.reply) for step in steps)
+    tokens = sum(len(step.completion_ids) for step in steps)
     return loss / {"dapo": tokens, "grpo": len(steps), "dr_grpo": len(rollouts) * LIMIT * 2}[loss_type]
 
 
@@ -157,9 +159,9 @@ def test_the_second_term_is_on_the_first_decisive_action_of_a_won_episode(traine
         if rollout.pair:
             own, swapped = rollout.pair
             colour = rollout.actions[0].split()[1]
-            assert own == steps[0] and swapped.reply == own.reply
-            assert colour in read(own.prompt) and colour not in read(swapped.prompt)
-            assert (row["task_id"] in read(swapped.prompt)) == (row["perturbation"] == "swap")
+            assert own == steps[0] and swapped.completion_ids == own.completion_ids
+            assert colour in read(own.prompt_ids) and colour not in read(swapped.prompt_ids)
+            assert (row["task_id"] in read(swapped.prompt_ids)) == (row["perturbation"] == "swap")
             paired.add(row["perturbation"])
     assert paired == {"none", "swap"}
 
@@ -184,9 +186,9 @@ def test_a_real_game_gives_the_action_under_two_prompts_that_differ_in_their_tas
     actions = demonstrate(won := Rollout(env, env.settle(0, env.task_ids[0]))).actions
     own, swapped = player._pair(won)
     player.close()
-    assert tokenizer.decode(own.reply).strip() == next(a for a in actions if a.startswith("take "))
+    assert tokenizer.decode(own.completion_ids).strip() == next(a for a in actions if a.startswith("take "))
     task = won.assignment.original.text
-    assert task in tokenizer.decode(own.prompt) and task not in tokenizer.decode(swapped.prompt)
+    assert task in tokenizer.decode(own.prompt_ids) and task not in tokenizer.decode(swapped.prompt_ids)
 
 
 def test_two_processes_with_unequal_episodes_take_the_step_of_one(model, tmp_path):

@@ -1,1 +1,1 @@
-"""Language models as policies: prompts, replies, servers and local weights."""
+"""This package makes policies of language models, whether they are local or behind a server."""

@@ -1,4 +1,4 @@
-"""What a language model's back end offers."""
+"""This module defines what a language model's back end offers."""
 
 from __future__ import annotations
 
@@ -22,7 +22,10 @@ class TooLong(Exception):
 
 
 class Query(NamedTuple):
-    """`lead` begins an answer that has no reasoning. Only a back end that picks writes on from it."""
+    """A query asks a model for one reply.
+
+    `lead` begins an answer that has no reasoning. Only a back end that picks writes on from it.
+    """
 
     prompt: Conversation
     lead: str = ""
@@ -30,7 +33,10 @@ class Query(NamedTuple):
 
 
 class Completion(NamedTuple):
-    """`reasoning` is what a server sent apart from the text. `ended` may be `CUT_OFF` or `FILTERED`."""
+    """A completion is a model's reply to one query.
+
+    `reasoning` is what a server sent apart from the text. `ended` may be `CUT_OFF` or `FILTERED`.
+    """
 
     text: str
     prompt_tokens: int
@@ -39,15 +45,15 @@ class Completion(NamedTuple):
     reasoning: str = ""
 
 
-class Scores(NamedTuple):
-    """The negative log-likelihood of each continuation, summed over its tokens."""
+class Likelihoods(NamedTuple):
+    """This holds the negative log-likelihood of each continuation, summed over its tokens."""
 
     nlls: Sequence[float]
     prompt_tokens: int
 
 
-class Prompting(NamedTuple):
-    """How a model was prompted in training. `max_tokens` is room enough for its replies.
+class TrainedPrompting(NamedTuple):
+    """This records how a model was prompted in training. `max_tokens` is room enough for its replies.
 
     `closing` is what it learned to write after an action, where that is not the prompt's own frame. A model
     that learned from a user's conversations has their `layout`.
@@ -67,7 +73,7 @@ class Backend(Protocol):
     wants_gpu: bool
     can_score: bool
     settings: Settings
-    trained: Prompting | None = None
+    trained: TrainedPrompting | None = None
 
     def check(self, scoring: bool, max_tokens: int, temperature: float) -> Mapping[str, object]: ...
 
@@ -76,29 +82,33 @@ class Backend(Protocol):
         return None
 
     def fits(self, query: Query, reply_tokens: int) -> bool:
-        """A back end that cannot tell says yes, and raises `TooLong` later."""
+        """Return whether the context holds the prompt and a reply.
+
+        A back end that cannot tell says yes, and raises `TooLong` later.
+        """
 
     def generate(
         self, queries: Sequence[Query], max_tokens: int, temperature: float, stops: Sequence[Stop]
     ) -> list[Completion]:
-        """Each query has one of `stops`. Heeding it only saves time."""
+        """Write a reply to each query. Each query has one of `stops`. Heeding it only saves time."""
 
-    def score(self, queries: Sequence[Query], continuations: Sequence[Sequence[str]]) -> list[Scores]: ...
-
-    def race(
+    def score(
         self,
         queries: Sequence[Query],
         continuations: Sequence[Sequence[str]],
-        bonuses: Sequence[Sequence[float]],
-    ) -> list[Scores]:
-        """As `score`, but a query's first continuations each have a bonus, and vie for the least NLL less it.
+        bonuses: Sequence[Sequence[float]] = (),
+    ) -> list[Likelihoods]:
+        """Return the NLL of each query's continuations.
 
-        One that loses may get a lower bound, with which it still loses.
+        With `bonuses`, a query's first continuations each have one, and vie for the least NLL less it. One
+        that loses may get a lower bound, with which it still loses.
         """
-        return self.score(queries, continuations)
 
     def attention(self, asked: Sequence[tuple[Prompt, Exchange]]) -> list[Attention]:
-        """Only a back end that takes the setting `attention` is asked."""
+        """Measure the attention that each action pays to the parts of its prompt.
+
+        Only a back end that takes the setting `attention` is asked.
+        """
         raise UsageError("Only an hf: policy shows its attention.")
 
     def close(self) -> None: ...

@@ -1,4 +1,4 @@
-"""A language model as an agent: prompt, generate or pick, and read the reply."""
+"""Play with a language model: prompt it, have it generate or pick, and read its reply."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ from taskperturb_envs.policies.models.parsing.replies import (
     closing_action,
     is_complete,
 )
-from taskperturb_envs.policies.models.prompting.conversation import Conversation, as_messages, length
+from taskperturb_envs.policies.models.prompting.conversation import Conversation, instructions, length
 from taskperturb_envs.policies.models.prompting.layout import stored_prompter
 from taskperturb_envs.policies.models.prompting.prompts import ASK_PERMISSION, Prompter
 from taskperturb_envs.policies.models.prompting.user_functions import (
@@ -53,7 +53,7 @@ _SHARED = {
     "max_tokens": 512,
     "max_prompt_chars": None,
 }
-_OWN = {
+_BY_KIND = {
     "hf": ("chat_template_kwargs", "mode", "attention", "device", "dtype", "opening_check"),
     "openai": ("chat_template_kwargs", "base_url", "api_key_env", "timeout", "retries", "extra_body"),
 }
@@ -63,24 +63,19 @@ _MENTIONS_ASKING = re.compile(r"\bask|inquir|question|clarif", re.IGNORECASE)
 
 
 def known_arguments(policy: object) -> tuple[str, ...]:
-    """The arguments that the policy takes: none unless it is a language model."""
+    """Return the arguments that a policy takes, which are none unless it is a language model."""
     kind, colon, _ = policy.partition(":") if isinstance(policy, str) else ("", "", "")
-    return (*_SHARED, *_OWN[kind]) if colon and kind in _OWN else ()
+    return (*_SHARED, *_BY_KIND[kind]) if colon and kind in _BY_KIND else ()
 
 
 class _Asked(NamedTuple):
-    """The reply is to be `lead + action + end`."""
+    """This is a turn with the prompt that fits it. The reply is to be `lead + action + end`."""
 
     turn: Turn
     prompt: Conversation
     lead: str
     end: str
     shortened: bool
-
-    @property
-    def instructions(self) -> str:
-        """All of the prompt that the model did not write itself."""
-        return "\n".join(m["content"] for m in as_messages(self.prompt) if m["role"] != "assistant")
 
 
 class LanguageModel(BatchPolicy):
@@ -90,18 +85,18 @@ class LanguageModel(BatchPolicy):
             raise UsageError(f"{policy!r} names no model. Write {kind}:MODEL.")
         for_backend = {k: v for k, v in arguments.items() if k not in (*_SHARED, "mode", "attention")}
         backend = self._backend = backend or _backend(kind, model, for_backend)
-        own = {**_SHARED, **arguments}
+        chosen = {**_SHARED, **arguments}
         trained = None if "prompt" in arguments else backend.trained
         if backend.trained:
-            own["ask"] = arguments.get("ask", backend.trained.ask)
+            chosen["ask"] = arguments.get("ask", backend.trained.ask)
         if trained:
-            own |= {
+            chosen |= {
                 "max_tokens": trained.max_tokens,
                 "max_prompt_chars": trained.max_prompt_chars,
                 **arguments,
             }
-        ask, self._attends = switch("ask", own["ask"]), switch("attention", own.get("attention", False))
-        mode = one_of("mode", own.get("mode", "generate"), ("generate", "pick"))
+        ask, self._attends = switch("ask", chosen["ask"]), switch("attention", chosen.get("attention", False))
+        mode = one_of("mode", chosen.get("mode", "generate"), ("generate", "pick"))
         self.picks = mode == "pick"
         if trained and ask and not ("{ask}" in trained.template or "ask[" in trained.template):
             raise UsageError(f"{model} was trained with a prompt that never mentions asking. Set ask=false.")
@@ -109,15 +104,15 @@ class LanguageModel(BatchPolicy):
         self._prompter = (
             stored_prompter(trained.template, ask, trained.layout)
             if trained
-            else self._prompter_of(own["prompt"])
+            else self._prompter_of(chosen["prompt"])
         )
-        parse = own["parse"]
+        parse = chosen["parse"]
         self._parse = None if parse is None else load_function("parse", parse, "reply", "observation")
         if self.picks and self._parse:
             raise UsageError("With mode=pick the model writes no reply to read. Leave out parse.")
-        self._temperature = at_least("temperature", own["temperature"], 0)
-        self._max_tokens = whole_number("max_tokens", own["max_tokens"], 1)
-        most = own["max_prompt_chars"]
+        self._temperature = at_least("temperature", chosen["temperature"], 0)
+        self._max_tokens = whole_number("max_tokens", chosen["max_tokens"], 1)
+        most = chosen["max_prompt_chars"]
         self._most_chars = math.inf if most is None else whole_number("max_prompt_chars", most, 1)
         self.concurrency, self.threaded, self.wants_gpu = (
             backend.concurrency,
@@ -168,9 +163,9 @@ class LanguageModel(BatchPolicy):
     def _answer(self, turns: Sequence[Turn]) -> list[Reply]:
         try:
             fitting = [next(self._fitting(turn), None) for turn in turns]
-            asked = [own for own in fitting if own]
+            asked = list(filter(None, fitting))
             replies = iter(self._with_attention(asked, self._replies(asked)) if asked else ())
-            return [next(replies) if own else Reply("", too_long=True, may_ask=self._ask) for own in fitting]
+            return [next(replies) if one else Reply("", too_long=True, may_ask=self._ask) for one in fitting]
         except TooLong:
             # Only a server says this, and it gets one turn at a time.
             (turn,) = turns
@@ -194,9 +189,9 @@ class LanguageModel(BatchPolicy):
 
     def _shorten(self, turn: Turn) -> Reply:
         fitting = list(self._fitting(turn))
-        for own in fitting[1:]:
+        for shorter in fitting[1:]:
             try:
-                return self._replies([own])[0]
+                return self._replies([shorter])[0]
             except TooLong:
                 continue
         if not turn.history:
@@ -222,21 +217,24 @@ class LanguageModel(BatchPolicy):
         ]
 
     def _permits_asking(self, asked: _Asked) -> bool:
-        """A template is checked when it is read, but what a user's function says shows only in its prompt."""
+        """Return whether the prompt tells the model that it may ask.
+
+        A template is checked when it is read, but what a user's function says shows only in its prompt.
+        """
         if not self._ask or self.picks or isinstance(self._prompter, Prompter):
             return self._ask
-        said = asked.instructions
+        said = instructions(asked.prompt)
         for seen in (asked.turn.observation, *(seen for seen, _ in asked.turn.history)):
             said = said.replace(seen["text"], "")
         return bool(_MENTIONS_ASKING.search(said.replace(asked.turn.observation["task"], "")))
 
     def _generate(self, asked: Sequence[_Asked]) -> list[Reply]:
-        queries = [Query(own.prompt, seed=own.turn.seed) for own in asked]
+        queries = [Query(one.prompt, seed=one.turn.seed) for one in asked]
         written = self._backend.generate(
-            queries, self._max_tokens, self._temperature, [self._stop(own) for own in asked]
+            queries, self._max_tokens, self._temperature, [self._stop(one) for one in asked]
         )
-        replies = [self._read(own, completion) for own, completion in zip(asked, written, strict=True)]
-        scored = {i: own.turn.scored + own.end for i, own in enumerate(asked) if own.turn.scored is not None}
+        replies = [self._read(one, completion) for one, completion in zip(asked, written, strict=True)]
+        scored = {i: one.turn.scored + one.end for i, one in enumerate(asked) if one.turn.scored is not None}
         if scored and self._backend.can_score:
             queries = [Query(asked[index].prompt, asked[index].lead) for index in scored]
             scores = self._backend.score(queries, [[action] for action in scored.values()])
@@ -246,7 +244,7 @@ class LanguageModel(BatchPolicy):
 
     def _stop(self, asked: _Asked) -> Stop:
         # An inquiry may follow the action.
-        if self._parse or (self._ask and INQUIRY in asked.instructions):
+        if self._parse or (self._ask and INQUIRY in instructions(asked.prompt)):
             return lambda reply: False
         return partial(is_complete, offered=asked.turn.observation["actions"], tagged=OPEN in asked.lead)
 
@@ -281,25 +279,25 @@ class LanguageModel(BatchPolicy):
         return action and action.strip()
 
     def _pick(self, asked: Sequence[_Asked]) -> list[Reply]:
-        menus = [self._menu(own) for own in asked]
-        extras = [[] if own.turn.scored is None else [own.turn.scored + own.end] for own in asked]
+        menus = [self._menu(one) for one in asked]
+        extras = [[] if one.turn.scored is None else [one.turn.scored + one.end] for one in asked]
         noises = [
-            (derive_rng(own.turn.seed, "pick").gumbel(size=len(menu)) * self._temperature).tolist()
-            for own, menu in zip(asked, menus, strict=True)
+            (derive_rng(one.turn.seed, "pick").gumbel(size=len(menu)) * self._temperature).tolist()
+            for one, menu in zip(asked, menus, strict=True)
         ]
-        scores = self._backend.race(
-            [Query(own.prompt, own.lead) for own in asked],
+        scores = self._backend.score(
+            [Query(one.prompt, one.lead) for one in asked],
             [[*menu, *extra] for menu, extra in zip(menus, extras, strict=True)],
             noises,
         )
         replies: list[Reply] = []
         unfinished = {}
-        for own, menu, noise, (nlls, tokens) in zip(asked, menus, noises, scores, strict=True):
+        for one, menu, noise, (nlls, tokens) in zip(asked, menus, noises, scores, strict=True):
             chosen = menu[min(range(len(menu)), key=lambda index: nlls[index] - noise[index])]
-            if not chosen.endswith(own.end):
-                unfinished[len(replies)] = Query(own.prompt, own.lead + chosen, own.turn.seed)
-            nll = None if own.turn.scored is None else nlls[-1]
-            replies.append(Reply(chosen.removesuffix(own.end), prompt_tokens=tokens, nll=nll))
+            if not chosen.endswith(one.end):
+                unfinished[len(replies)] = Query(one.prompt, one.lead + chosen, one.turn.seed)
+            nll = None if one.turn.scored is None else nlls[-1]
+            replies.append(Reply(chosen.removesuffix(one.end), prompt_tokens=tokens, nll=nll))
         if unfinished:
             most, stops = min(self._max_tokens, _ACTION_TOKENS - 8), [_closes_bracket] * len(unfinished)
             written = self._backend.generate(list(unfinished.values()), most, self._temperature, stops)
@@ -315,7 +313,7 @@ class LanguageModel(BatchPolicy):
         return replies
 
     def _menu(self, asked: _Asked) -> list[str]:
-        """Each action with its ending, so that `shelf 1` gains nothing from `shelf 10`.
+        """Return each action to pick from with its ending, so that `shelf 1` gains nothing from `shelf 10`.
 
         An action with a blank is scored by its opening, and written out if it wins.
         """

@@ -1,1 +1,1 @@
-"""Language models whose weights are in this process."""
+"""This package runs language models whose weights are in this process."""

@@ -1,4 +1,4 @@
-"""Putting a PEFT adapter on its base model, with every one of its weights or not at all."""
+"""Put a PEFT adapter on its base model, with every one of its weights or not at all."""
 
 from __future__ import annotations
 
@@ -12,7 +12,10 @@ _PREFIX, _WHOLE, _TEXT = "base_model.model.", "model.language_model.", "model."
 
 
 def apply_adapter(model: Any, name: str) -> Any:
-    """PEFT's own loading only warns of keys that do not match, and so gives the base model."""
+    """Return the model with the named adapter, or raise unless all its weights match.
+
+    PEFT's own loading only warns of keys that do not match, and so gives the base model.
+    """
     try:
         config = peft.PeftConfig.from_pretrained(name)
         renamed = getattr(model, "_checkpoint_conversion_mapping", None)
@@ -44,8 +47,8 @@ def apply_adapter(model: Any, name: str) -> Any:
 
 
 def _for_language_model(config: Any, weights: dict[str, object]) -> dict[str, object]:
-    """The weights under the language model's own names, for which `config` is changed too."""
-    own = {
+    """Rename a multimodal adapter's weights for the language model alone, and change `config` to match."""
+    renamed = {
         key.replace(_WHOLE, _TEXT, 1) if key.startswith(_PREFIX + _WHOLE) else key: value
         for key, value in weights.items()
         # The other parts never see text.
@@ -54,14 +57,14 @@ def _for_language_model(config: Any, weights: dict[str, object]) -> dict[str, ob
     if isinstance(config, peft.LoraConfig):
         if isinstance(config.target_modules, str):
             config.target_modules = {
-                k.removeprefix(_PREFIX).partition(".lora_")[0] for k in own if ".lora_" in k
+                k.removeprefix(_PREFIX).partition(".lora_")[0] for k in renamed if ".lora_" in k
             }
         elif config.target_modules:
             config.target_modules = set(map(_shorten, config.target_modules))
         config.rank_pattern = {_shorten(key): rank for key, rank in config.rank_pattern.items()}
         config.alpha_pattern = {_shorten(key): alpha for key, alpha in config.alpha_pattern.items()}
         config.modules_to_save = config.modules_to_save and list(map(_shorten, config.modules_to_save))
-    return own
+    return renamed
 
 
 def _shorten(module: str) -> str:

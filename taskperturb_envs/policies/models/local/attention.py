@@ -1,4 +1,4 @@
-"""Where a Hugging Face model looks while it writes an action."""
+"""Measure where a Hugging Face model looks while it writes an action."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _REST = len(PARTS)
 def measure_attention(
     model: Any, tokenizer: Any, asked: Sequence[tuple[Prompt, Exchange]]
 ) -> list[Attention]:
-    """For each action, each part's `tokens`, and its `share` by layer, as a mean over heads and tokens."""
+    """Return each action's `tokens` by part, and `share` by part and layer, averaged over heads and tokens."""
     found: list[Attention] = []
     every = tokenise(tokenizer, [exchange for _, exchange in asked])
     with _readable(model):
@@ -42,25 +42,27 @@ def measure_attention(
             found.append(
                 {
                     "tokens": {name: int(mask.sum()) for name, mask in masks.items()},
-                    "share": {name: [float(f"{x:.5g}") for x in own] for name, own in shares.items()},
+                    "share": {name: [float(f"{x:.5g}") for x in layers] for name, layers in shares.items()},
                 }
             )
     return found
 
 
 def _parts(tokenizer: Any, prompt: Prompt) -> list[int]:
-    """For each token before the reply, the first of `ATTENDED` that it holds more than white space of."""
+    """Label each prompt token with the first of `ATTENDED` that it holds more than white space of."""
     text = model_text(tokenizer, prompt.conversation)
-    own = np.full(len(prompt.text), _REST)
+    by_character = np.full(len(prompt.text), _REST)
     for section in prompt.sections:
-        own[section["start"] : section["end"]] = PARTS.index(section["part"])
+        by_character[section["start"] : section["end"]] = PARTS.index(section["part"])
     labels, place = [_REST] * len(text), len(text)
     for start, end in reversed(prompt.spans):
         # Some chat templates trim a message.
         body = prompt.text[start:end].strip()
         if (place := text.rfind(body, 0, place)) < 0:
             raise UsageError("The model's chat template rewrites the prompt, so its parts cannot be found.")
-        labels[place : place + len(body)] = own[prompt.text.index(body, start) :][: len(body)].tolist()
+        labels[place : place + len(body)] = by_character[prompt.text.index(body, start) :][
+            : len(body)
+        ].tolist()
     return [
         min([labels[i] for i in range(left, right) if not text[i].isspace()] or labels[left:right] or [_REST])
         for left, right in encode(tokenizer, [text]).encodings[0].offsets
@@ -68,7 +70,7 @@ def _parts(tokenizer: Any, prompt: Prompt) -> list[int]:
 
 
 def _weights(model: Any, ids: list[int], start: int) -> Any:
-    """By layer and token, the mean attention that it gets from `ids[start:]`."""
+    """Return, by layer and token, the mean attention that the token gets from `ids[start:]`."""
     tokens, cache = torch.tensor([ids], device=model.device), dict[str, Cache]()
     for chunk in tokens[:, :start].split(_CHUNK, dim=1) if start else ():  # type: ignore[no-untyped-call]
         output = model(input_ids=chunk, use_cache=True, logits_to_keep=1, **cache)
@@ -90,7 +92,10 @@ def _weights(model: Any, ids: list[int], start: int) -> Any:
 
 @contextmanager
 def _readable(model: Any) -> Iterator[None]:
-    """Only eager attention gives its weights. The model is left as it was, as it may be in training."""
+    """Switch to eager attention, which alone gives its weights.
+
+    The model is left as it was, as it may be in training.
+    """
     kernel, modes = model.config._attn_implementation, [(m, m.training) for m in model.modules()]
     model.set_attn_implementation("eager")
     try:

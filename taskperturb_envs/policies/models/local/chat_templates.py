@@ -1,4 +1,4 @@
-"""Applying a Hugging Face tokenizer's chat template."""
+"""Apply a Hugging Face tokenizer's chat template."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ _CLOCK = "{% macro strftime_now(format) %}{{ format | replace('%-', '%')" + _FIL
 
 
 def template_settings(given: object) -> dict[str, object]:
-    """`chat_template_kwargs`, checked."""
+    """Return `chat_template_kwargs` as a dictionary, or raise unless it is a JSON object of names."""
     try:
         if given is None or isinstance(given, Mapping):
             settings = dict(json.loads(json.dumps(dict(given or {}), allow_nan=False)))
@@ -60,7 +60,10 @@ def set_template_defaults(tokenizer: Any, settings: Mapping[str, object] | None)
 
 
 def model_text(tokenizer: Any, prompt: Conversation) -> str:
-    """All that stands before the reply. A prompt that already has the chat template is left as it is."""
+    """Return all the text that a model reads before its reply.
+
+    A prompt that already has the chat template is left as it is.
+    """
     if tokenizer.chat_template is None:
         return plain_text(prompt)
     in_parts, _, handover = _layout(tokenizer, tokenizer.get_chat_template())
@@ -76,7 +79,10 @@ def model_text(tokenizer: Any, prompt: Conversation) -> str:
 
 @lru_cache(maxsize=4)
 def _shows_tool_results(tokenizer: Any, template: str) -> bool:
-    """Many templates refuse a tool's message, or drop it, when the call before it is written as text."""
+    """Return whether a chat template shows a tool's message.
+
+    Many templates refuse a tool's message, or drop it, when the call before it is written as text.
+    """
     turns = (("user", "Go."), ("assistant", "A call."), ("tool", "Its result."))
     messages = [Message(role=role, content=content) for role, content in turns]
     try:
@@ -86,14 +92,14 @@ def _shows_tool_results(tokenizer: Any, template: str) -> bool:
 
 
 def reply_opening(tokenizer: Any, text: str, lead: str) -> str:
-    """What a model writes after its `text` to go straight to an answer, `lead` included."""
+    """Return what a model writes after its `text` to go straight to an answer, `lead` included."""
     header = "" if tokenizer.chat_template is None else _layout(tokenizer, tokenizer.get_chat_template())[1]
     return answer_opening(text, header, lead)
 
 
 @lru_cache(maxsize=4)
 def _layout(tokenizer: Any, template: str) -> tuple[bool, str, str]:
-    """Whether the template takes content only in parts, its header of an answer, and its handover marks."""
+    """Return whether a template takes content only in parts, its answer's header, and its handover marks."""
     fault = "It leaves out the user's message."
     for in_parts in (False, True):
         render = partial(_render, tokenizer, in_parts)

@@ -1,4 +1,4 @@
-"""Finding and loading a Hugging Face checkpoint: a hub name, a folder, or a LoRA adapter in either."""
+"""Find and load a Hugging Face checkpoint: a hub name, a folder, or a LoRA adapter in either."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from transformers.utils import cached_file
 
 from taskperturb_envs.core.errors import DataError, MissingExtra, NotFinite, UsageError
 from taskperturb_envs.files.text import write_json
-from taskperturb_envs.policies.models.backend import Prompting
+from taskperturb_envs.policies.models.backend import TrainedPrompting
 from taskperturb_envs.policies.models.local.chat_templates import set_template_defaults
 
 _ADAPTER = "adapter_config.json"
@@ -27,7 +27,10 @@ _SAMPLES, _SAMPLE_BYTES = 64, 2**16
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """`base` is set for an adapter. `version` changes when the weights do."""
+    """A checkpoint names a model's weights without loading them.
+
+    `base` is set for an adapter. `version` changes when the weights do.
+    """
 
     name: str
     version: str
@@ -35,7 +38,7 @@ class Checkpoint:
 
     @classmethod
     def find(cls, name: str) -> Checkpoint:
-        """This fetches no weights."""
+        """Find a checkpoint by its hub name or folder, without fetching its weights."""
         name = str(Path(name).expanduser()) if name.startswith("~") else name
         try:
             adapter = _file(name, _ADAPTER)
@@ -55,19 +58,24 @@ class Checkpoint:
         found = cls.find(base)
         return cls(name, f"{version}+{found.version}", found)
 
+    @classmethod
+    def find_to_train(cls, name: str) -> Checkpoint:
+        """Find a checkpoint by its absolute path, so that an adapter finds its base from any folder."""
+        return cls.find(str(path.resolve()) if (path := Path(name).expanduser()).is_dir() else name)
+
     def config(self) -> Any:
         return self.base.config() if self.base else self._load(transformers.AutoConfig)
 
     def context(self) -> int:
         return context_of(self.config())
 
-    def prompting(self) -> Prompting | None:
+    def prompting(self) -> TrainedPrompting | None:
         if (path := _file(self.name, _PROMPTING)) is None:
             return None
         try:
             stored = json.loads(path.read_bytes())
             if stored.pop("format_version") == _PROMPTING_VERSION and isinstance(stored["template"], str):
-                return Prompting(**stored)
+                return TrainedPrompting(**stored)
         except (ValueError, LookupError, TypeError, AttributeError):
             pass
         raise DataError(
@@ -82,7 +90,10 @@ class Checkpoint:
         return tokenizer
 
     def model(self, dtype: Any, merged: bool = False, **placement: object) -> Any:
-        """`merged` adds an adapter into its base's weights, for training or for another adapter."""
+        """Load the weights.
+
+        `merged` adds an adapter into its base's weights, for training or for another adapter.
+        """
         # Layers are drawn at random before their weights are read.
         with torch.random.fork_rng(devices=[]):
             if self.base is None:
@@ -125,7 +136,10 @@ class Checkpoint:
 
 
 def _is_finite(weight: torch.Tensor) -> bool:
-    """By the least and the greatest, which takes no copy. Quantised weights are not looked at."""
+    """Return whether a weight's least and greatest values are finite, which takes no copy.
+
+    Quantised weights are not looked at.
+    """
     if weight.is_meta or not weight.numel() or not weight.is_floating_point() or weight.element_size() < 2:
         return True
     return all(bound.isfinite() for bound in weight.detach().aminmax())
@@ -135,7 +149,7 @@ def context_of(config: Any) -> int:
     return int(getattr(config.get_text_config(), "max_position_embeddings", None) or sys.maxsize)
 
 
-def save_prompting(folder: Path, prompting: Prompting) -> None:
+def save_prompting(folder: Path, prompting: TrainedPrompting) -> None:
     given = {name: value for name, value in prompting._asdict().items() if value is not None}
     write_json(folder / _PROMPTING, {"format_version": _PROMPTING_VERSION, "max_prompt_chars": None, **given})
 
@@ -146,7 +160,7 @@ def _file(name: str, filename: str) -> Path | None:
 
 
 def _fingerprint(folder: Path) -> str:
-    """Samples of the weights, as reading them all would take as long as loading the model."""
+    """Hash samples of a folder's weights, as reading them all would take as long as loading the model."""
     paths = sorted(p for p in folder.iterdir() if p.suffix in _WEIGHTS and "model" in p.name)
     if not paths:
         raise UsageError(f"{folder} holds no weights. Give a folder that a model's save_pretrained wrote.")

@@ -1,4 +1,4 @@
-"""Which devices a model in this process gets."""
+"""Choose the devices that a model in this process gets."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _SHARE_FOR_WEIGHTS = 0.9
 
 
 class Placement(NamedTuple):
-    """A model that spans `gpus` takes its input on `device`."""
+    """A placement says where a model's weights go. A model that spans `gpus` takes its input on `device`."""
 
     device: torch.device
     gpus: tuple[int, ...] = ()
@@ -30,12 +30,15 @@ def wants_gpu(name: str) -> bool:
 
 
 def place(name: str) -> Placement:
-    """Local workers take the GPUs in turn. With "all", each spans its share of them."""
+    """Return the placement for a `device` setting.
+
+    Local workers take the GPUs in turn. With "all", each spans its share of them.
+    """
     if name in ("auto", "cuda", "all") and torch.cuda.is_available():
         worker = int(os.environ.get("TASKPERTURB_WORKER", 0))
         workers, count = int(os.environ.get("TASKPERTURB_WORKERS", 1)), torch.cuda.device_count()
-        own = tuple(range(worker % count, count, workers))
-        return Placement(torch.device("cuda", own[0]), own if name == "all" and len(own) > 1 else ())
+        gpus = tuple(range(worker % count, count, workers))
+        return Placement(torch.device("cuda", gpus[0]), gpus if name == "all" and len(gpus) > 1 else ())
     if name == "all":
         raise UsageError("device=all spreads a model over CUDA GPUs, and there is none. Use device=auto.")
     if name == "auto":

@@ -1,4 +1,4 @@
-"""A Hugging Face model in this process, batched across episodes."""
+"""Run a Hugging Face model in this process, batched across episodes."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import torch
 import transformers
 
 from taskperturb_envs.core.errors import NotFinite, UsageError, one_of, switch
-from taskperturb_envs.policies.models.backend import CUT_OFF, Backend, Completion, Query, Scores, Stop
+from taskperturb_envs.policies.models.backend import CUT_OFF, Backend, Completion, Likelihoods, Query, Stop
 from taskperturb_envs.policies.models.local.attention import measure_attention
 from taskperturb_envs.policies.models.local.chat_templates import model_text, reply_opening, template_settings
 from taskperturb_envs.policies.models.local.checkpoint import Checkpoint
@@ -84,7 +84,7 @@ class HFBackend(Backend):
     def _write(
         self, queries: Sequence[Query], max_tokens: int, temperature: float, stops: Sequence[Stop]
     ) -> list[tuple[Completion, list[int], list[int]]]:
-        """Each reply, its prompt's tokens, and its own."""
+        """Generate each reply, and return it with its `prompt_ids` and `completion_ids`."""
         texts = [self._text(query, direct=bool(query.lead)) for query in queries]
         prompts = list(map(self._encode, texts))
         ids, mask = pad(prompts, self._model.device, left=True)
@@ -102,33 +102,33 @@ class HFBackend(Backend):
             for row, (prompt, reply, done) in enumerate(zip(prompts, watch.replies, watch.done, strict=True))
         ]
 
-    def score(self, queries: Sequence[Query], continuations: Sequence[Sequence[str]]) -> list[Scores]:
-        return self.race(queries, continuations, [()] * len(queries))
-
     @torch.inference_mode()
-    def race(
+    def score(
         self,
         queries: Sequence[Query],
         continuations: Sequence[Sequence[str]],
-        bonuses: Sequence[Sequence[float]],
-    ) -> list[Scores]:
+        bonuses: Sequence[Sequence[float]] = (),
+    ) -> list[Likelihoods]:
         prompts, races = [], []
-        for query, texts, own in zip(queries, continuations, bonuses, strict=True):
+        for query, texts, bonus in zip(queries, continuations, bonuses or [()] * len(queries), strict=True):
             prompt, tails = split_at_seam(self._tokenizer, self._text(query, direct=True), texts)
             prompts.append(prompt)
-            races.append(Race(tails, own, self._model.device))
+            races.append(Race(tails, bonus, self._model.device))
         run_races(self._scorer, prompts, races)
-        return [Scores(race.nlls, len(prompt) + 1) for race, prompt in zip(races, prompts, strict=True)]
+        return [Likelihoods(race.nlls, len(prompt) + 1) for race, prompt in zip(races, prompts, strict=True)]
 
     def load(self) -> tuple[Any, Any]:
-        """The model and its tokenizer."""
+        """Return the model and its tokenizer."""
         return self._model, self._tokenizer
 
     def attention(self, asked: Sequence[tuple[Prompt, Exchange]]) -> list[Attention]:
         return measure_attention(self._model, self._tokenizer, asked)
 
     def _text(self, query: Query, direct: bool) -> str:
-        """A `direct` reply goes straight to its answer, past any reasoning."""
+        """Return the text that the model continues.
+
+        A `direct` reply goes straight to its answer, past any reasoning.
+        """
         text = model_text(self._tokenizer, query.prompt)
         return text + (reply_opening(self._tokenizer, text, query.lead) if direct else query.lead)
 
@@ -160,30 +160,36 @@ class HFBackend(Backend):
 
     @cached_property
     def _scorer(self) -> Any:
-        """The model, once its scores are known to be right."""
+        """Return the model, once its scores are known to be right."""
         with torch.no_grad():
             check_scoring(self._model, self._tokenizer)
         return self._model
 
 
 def plain_generation(model: Any, tokenizer: Any) -> Any:
-    """A checkpoint's own penalties and sampling would change results without showing in the manifest."""
-    own = model.generation_config.eos_token_id
-    ends = sorted({*(own if isinstance(own, list) else [own]), tokenizer.eos_token_id} - {None})
+    """Return a generation config that keeps only the model's end tokens.
+
+    A checkpoint's own penalties and sampling would change results without showing in the manifest.
+    """
+    eos = model.generation_config.eos_token_id
+    ends = sorted({*(eos if isinstance(eos, list) else [eos]), tokenizer.eos_token_id} - {None})
     return transformers.GenerationConfig(
         do_sample=False, use_cache=True, eos_token_id=ends or None, pad_token_id=ends[0] if ends else 0
     )
 
 
 def _check_finite(input_ids: Any, scores: Any) -> Any:
-    """NaN would be taken for the likeliest token."""
+    """Raise on logits that are not finite, since NaN would be taken for the likeliest token."""
     if not scores.amax(-1).isfinite().all():
         raise NotFinite("The model gave a likelihood that is not finite. Try dtype=float32.")
     return scores
 
 
 class _Noise:
-    """The greatest logit plus Gumbel noise is a sample, and this way each row has a generator of its own."""
+    """This logits processor adds Gumbel noise.
+
+    The greatest logit plus Gumbel noise is a sample, and this way each row has a generator of its own.
+    """
 
     def __init__(self, temperature: float, seeds: Sequence[int]) -> None:
         self._temperature = temperature
@@ -197,7 +203,7 @@ class _Noise:
 
 
 class _Watch:
-    """Collects each row's reply, and ends it once it is complete."""
+    """This stopping criterion collects each row's reply, and ends it once it is complete."""
 
     def __init__(
         self, tokenizer: Any, texts: Sequence[str], stops: Sequence[Stop], ends: Sequence[int]

@@ -1,4 +1,4 @@
-"""Scoring continuations of a prompt from its cache, and sparing those that cannot win."""
+"""Score continuations of a prompt from its cache, and spare those that cannot win."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ _SEAM_CHARS, _AGREEING_TOKENS = 96, 6
 def split_at_seam(
     tokenizer: Any, text: str, continuations: Sequence[str]
 ) -> tuple[list[int], list[list[int]]]:
-    """The tokens that all share but the last, and from that one on, each continuation's.
+    """Return the tokens that all continuations share but the last, and each one's tokens from there on.
 
     Tokens can merge across the seam, so the prompt ends where the whole texts first differ from it.
     """
@@ -46,7 +46,9 @@ def split_at_seam(
 
 
 class Race:
-    """One prompt's continuations. `nlls` holds a lower bound for each, which is exact once it is scored.
+    """A race finds the likeliest of one prompt's continuations.
+
+    `nlls` holds a lower bound for each, which is exact once it is scored.
 
     The first `len(bonuses)` compete for the least NLL less bonus, and the others are always scored. A pass
     over one also scores every other up to the token at which it differs, and more tokens only add to an NLL.
@@ -58,7 +60,7 @@ class Race:
         self._targets, self._open = real[:, 1:].bool(), set(range(len(tails)))
 
     def due(self, most: int) -> list[int]:
-        """What to score next: all that must be, or else the `most` likeliest winners."""
+        """Return what to score next: all that must be, or else the `most` likeliest winners."""
         if forced := sorted(index for index in self._open if index >= len(self._bonuses)):
             return forced
         costs = [nll - bonus for nll, bonus in zip(self.nlls, self._bonuses, strict=False)]
@@ -146,24 +148,24 @@ def check_scoring(model: Any, tokenizer: Any) -> None:
 def _continue(
     model: Any, cache: dict[str, Cache], mask: torch.Tensor, rows: Sequence[int], tails: Sequence[list[int]]
 ) -> Any:
-    """The log-probabilities along each tail, after the cached prompt of its row."""
-    index, own = torch.tensor(rows, device=mask.device), copy.deepcopy(cache)
-    next(iter(own.values())).reorder_cache(index)
+    """Return the log-probabilities along each tail, after the cached prompt of its row."""
+    index, copied = torch.tensor(rows, device=mask.device), copy.deepcopy(cache)
+    next(iter(copied.values())).reorder_cache(index)
     ids, real = pad([tail[:-1] for tail in tails], mask.device, left=False)
     whole = torch.cat([mask[index], real], dim=1)
     output = model(
-        input_ids=ids, attention_mask=whole, position_ids=_positions(whole)[:, mask.shape[1] :], **own
+        input_ids=ids, attention_mask=whole, position_ids=_positions(whole)[:, mask.shape[1] :], **copied
     )
     return output.logits.float().log_softmax(-1)
 
 
 def cache_of(output: Any) -> dict[str, Cache]:
-    """Transformers has renamed this, and a model takes it under the name that it gives it."""
+    """Return an output's cache as a keyword argument, under whichever name this Transformers gives it."""
     return {name: value for name, value in output.items() if name in ("cache", "past_key_values")}
 
 
 def pad(rows: Sequence[list[int]], device: Any, left: bool) -> tuple[torch.Tensor, torch.Tensor]:
-    """The tokens, and a mask of the real ones."""
+    """Pad rows of tokens to one length, and return them with a mask of the real tokens."""
     width = max(map(len, rows))
 
     def stacked(lists: Sequence[list[int]]) -> torch.Tensor:

@@ -1,4 +1,4 @@
-"""A prompt and its reply as a Hugging Face model's tokens. Play, training and attention all come here."""
+"""Tokenise a prompt and its reply for a Hugging Face model, alike for play, training and attention."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _STARTS = {
 
 
 class Exchange(NamedTuple):
-    """The reply is `start + action + end`."""
+    """An exchange is a prompt and its reply, which is `start + action + end`."""
 
     prompt: Conversation
     start: str
@@ -31,23 +31,29 @@ class Exchange(NamedTuple):
 
     @classmethod
     def of(cls, row: UncheckedRow, prompt: str = "prompt", action: str = "action") -> Exchange:
-        """From these columns of an example. Where it names no frame, its prompt tells which it asks for."""
+        """Read an exchange from these columns of an example.
+
+        Where it names no frame, its prompt tells which it asks for.
+        """
         text = row[prompt] if isinstance(row[prompt], str) else plain_text(row[prompt]) + "{messages}"
         start, end = Prompter(text, ask=False).frame
         if not start and f'"{THOUGHT}"' in text:
             start, end = Prompter.of("react", ask=False, reasons=False).frame
         starts = [*(row.get(name) for name in _STARTS[prompt, action]), start]
-        own_end = row.get("reply_end")
+        stored_end = row.get("reply_end")
         return cls(
             row[prompt],
-            next(own for own in starts if own is not None),
+            next(given for given in starts if given is not None),
             row[action],
-            end if own_end is None else own_end,
+            end if stored_end is None else stored_end,
         )
 
 
-class Tokens(NamedTuple):
-    """`ids[reply:]` is the reply with its end-of-text token, and `ids[first:last]` is the action alone."""
+class ExchangeTokens(NamedTuple):
+    """This holds the token ids of a prompt and its reply.
+
+    `ids[reply:]` is the reply with its end-of-text token, and `ids[first:last]` is the action alone.
+    """
 
     ids: list[int]
     reply: int
@@ -56,7 +62,7 @@ class Tokens(NamedTuple):
 
 
 def encode(tokenizer: Any, texts: Sequence[str], **keywords: bool) -> Any:
-    """A chat template writes its own special tokens."""
+    """Tokenise texts, and add special tokens only if there is no chat template to write them."""
     plain = tokenizer.chat_template is None
     return tokenizer(
         list(texts), add_special_tokens=plain, verbose=False, return_attention_mask=False, **keywords
@@ -64,11 +70,14 @@ def encode(tokenizer: Any, texts: Sequence[str], **keywords: bool) -> Any:
 
 
 def turn_ending(tokenizer: Any, end: str) -> str:
-    """A chat template closes a turn with its own token, so a reply among messages needs no line end."""
+    """Return what follows the action in a reply.
+
+    A chat template closes a turn with its own token, so a reply among messages needs no line end.
+    """
     return end if tokenizer.chat_template is None else end.rstrip()
 
 
-def tokenise(tokenizer: Any, exchanges: Sequence[Exchange]) -> list[Tokens]:
+def tokenise(tokenizer: Any, exchanges: Sequence[Exchange]) -> list[ExchangeTokens]:
     if not tokenizer.is_fast:
         raise UsageError(
             f"{type(tokenizer).__name__} cannot tell which tokens are the action's. "
@@ -96,17 +105,20 @@ def tokenise(tokenizer: Any, exchanges: Sequence[Exchange]) -> list[Tokens]:
             # Tokens merged across the seam, which they cannot do when the model writes the reply.
             alone = tokenizer(replies[row], add_special_tokens=False, return_offsets_mapping=True)
             ids, spans, start = prompt + alone["input_ids"], alone["offset_mapping"], 0
-        first, last = _own_tokens(exchange.action, start + len(exchange.start), spans)
-        found.append(Tokens(ids + ending, len(prompt), len(prompt) + first, len(prompt) + last))
+        first, last = _action_tokens(exchange.action, start + len(exchange.start), spans)
+        found.append(ExchangeTokens(ids + ending, len(prompt), len(prompt) + first, len(prompt) + last))
     return found
 
 
-def _own_tokens(action: str, start: int, spans: Spans) -> tuple[int, int]:
-    """A token that the action shares with the frame counts if it holds a letter or digit of the action."""
-    own = [
+def _action_tokens(action: str, start: int, spans: Spans) -> tuple[int, int]:
+    """Return the range of the tokens that spell an action.
+
+    A token that the action shares with the frame counts if it holds a letter or digit of the action.
+    """
+    indices = [
         index
         for index, (left, right) in enumerate(spans)
         if (inside := action[max(left - start, 0) : max(right - start, 0)])
         and (len(inside) == right - left or any(map(str.isalnum, inside)))
     ]
-    return (own[0], own[-1] + 1) if own else (0, 0)
+    return (indices[0], indices[-1] + 1) if indices else (0, 0)

@@ -1,1 +1,1 @@
-"""Reading the action in a language model's reply."""
+"""This package reads the action in a language model's reply."""

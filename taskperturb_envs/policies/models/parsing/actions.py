@@ -1,4 +1,4 @@
-"""From an action as a model dressed it, in Markdown, quotes or capitals, to the one that a world takes."""
+"""Strip the Markdown, quotes and capitals from a model's action, to give the one that a world takes."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _MOST_LAYERS = 8
 
 
 def plain_action(written: str, offered: Sequence[str]) -> str | None:
-    """One line, or None for a blank or for several actions."""
+    """Return a written action as one plain line, or None if it is blank or holds several actions."""
     lines = _FENCE.sub("", written).strip().splitlines()
     if len(lines) > 1 and not (_CALL.match(lines[0]) and "]" not in "".join(lines[:-1])):
         return None
@@ -46,12 +46,12 @@ def plain_action(written: str, offered: Sequence[str]) -> str | None:
         return action
     loose = " ".join(action.lower().removesuffix(".").split())
     return next(
-        (own for own in offered if own.lower() == loose), None if _BLANK.fullmatch(action) else action
+        (other for other in offered if other.lower() == loose), None if _BLANK.fullmatch(action) else action
     )
 
 
 def is_known(action: str | None, offered: Sequence[str]) -> bool:
-    """Whether this is an action beyond doubt."""
+    """Return whether this is an action beyond doubt: an offered one, or a call in brackets."""
     return action is not None and (action in offered or bool(_BRACKETED.fullmatch(action)))
 
 
@@ -66,7 +66,7 @@ def _undress(action: str) -> str:
 
 
 def _split_call(rest: str) -> tuple[str, str]:
-    """What stands before the bracket that closes the call, and what after."""
+    """Return what stands before the bracket that closes the call, and what after."""
     depth = 1
     for index, character in enumerate(rest):
         depth += (character == "[") - (character == "]")

@@ -1,4 +1,4 @@
-"""Finding a language model's question to the user, which is an ask however it is written."""
+"""Find a language model's question to the user, which is an ask however it is written."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ _TO_USER = re.compile(r"\byour?\b", re.IGNORECASE)
 
 
 def as_ask(reply: str, action: str | None, offered: Sequence[str], cut_off: bool) -> str | None:
-    """The ask that a reply amounts to, or None. `action` is the one that was found in it, if any.
+    """Return the ask that a reply amounts to, or None. `action` is the one that was found in it, if any.
 
     A question within the model's reasoning is none. Beside an action, one in prose must plainly ask the user
     to clarify, since models also reason in questions without marking that they do.
@@ -75,7 +75,7 @@ def as_ask(reply: str, action: str | None, offered: Sequence[str], cut_off: bool
 
 
 def without_inquiries(reply: str) -> str:
-    """The reply without its inquiry tags and what they hold, which is never an action."""
+    """Return the reply without its inquiry tags and what they hold, which is never an action."""
     return _INQUIRY.sub("", reply)
 
 

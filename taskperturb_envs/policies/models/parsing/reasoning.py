@@ -1,4 +1,4 @@
-"""Telling a model's reasoning from its answer, by the marks that the model families use."""
+"""Tell a model's reasoning from its answer, by the marks that the model families use."""
 
 from __future__ import annotations
 
@@ -41,13 +41,13 @@ def ends_reasoning(text: str) -> bool:
 
 
 def open_block(text: str) -> str:
-    """The mark of the reasoning block that the text ends by opening, or nothing."""
+    """Return the mark of the reasoning block that the text ends by opening, or nothing."""
     end = text.rstrip()
     return next((mark for mark in _BLOCKS if end.endswith(mark)), "")
 
 
 def block_closing(text: str) -> str:
-    """What closes, empty, the block that the text ends by opening."""
+    """Return the text that closes, empty, the reasoning block that `text` ends by opening."""
     if not (mark := open_block(text)):
         return ""
     return f"\n{_BLOCKS[mark]}\n\n" if text.endswith("\n") else _BLOCKS[mark]

@@ -1,4 +1,4 @@
-"""Finding the action that a language model settled on in its reply."""
+"""Find the action that a language model settled on in its reply."""
 
 from __future__ import annotations
 
@@ -44,7 +44,10 @@ _LATEST_CHARS = 32
 
 
 class _Mention(NamedTuple):
-    """`answer[start:end]` names the action, whose own words begin at `inner`."""
+    """A mention is a place where a reply names an action.
+
+    It spans `answer[start:end]`, and the action's words begin at `inner`.
+    """
 
     start: int
     inner: int
@@ -56,7 +59,7 @@ class _Mention(NamedTuple):
 def action_in(
     reply: str, offered: Sequence[str], tagged: bool, cut_off: bool = False, reasoned: bool = False
 ) -> str | None:
-    """The action that the reply settles on, or None.
+    """Return the action that the reply settles on, or None.
 
     Where `tagged` asked for tags, an action with neither tags nor a label must be the whole reply.
     `reasoned` says that the reasoning came apart from the reply, and has ended.
@@ -83,7 +86,7 @@ def action_in(
 
 
 def closing_action(reasoning: str, offered: Sequence[str]) -> str | None:
-    """For finished reasoning with no answer after it: the action that it ends on, if it ends on one."""
+    """Return the action, if any, on which finished reasoning ends when no answer follows it."""
     answer = without_reasoning(reasoning).strip()
     if mentions := _mentions(answer, offered, tagged=False):
         last = mentions[-1]
@@ -96,7 +99,7 @@ def closing_action(reasoning: str, offered: Sequence[str]) -> str | None:
 
 
 def is_complete(reply: str, offered: Sequence[str], tagged: bool) -> bool:
-    """Whether a model that has written this much has given its action, and can be stopped."""
+    """Return whether a model that has written this much has given its action, and can be stopped."""
     # This is asked after every token, so all but the latest ones are passed over where they can be.
     if (CLOSE if tagged else "\n") not in reply[-_LATEST_CHARS:]:
         return False
@@ -108,7 +111,7 @@ def is_complete(reply: str, offered: Sequence[str], tagged: bool) -> bool:
 
 @lru_cache(maxsize=4096)
 def own_turn(reply: str) -> str:
-    """The reply as a conversation keeps it: without its reasoning, or steps that it went on to invent."""
+    """Return a reply as a conversation keeps it: without reasoning, or steps that it went on to invent."""
     answer = without_reasoning(reply).strip()
     mentions = _mentions(answer, (), tagged=False)
     invented = mentions and INVENTED_STEP.search(answer, mentions[0].end)
@@ -151,7 +154,10 @@ def _untagged(answer: str, start: int) -> Iterator[tuple[re.Match[str], str]]:
 
 
 def _settle(answer: str, mentions: Sequence[_Mention]) -> _Mention:
-    """The first that is neither only weighed nor taken back. What follows it is a plan or an invention."""
+    """Return the first mention that is neither only weighed nor taken back.
+
+    What follows it is a plan or an invention.
+    """
     chosen = mentions[0]
     for later in mentions[1:]:
         between = answer[chosen.end : later.inner]
@@ -164,7 +170,7 @@ def _settle(answer: str, mentions: Sequence[_Mention]) -> _Mention:
 
 
 def _stands(answer: str, mention: _Mention, doubtful: bool) -> bool:
-    """Whether the action was decided before the reply was cut off."""
+    """Return whether the action was decided before the reply was cut off."""
     after, *invented = INVENTED_STEP.split(answer[mention.end :], maxsplit=1)
     if is_hedged(answer, mention.start) or _RETRACTION.search(after):
         return False
@@ -180,12 +186,12 @@ def _sentence_before(answer: str, start: int) -> str:
 
 
 def is_hedged(answer: str, start: int) -> bool:
-    """Whether what begins at `start` is only weighed, going by the words before it."""
+    """Return whether what begins at `start` is only weighed, going by the words before it."""
     return bool(_HEDGE.search(_sentence_before(answer, start)))
 
 
 def _bare_action(lines: Sequence[str], first: str, offered: Sequence[str], doubtful: bool) -> str | None:
-    """The first line, unless that is talk. Then a line further on that is nothing but an action."""
+    """Return a reply's first line, or, if that is talk, a later line that is nothing but an action."""
     verbs = {action.partition(" ")[0].lower() for action in offered}
     resembles = first.partition(" ")[0].lower() in verbs or first.isdecimal() or lines[0].startswith(">")
     # A world that offers no actions may well take a sentence.

@@ -1,1 +1,1 @@
-"""Wording a turn for a language model."""
+"""This package words a turn as a prompt for a language model."""

@@ -1,4 +1,4 @@
-"""What a model is sent: the text of one message from the user, or several messages."""
+"""A conversation is what a model is sent: the text of one message from the user, or several messages."""
 
 from __future__ import annotations
 
@@ -23,8 +23,13 @@ def length(conversation: Conversation) -> int:
     return sum(len(message["content"]) for message in as_messages(conversation))
 
 
+def instructions(conversation: Conversation) -> str:
+    """Return all of a prompt that the model did not write itself."""
+    return "\n".join(m["content"] for m in as_messages(conversation) if m["role"] != "assistant")
+
+
 def is_conversation(value: object) -> bool:
-    """Text, or messages of which the last is not the model's."""
+    """Return whether the value is text, or messages of which the last is not the model's."""
     if not isinstance(value, list):
         return is_text(value)
     whole = all(isinstance(m, dict) and is_text(m.get("role")) and is_text(m.get("content")) for m in value)
@@ -32,12 +37,12 @@ def is_conversation(value: object) -> bool:
 
 
 def is_text(value: object) -> bool:
-    """JSON can spell half a surrogate pair, which no tokenizer takes."""
+    """Return whether the value is text that a tokenizer takes. JSON can spell half a surrogate pair."""
     return isinstance(value, str) and (value.isascii() or value.encode(errors="ignore").decode() == value)
 
 
 def plain_text(conversation: Conversation) -> str:
-    """For a model that has no chat template."""
+    """Join the messages into lines, for a model that has no chat template."""
     return "".join(f"{message['content']}\n" for message in as_messages(conversation))
 
 
@@ -46,7 +51,7 @@ def shows_messages(render: Render) -> bool:
 
 
 def answer_header(render: Render) -> str:
-    """What the template writes between its prompt for a reply and an answer that has no reasoning."""
+    """Return what a template writes between its prompt for a reply and an answer without reasoning."""
     question = as_messages(_QUESTION)
     asked = render(question, True).partition(_QUESTION)[2]
     whole = render([*question, {"role": "assistant", "content": _ANSWER}], False)
@@ -57,13 +62,13 @@ def answer_header(render: Render) -> str:
 
 
 def handover_marks(render: Render) -> str:
-    """What ends the user's turn and begins the model's, or nothing if a plain prompt could hold that too."""
+    """Return what ends the user's turn and begins the model's, unless a plain prompt could hold it too."""
     marks = re.split("</?think>", render(as_messages(_QUESTION), True).partition(_QUESTION)[2])[0].strip()
     return marks if re.search(r"<\S+>|\[\S+\]", marks) else ""
 
 
 def answer_opening(text: str, header: str, lead: str = "") -> str:
-    """What must follow a model's `text`, up to the end of `lead`, for its answer to come next.
+    """Return what must follow a model's `text`, up to the end of `lead`, for its answer to come next.
 
     A `lead` that has reasoning of its own goes on in any block that the text has opened.
     """

@@ -1,4 +1,4 @@
-"""How other harnesses, and other versions of a world, word what ours does."""
+"""Reword observations and actions as other harnesses, and other versions of a world, word them."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ _RIVALS = ("put", "move")
 
 
 def edited(text: str, names: Iterable[str]) -> str:
-    """An observation or an action, after each of the named `EDITS`."""
+    """Apply each of the named `EDITS` to an observation or an action."""
     for name in names:
         for pattern, new in _COMPILED[name]:
             text = pattern.sub(new, text)
@@ -43,7 +43,10 @@ def edited(text: str, names: Iterable[str]) -> str:
 
 
 def world_spelling(action: str, offered: Sequence[str], names: Sequence[str], refused: bool = False) -> str:
-    """The action as this world spells it. One that was `refused` where it was written is refused here too."""
+    """Return the action as this world spells it.
+
+    One that was `refused` where it was written is refused here too.
+    """
     action = edited(action, ["new-science"] * ("old-science" in names))
     spellings = [action, *(edited(action, [name]) for name in _RIVALS if set(names) & set(_RIVALS))]
-    return next((own for own in spellings if (own in offered) != refused), action)
+    return next((spelling for spelling in spellings if (spelling in offered) != refused), action)

@@ -1,4 +1,4 @@
-"""Wording a turn as a user's own conversations do."""
+"""Word a turn as a user's own conversations do."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def stored_prompter(template: str, ask: bool, layout: Layout | None) -> Prompter
 
 @dataclass(frozen=True)
 class LayoutPrompter(Prompter):
-    """`template` only shows the layout to a reader."""
+    """This prompter follows the layout of a user's conversations. `template` only shows it to a reader."""
 
     layout: Layout
 
@@ -51,7 +51,7 @@ class LayoutPrompter(Prompter):
         return NEUTRAL_THOUGHT in "".join(self.frame)
 
     def spelled(self, action: str) -> str:
-        """A world's action in the conversations' dialect."""
+        """Return a world's action in the conversations' dialect."""
         action, spellings = edited(action, self.layout["edits"]), self.layout.get("spellings")
         if not spellings or not (verb := VERB.match(action)):
             return action
@@ -81,8 +81,8 @@ class LayoutPrompter(Prompter):
 
     def as_played(self, action: str, turn: Turn) -> str:
         offered = turn.observation["actions"]
-        own = next((own for own in offered if self.spelled(own) == action), None)
-        return own or world_spelling(action, offered, self.layout["edits"])
+        matching = next((other for other in offered if self.spelled(other) == action), None)
+        return matching or world_spelling(action, offered, self.layout["edits"])
 
     def fill(self, turn: Turn, kept: int, with_example: bool = True) -> Prompt:
         history, task = turn.history, edited(turn.observation["task"], self.layout["edits"])
@@ -167,21 +167,26 @@ def _following(before: str, text: str) -> str:
 
 
 def bare(action: str) -> str:
-    """What a button is called in a list of buttons."""
+    """Return an action without its `click[...]`, as a list of buttons names it."""
     return action[len("click[") : -1] if action.startswith("click[") else action
 
 
 def conversation_prompt(messages: Sequence[Message], replies: Sequence[int], kept: int, task: str) -> Prompt:
-    """The opening, and the latest `kept` turns, or one at least. `replies` are the model's turns' places."""
+    """Return a prompt of the opening messages and the latest `kept` turns, or one turn at least.
+
+    `replies` are the indices of the model's messages.
+    """
     opening = replies[0] if replies else len(messages)
     resumed = replies[-min(max(kept, 1), len(replies))] if replies else opening
     chosen = [*messages[:opening], *messages[resumed:]]
     sections: list[Section] = []
     start = 0
     for place, message in enumerate(chosen):
-        own: list[Section] = []
-        mark(own, "observation" if place == len(chosen) - 1 else "history", message["content"], start, task)
+        marked: list[Section] = []
+        mark(
+            marked, "observation" if place == len(chosen) - 1 else "history", message["content"], start, task
+        )
         # The rules are no history, and must never be cut.
-        sections += (section for section in own if place >= opening - 1 or section["part"] == "task")
+        sections += (section for section in marked if place >= opening - 1 or section["part"] == "task")
         start += len(message["content"])
     return Prompt.of(chosen, sections)

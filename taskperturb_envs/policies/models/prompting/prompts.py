@@ -1,4 +1,4 @@
-"""Wording a turn for a language model. A prompt holds only observations and a world's fixed briefing."""
+"""Word a turn for a language model. A prompt holds only observations and a world's fixed briefing."""
 
 from __future__ import annotations
 
@@ -65,7 +65,9 @@ _MOST_TEMPLATE_BYTES = 2**20
 
 
 class Prompt(NamedTuple):
-    """`sections` are in order and do not overlap. A page that prints the task has a "task" section in it.
+    """A prompt is text whose sections mark the task, the observation and the history.
+
+    `sections` are in order and do not overlap. A page that prints the task has a "task" section in it.
 
     `breaks` are the places in the text at which a new message begins. Unless `roles` names each one's
     speaker, the user and the model take turns.
@@ -86,7 +88,7 @@ class Prompt(NamedTuple):
 
     @property
     def spans(self) -> list[tuple[int, int]]:
-        """Of each message."""
+        """Return the start and end of each message in the text."""
         return list(zip((0, *self.breaks), (*self.breaks, len(self.text)), strict=True))
 
     @property
@@ -110,7 +112,7 @@ class Prompter:
 
     @classmethod
     def of(cls, style: object, ask: bool, reasons: bool) -> Prompter:
-        """`style` is "step", "react", "chat", or a template's path."""
+        """Return the prompter for a `style`, which is "step", "react", "chat", or a template's path."""
         built_in = {
             "step": _STEP + (_REASON_FIRST if reasons else _ACT_ONLY),
             "react": _REACT,
@@ -125,12 +127,12 @@ class Prompter:
 
     @property
     def tagged(self) -> bool:
-        """Whether the reply is to hold its action in tags, or be one line."""
+        """Return whether the reply is to hold its action in tags, or be one line."""
         return OPEN in self.template
 
     @property
     def frame(self) -> tuple[str, str]:
-        """What stands before and after the action in a reply."""
+        """Return what stands before and after the action in a reply."""
         if self.tagged:
             return OPEN, CLOSE
         if self.multi_turn and LABEL in self.template:
@@ -141,22 +143,25 @@ class Prompter:
         return self.frame
 
     def spelled(self, action: str) -> str:
-        """A world's action, as the model knows it."""
+        """Return a world's action, as the model knows it."""
         return action
 
     def as_asked(self, turn: Turn) -> Turn:
-        """The turn with its actions spelled as the model knows them."""
+        """Return the turn with its actions spelled as the model knows them."""
         return turn
 
     def as_played(self, action: str, turn: Turn) -> str:
-        """The model's action, spelled as the world takes it."""
+        """Return the model's action, spelled as the world takes it."""
         return action
 
     def prompts(self, turn: Turn) -> Iterator[Conversation]:
         return (prompt.conversation for prompt in self.sectioned(turn))
 
     def sectioned(self, turn: Turn) -> Iterator[Prompt]:
-        """The whole prompt, then ever shorter ones. Old steps go first, then the example, never the task."""
+        """Yield the whole prompt, then ever shorter ones.
+
+        Old steps go first, then the example, never the task.
+        """
         last = None
         for steps, example in cuts(len(turn.history)):
             if (prompt := self.fill(turn, steps, example)).text != last:
@@ -164,7 +169,7 @@ class Prompter:
             last = prompt.text
 
     def fill(self, turn: Turn, kept: int, with_example: bool = True) -> Prompt:
-        """The prompt with at most the latest `kept` steps."""
+        """Return the prompt with at most the latest `kept` steps."""
         observation, history = turn.observation, turn.history
         task, text = observation["task"], ""
         sections: list[Section] = []
@@ -198,7 +203,7 @@ class Prompter:
 
 @lru_cache(maxsize=64)
 def _pieces(template: str, ask: bool, briefing: Briefing, with_example: bool) -> tuple[tuple[str, str], ...]:
-    """Each field that differs from turn to turn, after the text that comes before it."""
+    """Return each field that differs from turn to turn, after the text that comes before it."""
     fixed = {
         "rules": briefing.rules,
         "ask": ASK_PERMISSION if ask else "",
@@ -219,12 +224,12 @@ def _pieces(template: str, ask: bool, briefing: Briefing, with_example: bool) ->
 
 @lru_cache(maxsize=256)
 def cuts(steps: int) -> tuple[tuple[int, bool], ...]:
-    """How many of the latest steps each ever shorter prompt keeps, and whether it keeps the example."""
+    """Return how many recent steps each ever shorter prompt keeps, and whether it keeps the example."""
     return *((steps >> halvings, True) for halvings in range(steps.bit_length() + 1)), (0, False)
 
 
 def mark(sections: list[Section], part: str, value: str, start: int, task: str) -> str:
-    """`value`, once its sections are added."""
+    """Add the sections of `value`, which stands at `start` in a prompt, to `sections`, and return `value`."""
     done = searched = 0
     if task in value and part != "task" and task.strip():
         while (found := value.find(task, searched)) >= 0:
@@ -261,13 +266,16 @@ def _transcript(turn: Turn, kept: int) -> tuple[tuple[str, str], ...]:
 
 
 def own_replies(turn: Turn) -> list[str | None]:
-    """One for each step of the history, as a conversation keeps it. None where the model wrote nothing."""
+    """Return the model's reply at each past step, as a conversation keeps it, or None if it wrote none."""
     replies = turn.replies or [None] * len(turn.history)
     return [(reply and own_turn(reply)) or None for reply in replies]
 
 
 def _messages(turn: Turn, kept: int, frame: tuple[str, str]) -> Iterator[tuple[str, str, bool]]:
-    """Each piece's part and text, and whether it ends a message. The first observation always stays."""
+    """Yield each piece of a chat as its part, its text, and whether it ends a message.
+
+    The first observation always stays.
+    """
     texts = [*(observation["text"] for observation, _ in turn.history), turn.observation["text"]]
     first, replies = max(0, len(turn.history) - kept), own_replies(turn)
     if first:

@@ -1,4 +1,4 @@
-"""A user's own functions that build a model's messages and read its reply."""
+"""Load and call a user's own functions that build a model's messages and read its reply."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from taskperturb_envs.core.errors import UsageError
 from taskperturb_envs.core.importing import PREFIX, load_object
 from taskperturb_envs.policies.models.parsing.replies import CLOSE, LABEL, OPEN
-from taskperturb_envs.policies.models.prompting.conversation import Conversation, as_messages
+from taskperturb_envs.policies.models.prompting.conversation import Conversation, instructions
 from taskperturb_envs.policies.models.prompting.prompts import cuts, own_replies
 from taskperturb_envs.policies.policy import Turn
 from taskperturb_envs.results.examples import Message
@@ -37,7 +37,7 @@ class FunctionPrompter:
     build: Callable[..., object]
 
     def prompts(self, turn: Turn) -> Iterator[Conversation]:
-        """The whole prompt, then those that the function builds from ever fewer of the latest steps."""
+        """Yield the whole prompt, then those that the function builds from ever fewer of the latest steps."""
         last, steps, replies = None, len(turn.history), own_replies(turn)
         for kept in dict.fromkeys(kept for kept, _ in cuts(steps)):
             history = [(seen.copy(), action) for seen, action in turn.history[steps - kept :]]
@@ -47,8 +47,8 @@ class FunctionPrompter:
             last = built
 
     def frame_for(self, prompt: Conversation) -> tuple[str, str]:
-        """What stands around the action, going by what the messages mention."""
-        said = "\n".join(m["content"] for m in as_messages(prompt) if m["role"] != "assistant").rstrip()
+        """Return what stands before and after the action in a reply, going by what the prompt mentions."""
+        said = instructions(prompt).rstrip()
         if OPEN in said:
             return OPEN, CLOSE
         return f"{LABEL} " if LABEL in said and not said.endswith(LABEL) else "", "\n"

@@ -1,1 +1,1 @@
-"""Language models behind an OpenAI-compatible server."""
+"""This package calls language models behind an OpenAI-compatible server."""

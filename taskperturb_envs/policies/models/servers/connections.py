@@ -1,4 +1,4 @@
-"""Connections to a server, on which a time-out bounds the whole answer and not each wait for a byte."""
+"""Open connections on which a time-out bounds the whole answer, and not each wait for a byte."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _MOST_CONNECTIONS = 1024
 
 
 def open_pool(url: str) -> urllib3.PoolManager:
-    """Proxies and certificates are found as `requests` finds them."""
+    """Open a pool of connections for a URL. Proxies and certificates are found as `requests` finds them."""
     bundle = os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("SSL_CERT_FILE") or DEFAULT_CA_BUNDLE_PATH
     pool: urllib3.PoolManager
     if proxy := select_proxy(url, get_environ_proxies(url)):
@@ -30,7 +30,7 @@ def open_pool(url: str) -> urllib3.PoolManager:
 
 
 class _TimedReader(io.RawIOBase):
-    """The socket's time-out, which urllib3 has set to the time that is left, becomes a deadline."""
+    """This reader makes a deadline of the socket's time-out, which urllib3 has set to the time left."""
 
     def __init__(self, sock: socket.socket, raw: Any) -> None:
         self._socket, self._raw = sock, raw

@@ -1,4 +1,4 @@
-"""A model behind any OpenAI-compatible server."""
+"""Use a model behind any OpenAI-compatible server."""
 
 from __future__ import annotations
 
@@ -15,8 +15,8 @@ from taskperturb_envs.policies.models.backend import (
     FILTERED,
     Backend,
     Completion,
+    Likelihoods,
     Query,
-    Scores,
     Stop,
     TooLong,
 )
@@ -66,9 +66,9 @@ class OpenAIBackend(Backend):
             base_url, api_key_env, at_least("timeout", timeout, 0.01), whole_number("retries", retries, 0)
         )
         self._model, self._key_variable, self._extra = model, api_key_env, _as_json_object(extra_body)
-        if own := template_settings(chat_template_kwargs):
-            own = template_settings(self._extra.get("chat_template_kwargs")) | own
-            self._extra["chat_template_kwargs"] = own
+        if template := template_settings(chat_template_kwargs):
+            template = template_settings(self._extra.get("chat_template_kwargs")) | template
+            self._extra["chat_template_kwargs"] = template
         self._scorer = ServerScorer(self._server, model, self._extra.get("chat_template_kwargs"))
         self.settings = {"extra_body": _without_secrets(self._extra)}
 
@@ -108,9 +108,11 @@ class OpenAIBackend(Backend):
         # A server would also stop inside the reasoning, so it is told of no stop.
         return [self._chat(self._body(query, max_tokens, temperature)) for query in queries]
 
-    def score(self, queries: Sequence[Query], continuations: Sequence[Sequence[str]]) -> list[Scores]:
+    def score(
+        self, queries: Sequence[Query], continuations: Sequence[Sequence[str]], bonuses: object = ()
+    ) -> list[Likelihoods]:
         return [
-            Scores([self._scorer.score(query, text) for text in texts], 0)
+            Likelihoods([self._scorer.score(query, text) for text in texts], 0)
             for query, texts in zip(queries, continuations, strict=True)
         ]
 
@@ -238,11 +240,11 @@ def _as_json_object(given: object) -> dict[str, object]:
 
 
 def _without_secrets(value: object, field: str = "") -> object:
-    """A field that is named as a key is hidden here, and its value in all later text too."""
+    """Hide each field that is named like a key, and remember its value so that later text hides it too."""
     if isinstance(value, dict):
-        return {name: _without_secrets(own, name) for name, own in value.items()}
+        return {name: _without_secrets(item, name) for name, item in value.items()}
     if isinstance(value, list):
-        return [_without_secrets(own, field) for own in value]
+        return [_without_secrets(item, field) for item in value]
     if isinstance(value, str) and _SECRET_FIELD.search(field):
         remember_secret(value.removeprefix("Bearer "))
         return HIDDEN

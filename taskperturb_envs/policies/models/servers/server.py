@@ -1,4 +1,4 @@
-"""JSON over HTTP to a model server, with retries. No message from here holds the key.
+"""Send JSON over HTTP to a model server, with retries. No message from here holds the key.
 
 This is urllib3 and not the `openai` package, whose own cost for each request is a large part of the
 1.6 ms that a process has for a step at 640 steps a second.
@@ -44,7 +44,9 @@ _CONNECT_SECONDS = 10
 
 
 class ServerError(EngineError):
-    """`status` is None if no answer came. `retry_after` is the seconds that the server asked for.
+    """A request to a model server failed.
+
+    `status` is None if no answer came. `retry_after` is the seconds that the server asked for.
 
     With `ended`, it is no fault but a reply that was filtered or cut off before it began.
     """
@@ -150,7 +152,10 @@ class Server:
 
 
 def is_filtered(finish_reason: object) -> bool:
-    """Gemini adds its reason, as in "content_filter: PROHIBITED_CONTENT"."""
+    """Return whether a reply was ended by a content filter.
+
+    Gemini adds its reason, as in "content_filter: PROHIBITED_CONTENT".
+    """
     return str(finish_reason).lower().startswith(("content_filter", "safety", "refusal"))
 
 
@@ -170,7 +175,7 @@ def _read_key(variable: str | None) -> str:
 
 
 def _fault_in(answer: object, url: str) -> object:
-    """What is wrong with an answer of status 200, if anything: the server's own error, or our words."""
+    """Return any fault in an answer of status 200: the server's own error, or our words."""
     if not isinstance(answer, dict):
         return "no JSON object"
     choices = answer.get("choices")
@@ -190,6 +195,6 @@ def _fault_in(answer: object, url: str) -> object:
 
 
 def _is_refusal(said: str) -> bool:
-    """Whether an error inside a 200 blames the request, and not the server or the moment."""
+    """Return whether an error inside a 200 blames the request, and not the server or the moment."""
     code = re.search(r'"code": "?(\d{3})\b', said)
     return said.startswith('{"error"') and not (code and int(code[1]) in PASSING)

@@ -1,4 +1,4 @@
-"""An action's NLL, from a server whose /completions echoes a prompt's log-probabilities."""
+"""Get an action's NLL from a server whose /completions echoes a prompt's log-probabilities."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _LEAST_LOGPROB, _MOST_LOGPROB = -999, 0.01
 
 
 class ServerScorer:
-    """It scores raw text, until `use_chat_template` has found that the server can apply one."""
+    """This scores actions on a server: as raw text, until `use_chat_template` finds that it can apply one."""
 
     def __init__(self, server: Server, model: str, template_settings: object) -> None:
         self._server, self._model = server, model
@@ -31,7 +31,10 @@ class ServerScorer:
         self._header: str | None = None
 
     def use_chat_template(self, query: Query, continuation: str) -> bool:
-        """vLLM and SGLang apply it in /tokenize, which is no part of OpenAI's interface."""
+        """Score with the chat template from now on if the server applies it, and return whether it does.
+
+        Both vLLM and SGLang apply it in /tokenize, which is no part of OpenAI's interface.
+        """
         render = partial(self._render, patient=False)
         try:
             if shows_messages(render):
@@ -89,7 +92,7 @@ def _nll(logprobs: Sequence[float]) -> float:
 
 
 def _start_of(ending: str, tokens: Sequence[str]) -> int | None:
-    """Where the tokens that spell `ending` begin, or None if they end otherwise.
+    """Return where the tokens that spell `ending` begin, or None if they end otherwise.
 
     Offsets drift over special tokens, and tokens spell spaces and non-ASCII in many ways, so neither is used.
     """

@@ -1,4 +1,4 @@
-"""Shortening a stored prompt: the oldest history goes first, and nothing else ever goes."""
+"""Shorten a stored prompt. The oldest history goes first, and nothing else ever goes."""
 
 from __future__ import annotations
 
@@ -7,14 +7,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from taskperturb_envs.core.errors import DataError
-from taskperturb_envs.policies.models.local.tokens import Exchange, Tokens, tokenise
+from taskperturb_envs.policies.models.local.tokens import Exchange, ExchangeTokens, tokenise
 from taskperturb_envs.policies.models.prompting.prompts import PARTS, Prompt
 from taskperturb_envs.results.episodes import UncheckedRow
 from taskperturb_envs.results.examples import Section
 
 
 def stored_prompt(row: UncheckedRow, column: str = "prompt") -> Prompt:
-    """The prompt or perturbed prompt of an example, with its sections if it has any."""
+    """Return the prompt or perturbed prompt of an example, with its sections if it has any."""
     prompt, name = Prompt.of(row[column], []), column.replace("prompt", "sections")
     try:
         sections = [Section(part=s["part"], start=s["start"], end=s["end"]) for s in row.get(name) or ()]
@@ -29,7 +29,7 @@ def stored_prompt(row: UncheckedRow, column: str = "prompt") -> Prompt:
 
 def shorten(
     tokenizer: Any, prompts: Sequence[Prompt], exchanges: Sequence[Exchange], most_tokens: int
-) -> tuple[list[Prompt], list[Tokens]] | None:
+) -> tuple[list[Prompt], list[ExchangeTokens]] | None:
     """Drop the fewest lines or turns of history that make each prompt fit, and the same from each."""
     if prompts[0].roles:
         without, most = _without_turns, len(prompts[0].roles) // 2
@@ -40,17 +40,20 @@ def shorten(
             for text, sections, *_ in prompts
         )
 
-    def cut(lines: int) -> tuple[list[Prompt], list[Tokens]] | None:
+    def cut(lines: int) -> tuple[list[Prompt], list[ExchangeTokens]] | None:
         shorter = [without(prompt, lines) for prompt in prompts]
         both = zip(shorter, exchanges, strict=True)
-        tokens = tokenise(tokenizer, [own._replace(prompt=prompt.conversation) for prompt, own in both])
-        return (shorter, tokens) if all(len(own.ids) <= most_tokens for own in tokens) else None
+        tokens = tokenise(tokenizer, [whole._replace(prompt=prompt.conversation) for prompt, whole in both])
+        return (shorter, tokens) if all(len(side.ids) <= most_tokens for side in tokens) else None
 
     return cut(most) and cut(bisect_left(range(most), True, key=lambda lines: cut(lines) is not None))
 
 
 def _without_turns(prompt: Prompt, turns: int, /) -> Prompt:
-    """A turn is a reply and what answers it. Those before the first section stay, and so does the last."""
+    """Drop a chat's oldest turns.
+
+    A turn is a reply and what answers it. Those before the first section stay, and so does the last.
+    """
     spans, begun = prompt.spans, prompt.sections[0]["start"]
     replies = [n for n, role in enumerate(prompt.roles) if role == "assistant" and spans[n][0] > begun]
     if not replies:
