@@ -223,11 +223,6 @@ class World(Proposing, Demonstrating, Prompting):
     optional: each has defaults, and says what overriding them gains.
     """
 
-    def __init__(self, *args: object, **kwargs: object) -> None:
-        """A subclass need not call this, and may pass it anything."""
-        if type(self).__init__ is World.__init__:
-            super().__init__(*args, **kwargs)
-
 
 class Listing(ABC):
     """A built-in world, whose tasks other projects name in their own ways.

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, get_args, get_origin, get_type_hints
 
 from taskperturb_envs.core.errors import MissingExtra, one_of
-from taskperturb_envs.files.json_lines import quick_line
+from taskperturb_envs.files.json_lines import json_line
 from taskperturb_envs.files.text import open_replacement, replace_file
 
 Columns = Mapping[str, object]
@@ -36,11 +36,11 @@ def writer(format: str) -> Writer:
 
 
 def _write_jsonl(path: Path, columns: Columns, rows: Iterator[Record]) -> None:
-    replace_file(path, map(quick_line, rows))
+    replace_file(path, map(json_line, rows))
 
 
 def _write_json(path: Path, columns: Columns, rows: Iterator[Record]) -> None:
-    lines = (b"," * bool(place) + quick_line(row) for place, row in enumerate(rows))
+    lines = (b"," * bool(place) + json_line(row) for place, row in enumerate(rows))
     replace_file(path, chain([b"[\n"], lines, [b"]\n"]))
 
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import json
 import os
 import re
 import reprlib
 from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,8 @@ from taskperturb_envs.core.errors import DataError, UsageError, as_list, whole_n
 from taskperturb_envs.core.limits import LARGEST_TASK_LIST
 from taskperturb_envs.core.views import Listed
 from taskperturb_envs.envs.list_entries import NAMING_KEYS, READ_KEYS, WHOLE, as_name, is_pair, read_entry
-from taskperturb_envs.files.records import column_key, on_line, read_records
+from taskperturb_envs.files.json_lines import json_rows
+from taskperturb_envs.files.records import column_key, read_records
 from taskperturb_envs.files.text import read_text
 
 FilePath = str | os.PathLike[str]
@@ -28,7 +29,6 @@ _JSON_START = re.compile(r"^[^\S\n]*[\[{]", re.MULTILINE)
 _SEPARATOR = re.compile(r"[,;\t|]")
 _MOST_TITLE_LINES, _LONGEST_HEADER = 100, 10_000
 _LIST_KEYS = ("tasks", "taskids", "games", "gamefiles", "goals", "items", "data")
-_SPACE = re.compile(r"\s*")
 _AROUND = " \t\xa0\0\"',;"
 
 
@@ -100,16 +100,14 @@ def _json_values(path: Path, text: str, start: int) -> Iterator[Any]:
         raise DataError(
             f"{path} has {before[0]!r:.80} before its JSON. Delete that line, or begin it with #."
         )
-    decoder = json.JSONDecoder(object_pairs_hook=lambda pairs: _object(path, pairs))
-    while (start := _SPACE.match(text, start).end()) < len(text):  # type: ignore[union-attr]
-        try:
-            value, start = decoder.raw_decode(text, start)
-        except DataError:
-            raise
-        except (ValueError, RecursionError) as error:
-            line = getattr(error, "lineno", text.count("\n", 0, start) + 1)
-            raise on_line(path, line, f"is not valid JSON ({getattr(error, 'msg', error)}).") from None
-        yield value
+    rows = json_rows(
+        path,
+        [text[start:]],
+        text.count("\n", 0, start) + 1,
+        keep_arrays=True,
+        object_pairs_hook=partial(_object, path),
+    )
+    return (value for _, value in rows)
 
 
 def _object(path: Path, pairs: list[tuple[str, Any]]) -> dict[str, Any]:

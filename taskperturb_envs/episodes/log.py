@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import time
 import uuid
@@ -17,7 +18,7 @@ from taskperturb_envs.core.secrets import hide_secrets
 from taskperturb_envs.core.views import Labels
 from taskperturb_envs.episodes.records import Standing, episode_record
 from taskperturb_envs.episodes.rollout import Rollout
-from taskperturb_envs.files.json_lines import exact_line, parse_line
+from taskperturb_envs.files.json_lines import json_line
 from taskperturb_envs.results.episodes import EpisodeRecord
 
 LEFT = "stopped_by_script"
@@ -74,7 +75,7 @@ class EpisodeLog:
 
     def __init__(self, folder: Path, opening: Opening, forks: bool) -> None:
         self._folder, self._opening, self._forks = folder, opening, forks
-        self._lines, self._written, self._steps, self._ended = [exact_line(opening)], 0, 0, False
+        self._lines, self._written, self._steps, self._ended = [json_line(opening)], 0, 0, False
         self._writer: tuple[int, int] | None = None
 
     @classmethod
@@ -125,7 +126,7 @@ class EpisodeLog:
         return self._writer == (os.getpid(), id(self)) if self._forks else self._writer is not None
 
     def _append(self, line: _LoggedStep | _End) -> None:
-        self._lines.append(exact_line(line))
+        self._lines.append(json_line(line))
         if not self._is_writing():
             self._writer, self._written = (os.getpid(), id(self)), 0
             self._path = self._folder / f"{time.time_ns()}-{uuid.uuid4().hex[:8]}.jsonl"
@@ -147,7 +148,7 @@ def read_episodes(folder: Path) -> Iterator[Logged]:
     for path in sorted(folder.glob("*.jsonl")):
         try:
             # What follows the last line end was cut off in writing.
-            lines = list(map(parse_line, path.read_bytes().split(b"\n")[:-1]))
+            lines = list(map(json.loads, path.read_bytes().split(b"\n")[:-1]))
             if len(lines) < 2:
                 continue
             opening, *steps = lines

@@ -15,7 +15,8 @@ from typing import Any, NamedTuple
 
 from taskperturb_envs.core.errors import DataError
 from taskperturb_envs.core.limits import LONGEST_ROW, MOST_TABLE_LINES
-from taskperturb_envs.files.text import read_text
+from taskperturb_envs.files.json_lines import json_rows, text_pieces
+from taskperturb_envs.files.text import on_line, read_text
 
 _SEPARATORS = ",;\t|"
 _MOST_TITLE_LINES = 100
@@ -23,13 +24,10 @@ _MOST_TITLE_LINES = 100
 _MOST_COLUMNS = 2**15
 _LINE = re.compile(r".*\n|.+")
 _FILLED = re.compile(r"\S.*")
-_TOO_LONG = f"is over the limit of {LONGEST_ROW:,} characters for a row"
 # A line that has lost its brace is a damaged row, and no title.
 _FIRST_OBJECT = re.compile(r"""\{\s*["']|^ *"\w+" *:""", re.MULTILINE)
 # Models wrap a file in a code block. Its first line passes for a title.
 _LAST_FENCE = re.compile(r"\n```\s*\Z")
-# An array of objects is read as their sequence.
-_BETWEEN_OBJECTS = re.compile(r"[\s,\[\]]*")
 
 
 class Record(NamedTuple):
@@ -56,10 +54,6 @@ def read_records(
             name: _cell(path, line, plain, name) if column_key(name) in filled else "" for name in optional
         }
         yield Record(line, {column: _cell(path, line, pairs, column) for column in columns} | extras)
-
-
-def on_line(path: object, line: int, problem: str) -> DataError:
-    return DataError(f"Line {line} of {path} {problem}")
 
 
 @lru_cache(maxsize=256)
@@ -103,7 +97,9 @@ def _table(
             if number == line:
                 start = found.start()
             if found.end() - start > LONGEST_ROW:
-                raise on_line(path, line, f"{_TOO_LONG}. Write one task in each row.")
+                raise on_line(
+                    path, line, f"is over the limit of {LONGEST_ROW:,} characters for a row. Split it."
+                )
             yield found[0]
 
     reader = csv.reader(lines(), delimiter=header.separator, skipinitialspace=True, strict=True)
@@ -134,24 +130,11 @@ def _table(
 
 
 def _objects(path: Path, text: str, start: int) -> Iterator[tuple[int, list[tuple[str, Any]]]]:
-    decoder, line, counted = json.JSONDecoder(object_pairs_hook=list), 1, 0
-    # The decoder is shown a stretch of the text, so that no row can make it build more than that.
-    stretch, offset = "", 0
-    while start < len(text):
-        line, counted = line + text.count("\n", counted, start), start
-        if text[start] != "{":
+    pieces, first = text_pieces(text, start), text.count("\n", 0, start) + 1
+    for line, pairs in json_rows(path, pieces, first, longest=LONGEST_ROW, object_pairs_hook=list):
+        if not isinstance(pairs, list):
             raise on_line(path, line, "is not a JSON object. Write one on each line.")
-        if not stretch or start > offset + LONGEST_ROW:
-            stretch, offset = text[start : start + 2 * LONGEST_ROW], start
-        try:
-            pairs, end = decoder.raw_decode(stretch, start - offset)
-        except (ValueError, RecursionError) as error:
-            other = f", or {_TOO_LONG}" * (offset + len(stretch) < len(text))
-            raise on_line(path, line, f"is not valid JSON ({getattr(error, 'msg', error)}){other}.") from None
-        if (end := end + offset) - start > LONGEST_ROW:
-            raise on_line(path, line, f"{_TOO_LONG}. Write one task in each object.")
         yield line, [(column_key(name), value) for name, value in pairs]
-        start = _BETWEEN_OBJECTS.match(text, end).end()  # type: ignore[union-attr]
 
 
 def _cell(path: Path, line: int, pairs: Sequence[tuple[str, Any]], column: str) -> str:

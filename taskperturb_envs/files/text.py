@@ -48,10 +48,9 @@ def read_text(path: Path, most_bytes: int) -> str:
     return text.replace("\r\r\n", "\r\n").replace("\r\n", "\n").replace("\r", "\n")
 
 
-def json_encoding(path: Path) -> str:
-    """For a JSON file that is too large to read at once."""
-    with path.open("rb") as file:
-        return json.detect_encoding(file.read(4))
+def on_line(path: object, line: int, problem: str) -> DataError:
+    """Return the error for a fault on one line of a user's file."""
+    return DataError(f"Line {line} of {path} {problem}")
 
 
 def write_json(path: Path, content: object) -> None:

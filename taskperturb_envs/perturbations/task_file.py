@@ -18,7 +18,8 @@ from taskperturb_envs.core.limits import LARGEST_TASK_FILE, LONGEST_TASK
 from taskperturb_envs.core.seeding import in_random_order
 from taskperturb_envs.core.task import Task
 from taskperturb_envs.core.world import World, searchable
-from taskperturb_envs.files.records import on_line, read_records
+from taskperturb_envs.files.records import read_records
+from taskperturb_envs.files.text import on_line
 from taskperturb_envs.perturbations.free_text import READINGS, as_vouched
 
 _COLUMNS, _OPTIONAL = ("task_id", "family", "text"), ("kind", "vouched", "change")

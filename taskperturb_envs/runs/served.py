@@ -15,7 +15,7 @@ from taskperturb_envs.envs.env import TaskPerturbEnv
 from taskperturb_envs.envs.registration import make
 from taskperturb_envs.episodes.log import Logged, read_episodes
 from taskperturb_envs.episodes.pairing import LogPairer, group_by_task
-from taskperturb_envs.files.json_lines import exact_line
+from taskperturb_envs.files.json_lines import json_line
 from taskperturb_envs.files.text import replace_file, write_json
 from taskperturb_envs.perturbations.kinds import NONE
 from taskperturb_envs.perturbations.requests import Request
@@ -90,7 +90,7 @@ def pair_episodes(folder: Path, arguments: Settings | None = None) -> Path:
             policy, seed, {world["env"]: world}, "clients", lambda _: _reopen(world, made_with)
         )
         with closing(pairer):
-            replace_file(paired / ROW_FILES[DIAGNOSE.name], map(exact_line, episodes.pairs(pairer)))
+            replace_file(paired / ROW_FILES[DIAGNOSE.name], map(json_line, episodes.pairs(pairer)))
         counts = episodes.counts
         found = {
             "command": DIAGNOSE.name,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import logging
 import re
 from abc import ABC, abstractmethod
@@ -19,7 +20,6 @@ from starlette.routing import Mount, Route
 
 from taskperturb_envs.core.errors import EngineError, TaskPerturbError, UsageError, one_of
 from taskperturb_envs.core.secrets import hide_secrets
-from taskperturb_envs.files.json_lines import parse_line
 from taskperturb_envs.serving.draws import Asked
 from taskperturb_envs.serving.engines import Session
 from taskperturb_envs.serving.guard import json_response
@@ -153,7 +153,7 @@ async def _fields(request: Request) -> Fields:
     own: Fields = request.query_params
     if request.method == "POST":
         try:
-            own = msgspec.convert(parse_line(await request.body()), dict[str, Any])
+            own = msgspec.convert(json.loads(await request.body()), dict[str, Any])
         except (ValueError, RecursionError, msgspec.ValidationError) as error:
             raise msgspec.DecodeError(f"its body must be a JSON object ({error})") from None
     return {**own, "with": _asked_by_address(request)}

@@ -13,7 +13,6 @@ from typing_extensions import NotRequired, TypedDict
 
 from taskperturb_envs.core.errors import DataError, UsageError
 from taskperturb_envs.core.version import FORMAT_VERSION
-from taskperturb_envs.files.json_lines import parse_line
 from taskperturb_envs.results.episodes import Manifest, Sitting
 from taskperturb_envs.storage.migrations import row_migration
 
@@ -173,7 +172,7 @@ class RunFolder:
                 if cut is not None:
                     raise self.damaged(cut, "is not whole JSON")
                 try:
-                    row = parse_line(text)
+                    row = json.loads(text)
                 except RecursionError:
                     raise self.damaged(number, "is nested too deeply to be a pair") from None
                 except ValueError:

@@ -1,4 +1,4 @@
-"""Reading the examples to train on, a row at a time."""
+"""This module reads the examples to train on, a row at a time."""
 
 from __future__ import annotations
 
@@ -7,12 +7,12 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from taskperturb_envs.core.errors import DataError
 from taskperturb_envs.core.version import FORMAT_VERSION
+from taskperturb_envs.files.json_lines import file_pieces, json_rows
 from taskperturb_envs.files.parquet import parquet_rows
-from taskperturb_envs.files.text import json_encoding
+from taskperturb_envs.files.text import on_line
 from taskperturb_envs.policies.models.prompting.layout import stored_prompter
 from taskperturb_envs.policies.models.prompting.prompts import Prompter
 from taskperturb_envs.results.episodes import UncheckedRow
@@ -24,7 +24,7 @@ _NAMES = ("examples.jsonl", "examples.parquet")
 
 @dataclass(frozen=True)
 class ExampleFile:
-    """How the prompts were worded and shortened is known for a file that `pairs` wrote."""
+    """This is a file of training examples. If `pairs` wrote it, the prompts' wording and limit are known."""
 
     path: Path
     prompter: Prompter | None
@@ -47,30 +47,17 @@ class ExampleFile:
         return "row" if self.path.suffix.lower() == ".parquet" else "line"
 
     def rows(self) -> Iterator[tuple[int, UncheckedRow]]:
-        """Each row with its number, from 1."""
-        for number, row in parquet_rows(self.path) if self.unit == "row" else self._lines():
+        """Yield each row with the number of its line, or of its row in Parquet."""
+        path = self.path
+        for number, row in parquet_rows(path) if self.unit == "row" else json_rows(path, file_pieces(path)):
+            if not isinstance(row, dict):
+                raise on_line(path, number, "is not a JSON object. Give JSON Lines or a .parquet file.")
             if row.get("format_version") not in (None, FORMAT_VERSION):
                 raise DataError(
                     f"{self.path} has format version {row['format_version']!r} on {self.unit} {number}, "
                     f"and this release reads {FORMAT_VERSION}. Upgrade taskperturb-envs."
                 )
             yield number, row
-
-    def _lines(self) -> Iterator[tuple[int, Any]]:
-        with self.path.open(encoding=json_encoding(self.path), errors="surrogateescape") as file:
-            for number, line in enumerate(file, 1):
-                if not line.strip():
-                    continue
-                try:
-                    row = json.loads(line.encode())
-                except (ValueError, RecursionError):
-                    row = None
-                if not isinstance(row, dict):
-                    raise DataError(
-                        f"Line {number} of {self.path} is not a whole JSON object in UTF-8. "
-                        "Give JSON Lines, with an example on each line, or a .parquet file."
-                    )
-                yield number, row
 
 
 def _wording(path: Path) -> tuple[Prompter | None, int | None]:

@@ -141,7 +141,7 @@ def test_bad_rows_are_told_with_their_count_and_line_before_training(model, tmp_
     ("content", "message"),
     [
         (b"", "holds no examples"),
-        (b'\n{"prompt": "cut of', "Line 2 .* not a whole JSON object"),
+        (b'\n{"prompt": "cut of', "Line 2 .* not valid JSON"),
         (b'{"prompt": "\xe9"}', "Line 1 .* UTF-8"),
         (b'{"format_version": 99}', "format version 99"),
         (json.dumps(small.row("mug", "pen", decisive=False)).encode(), "no decisive rows among its 1"),

@@ -13,8 +13,8 @@ from typing import Any
 from taskperturb_envs.core.errors import DataError
 from taskperturb_envs.datasets.conversations.joining import Conversation, joined
 from taskperturb_envs.datasets.conversations.messages import Extras, Unusable, as_text, is_given, listed
+from taskperturb_envs.files.json_lines import json_rows
 from taskperturb_envs.files.parquet import parquet_rows
-from taskperturb_envs.files.records import on_line
 from taskperturb_envs.files.text import read_text
 
 _MOST_BYTES = 2**30
@@ -25,8 +25,6 @@ _IDS = ("game_file", "gamefile", "task_id", "item_id", "id")
 _EPISODES = ("episode_id", "trajectory_id", "traj_id", "traj_uid", "episode", *_IDS[:3])
 _STEPS = ("step", "step_id", "step_idx", "step_index", "turn")
 _DEEPEST = 3
-# An array of objects is read as their sequence.
-_BETWEEN = re.compile(r"[\s,\[\]]*")
 
 
 def read_conversations(path: Path, plain: bool = False) -> list[Conversation]:
@@ -58,24 +56,9 @@ def holds_conversations(path: Path) -> bool:
 
 
 def _rows(path: Path) -> Iterator[tuple[int, Any]]:
-    return parquet_rows(path) if path.suffix.lower() == ".parquet" else _json_rows(path)
-
-
-def _json_rows(path: Path) -> Iterator[tuple[int, Any]]:
-    text, decoder = read_text(path, _MOST_BYTES), json.JSONDecoder()
-    line, counted, end = 1, 0, 0
-    while (start := _BETWEEN.match(text, end).end()) < len(text):  # type: ignore[union-attr]
-        line, counted = line + text.count("\n", counted, start), start
-        try:
-            row, end = decoder.raw_decode(text, start)
-        except (ValueError, RecursionError) as error:
-            cause = getattr(error, "msg", "it is nested too deeply")
-            raise on_line(
-                path, getattr(error, "lineno", line), f"is not valid JSON ({cause}). Mend or remove it."
-            ) from None
-        yield line, row
-    if text.lstrip().startswith("[") and not text.rstrip().endswith("]"):
-        raise on_line(path, line, "is the last of a list that is never closed. Copy the whole file again.")
+    if path.suffix.lower() == ".parquet":
+        return parquet_rows(path)
+    return json_rows(path, [read_text(path, _MOST_BYTES)])
 
 
 def _conversation(line: int, row: Mapping[str, Any], with_reasoning: bool) -> Conversation:

@@ -13,7 +13,7 @@ from taskperturb_envs.core.seeding import derive_seed
 from taskperturb_envs.envs.env import TaskPerturbEnv
 from taskperturb_envs.envs.episode import Assignment
 from taskperturb_envs.episodes.pairing import Fields, RowName
-from taskperturb_envs.files.json_lines import exact_line
+from taskperturb_envs.files.json_lines import json_line
 from taskperturb_envs.perturbations.requests import Request
 from taskperturb_envs.policies.policy import BatchPolicy, Turn
 from taskperturb_envs.runs.plan import PairKey, Plan
@@ -73,7 +73,7 @@ Play = Generator[Question | Call | Result, Any, T]
 class TaskRunner(ABC):
     further_keys: tuple[str, ...]
     """The keys that this kind of run adds to a row. They are null in one that was not played."""
-    line = staticmethod(exact_line)
+    line = staticmethod(json_line)
 
     def __init__(self, plan: Plan, job: Job, meter: Meter) -> None:
         self.plan, self.keys, self.meter = plan, job.keys, meter

@@ -23,7 +23,7 @@ from taskperturb_envs.envs.episode import Assignment
 from taskperturb_envs.episodes.labels import Rereading, StepLabel, Trajectory, demonstrate, without_thoughts
 from taskperturb_envs.episodes.pairing import Fields
 from taskperturb_envs.episodes.rollout import Rollout, Steps
-from taskperturb_envs.files.json_lines import quick_line
+from taskperturb_envs.files.json_lines import json_line
 from taskperturb_envs.perturbations.kinds import NONE
 from taskperturb_envs.runs.execution.task_runner import Play, TaskRunner, skip_or_error
 from taskperturb_envs.runs.replays.trajectories import play_trajectory, restate
@@ -34,7 +34,7 @@ _MOST_REPEATS = 12
 
 class Demonstrator(TaskRunner):
     further_keys = ("briefing", "steps")
-    line = staticmethod(quick_line)
+    line = staticmethod(json_line)
     gives_reasons = False
 
     def pieces(self) -> Iterator[Callable[[TaskPerturbEnv], Play[None]]]:

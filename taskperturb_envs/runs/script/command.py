@@ -17,7 +17,7 @@ from taskperturb_envs.core.secrets import HIDDEN, hide_secrets
 from taskperturb_envs.envs.registration import make
 from taskperturb_envs.envs.task_lists import TasksArgument
 from taskperturb_envs.episodes.pairing import LogPairer
-from taskperturb_envs.files.json_lines import exact_line
+from taskperturb_envs.files.json_lines import json_line
 from taskperturb_envs.files.text import replace_file, write_json
 from taskperturb_envs.measures.diagnosis import first_difference
 from taskperturb_envs.perturbations.kinds import NONE
@@ -190,7 +190,7 @@ class _ScriptRun:
         self._manifest["worlds"], self._manifest["rows"] = list(worlds.values()), planned
         self._manifest["notes"] = {policy: {"warning": " ".join(warnings)}} if warnings else {}
         write_json(self._folder / MANIFEST, self._manifest)
-        replace_file(self._folder / ROW_FILES[DIAGNOSE.name], map(exact_line, pairs))
+        replace_file(self._folder / ROW_FILES[DIAGNOSE.name], map(json_line, pairs))
         if pairs:
             report = Report(DIAGNOSE.presentation, [RunFolder(self._folder)])
             report.write(self._folder, with_summary=not report.unfinished)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import json
 import os
 import re
 import stat
@@ -14,7 +15,6 @@ from weakref import WeakValueDictionary
 from taskperturb_envs.core.errors import DataError, NoValidPerturbation, UsageError, unknown
 from taskperturb_envs.core.limits import LARGEST_GAME_FILE
 from taskperturb_envs.core.views import Source, data_label
-from taskperturb_envs.files.json_lines import parse_line
 from taskperturb_envs.worlds.alfworld.engine import dialects, pddl
 from taskperturb_envs.worlds.alfworld.engine.game import Game, Script
 from taskperturb_envs.worlds.alfworld.engine.room import Room
@@ -233,7 +233,7 @@ def _read(path: Path) -> bytes:
 
 def _json(path: Path, content: bytes) -> Any:
     try:
-        return parse_line(content)
+        return json.loads(content)
     except RecursionError:
         raise _damaged(path, "its JSON is nested too deeply") from None
     except ValueError as error:

@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from taskperturb_envs.core.errors import DataError
-from taskperturb_envs.files.text import json_encoding
 
 CHUNK_BYTES = 2**20
 _LONGEST_ENTRY = 2**26
@@ -29,7 +28,7 @@ def entries(path: Path, brackets: str, advance: Callable[[int], object]) -> Iter
     """
     opening, closing = brackets[0], brackets[1]
     with path.open("rb") as file:
-        reader = _Reader(file, json_encoding(path), advance)
+        reader = _Reader(file, json.detect_encoding(file.peek()), advance)
         try:
             reader.expect(opening)
             more = not reader.skip(closing)
