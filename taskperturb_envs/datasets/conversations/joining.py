@@ -46,7 +46,7 @@ def joined(rows: Sequence[Conversation]) -> list[Conversation]:
     for group in steps.values():
         if len({row.step for row in group} - {None}) == len(group):
             group.sort(key=lambda row: row.step or 0)
-        episodes += map(_episode, _runs(group))
+        episodes += map(_episode, _in_order(group))
     return sorted(episodes, key=lambda episode: episode.line)
 
 
@@ -94,21 +94,30 @@ class _Signs(NamedTuple):
         return 1 in changes or set(changes) <= {0, -1}
 
 
-def _runs(rows: Sequence[Conversation]) -> Iterator[list[Conversation]]:
-    """A row goes on with the latest episode of its task, so the rows of a batch of tasks may alternate."""
-    runs: list[list[Conversation]] = []
-    latest: dict[frozenset[str], tuple[list[Conversation], _Signs]] = {}
+def _in_order(rows: Sequence[Conversation]) -> Iterator[list[Conversation]]:
+    """Yield each episode's rows. Those of different tasks may alternate, as a batch's do."""
+    by_task: dict[frozenset[str], list[tuple[_Signs, Conversation]]] = {}
     statements: frozenset[str] = frozenset()
     for row in rows:
         signs = _Signs.of(row)
         # Some prompts state the task only at the first step.
         statements = signs.statements or statements
-        run, last = latest.get(statements, ([], signs))
-        if not (run and signs.follows(last)):
-            runs.append(run := [])
-        run.append(row)
-        latest[statements] = run, signs
-    yield from runs
+        by_task.setdefault(statements, []).append((signs, row))
+    for steps in by_task.values():
+        # A shuffled file can be put in order where a task has one episode, whose prompts count its steps.
+        numbered = _runs(sorted(steps, key=lambda step: (len(step[0].numbers), step[0].numbers)))
+        is_one = len(numbered) == 1 and len({tuple(signs.numbers) for signs, _ in steps}) == len(steps)
+        runs = _runs(steps)
+        yield from numbered if is_one and runs[1:] else runs
+
+
+def _runs(steps: Sequence[tuple[_Signs, Conversation]]) -> list[list[Conversation]]:
+    runs: list[list[Conversation]] = []
+    for place, (signs, row) in enumerate(steps):
+        if not (place and signs.follows(steps[place - 1][0])):
+            runs.append([])
+        runs[-1].append(row)
+    return runs
 
 
 def _episode(rows: Sequence[Conversation]) -> Conversation:

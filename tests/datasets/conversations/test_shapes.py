@@ -235,7 +235,7 @@ def test_a_log_is_read_where_its_harness_played_a_near_action_and_what_is_lost_i
     )
 
 
-@pytest.mark.parametrize("order", ["twice", "alternating", "shuffled with ids", "growing"])
+@pytest.mark.parametrize("order", ["twice", "alternating", "shuffled", "shuffled with ids", "growing"])
 def test_rows_of_one_step_are_joined_into_their_episodes(order, played, tmp_path):
     episodes = [alpaca(*win) for win in played[:2] * (2 if order == "twice" else 1)]
     numbered = [(step, n, row) for n, rows in enumerate(episodes) for step, row in enumerate(rows)]
@@ -243,6 +243,7 @@ def test_rows_of_one_step_are_joined_into_their_episodes(order, played, tmp_path
     rows = {
         "twice": [row for rows in sorted(episodes, key=str) for row in rows],
         "alternating": [row for *_, row in sorted(numbered)],
+        "shuffled": sorted((row for *_, row in numbered), key=lambda row: row["instruction"][::-1]),
         "shuffled with ids": [
             {**row, "episode_id": n, "step": step} for step, n, row in sorted(numbered)[::-1]
         ],
