@@ -1,4 +1,7 @@
-"""What the author of a world or a perturbation needs. These names are stable, wherever their code moves."""
+"""This module has what the author of a world or a perturbation needs.
+
+These names are stable, wherever their code moves.
+"""
 
 from taskperturb_envs.core.task import Edit, Goal, Span, Task
 from taskperturb_envs.core.views import Briefing, Facets, Labels, Progress, Source, View

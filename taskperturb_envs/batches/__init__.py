@@ -1,1 +1,1 @@
-"""The vector environment whose episodes are played in groups, for reinforcement learning."""
+"""This package has the vector environment whose episodes are played in groups, for reinforcement learning."""

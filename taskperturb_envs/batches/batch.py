@@ -1,4 +1,4 @@
-"""A vector environment whose slots play in groups, as GRPO and its kin need."""
+"""This module has the vector environment whose episodes are played in groups, as GRPO and its kin need."""
 
 from __future__ import annotations
 
@@ -36,11 +36,11 @@ _PAIRED_RATE = "A paired batch perturbs every second group, so it takes no `rate
 
 
 class FailedSlotsWarning(UserWarning):
-    """The engine of some slots failed, and their episodes are neither wins nor losses."""
+    """The engine of some environments failed, and their episodes are neither wins nor losses."""
 
 
 class BatchState(TypedDict):
-    """Where a batch is between two resets. It is plain JSON.
+    """This says where a batch is between two resets. It is plain JSON.
 
     `drawn` is the place in the order of the tasks, whose fingerprint is `tasks`. `owed` is the fraction of a
     perturbed group that earlier resets could not make.
@@ -66,12 +66,12 @@ def make_batch(
     seed: int | None = None,
     **env_args: Any,
 ) -> Batch:
-    """Make a vector environment of `groups` times `group_size` slots, which share one copy of the data.
+    """Make a batch of `groups` times `group_size` environments, which share one copy of the data.
 
     Args:
         env: A world's short name, or anything else that `diagnose` takes as its env.
-        groups: How many tasks a reset plays. Slot `i` is in group `i // group_size`.
-        group_size: How many slots share a task, a seed and a perturbation.
+        groups: How many tasks a reset plays. Environment `i` is in group `i // group_size`.
+        group_size: How many environments share a task, a seed and a perturbation.
         perturbation: As for `gym.make`.
         rate: The exact share of groups that are perturbed. The default is 1.
         paired: Whether each even group plays an original episode, and the next one its perturbed episode.
@@ -92,10 +92,11 @@ def make_batch(
 
 
 class Batch(gym.vector.VectorEnv):
-    """What `make_batch` returns. Observations and infos are laid out as `gym.make_vec` lays them out.
+    """This is the vector environment that `make_batch` returns.
 
-    A slot whose episode is over repeats its last observation, flags and info, with reward 0. One whose engine
-    failed is truncated, and has a message in `infos["error"]`.
+    Observations and infos are laid out as `gym.make_vec` lays them out. An environment whose episode is over
+    repeats its last observation, flags and info, with reward 0. One whose engine failed is truncated, and has
+    a message in `infos["error"]`.
     """
 
     _seed: int
@@ -123,7 +124,7 @@ class Batch(gym.vector.VectorEnv):
 
     @cached_property
     def observation_space(self) -> gym.Space[Any]:  # type: ignore[override]
-        """Made on first use, since seeding a space for each slot takes longer than making the slots."""
+        """Make the space on first use, since seeding its parts takes longer than making the batch."""
         return batch_space(self.single_observation_space, self.num_envs)
 
     @cached_property
@@ -132,7 +133,7 @@ class Batch(gym.vector.VectorEnv):
 
     @property
     def rate(self) -> float:
-        """The share of groups that the next resets perturb. Set it at any time."""
+        """Return the share of groups that the next resets perturb. Set it at any time."""
         return self._rate
 
     @rate.setter
@@ -141,7 +142,7 @@ class Batch(gym.vector.VectorEnv):
 
     @property
     def paired(self) -> bool:
-        """Whether the next resets lay the groups out in pairs, whatever `rate` is."""
+        """Return whether the next resets lay the groups out in pairs, whatever `rate` is."""
         return self._paired
 
     @paired.setter
@@ -154,7 +155,7 @@ class Batch(gym.vector.VectorEnv):
 
     @property
     def task_ids(self) -> Sequence[str]:
-        """The tasks that resets go through. Setting them begins a new pass."""
+        """Return the tasks that resets go through. Setting them begins a new pass."""
         return copy.copy(self._order.task_ids)
 
     @task_ids.setter
@@ -165,7 +166,10 @@ class Batch(gym.vector.VectorEnv):
 
     @property
     def seeds(self) -> list[int]:
-        """Each slot's seed. With its task id and perturbation, a lone environment plays the same episode."""
+        """Return each environment's seed.
+
+        With its task id and perturbation, a lone environment plays the same episode.
+        """
         self._check_playing()
         return [rollout.assignment.seed for rollout in self.rollouts]
 
@@ -207,17 +211,17 @@ class Batch(gym.vector.VectorEnv):
         return self._observations(), self._infos()
 
     def step(self, actions: Iterable[str]) -> tuple[Observations, NDArray[np.float64], Flags, Flags, Infos]:
-        """Take one string for each slot. That of a slot whose episode is over is ignored."""
+        """Take one string for each environment. That of an environment whose episode is over is ignored."""
         self._check_playing()
         turns = list(zip(self.rollouts, self._checked_actions(actions), strict=True))
         failed = sum(rollout.error is not None for rollout in self.rollouts)
-        # A step that is cut short leaves some slots a step ahead.
+        # A step that is cut short leaves some environments a step ahead.
         self._playing = False
         self._each(lambda turn: step_or_fail(*turn), turns)
         self._playing = True
         if len(errors := [rollout.error for rollout in self.rollouts if rollout.error is not None]) > failed:
             warnings.warn(
-                f"{len(errors)} of {self.num_envs} slots have failed, and are marked in infos['_error']. "
+                f"{len(errors)} of {self.num_envs} episodes failed, and are marked in infos['_error']. "
                 f"Leave them out of any score or loss. {errors[0]}",
                 FailedSlotsWarning,
                 stacklevel=2,
@@ -231,9 +235,10 @@ class Batch(gym.vector.VectorEnv):
         )
 
     def swapped_observations(self) -> tuple[Observations, Flags]:
-        """Each slot's latest observation as it would read under a swapped task, and which slots have one.
+        """Return the latest observations as they would read under swapped tasks, and which ones are valid.
 
-        A slot that plays a swap gets its original task. A slot that has none keeps its own observation.
+        An environment that plays a swap gets its original task. An environment that has none keeps its own
+        observation.
         """
         self._check_playing()
         if not self._contrasts:
@@ -246,7 +251,7 @@ class Batch(gym.vector.VectorEnv):
         return stack_observations(self.single_observation_space, seen), valid
 
     def state_dict(self) -> BatchState:
-        """What decides the next resets, to store with a trainer's checkpoint. It holds no episode."""
+        """Return what decides the next resets, to store with a trainer's checkpoint. It holds no episode."""
         return {
             "seed": self._seed,
             "resets": self._resets,
@@ -270,7 +275,7 @@ class Batch(gym.vector.VectorEnv):
         self._seed, self._resets, self._drawn, self._owed = seed, resets, drawn, owed
 
     def call(self, name: str, *args: object, **kwargs: object) -> tuple[Any, ...]:
-        """Call a method of each slot's environment, such as "solution", or get an attribute of each."""
+        """Call a method of each environment, such as "solution", or get an attribute of each."""
 
         def call_one(env: TaskPerturbEnv) -> object:
             found = getattr(env, name)
@@ -279,11 +284,11 @@ class Batch(gym.vector.VectorEnv):
         return tuple(self._each(call_one, self._envs))
 
     def get_attr(self, name: str) -> tuple[Any, ...]:
-        """An attribute of each slot's environment."""
+        """Return an attribute of each environment."""
         return self.call(name)
 
     def render(self) -> tuple[Any, ...]:
-        """Each slot's task and text, under `render_mode="ansi"`."""
+        """Return each environment's task and text, under `render_mode="ansi"`."""
         return self.call("render")
 
     def close_extras(self, **kwargs: object) -> None:
@@ -336,11 +341,11 @@ class Batch(gym.vector.VectorEnv):
         listed = [actions] if isinstance(actions, str) else list(actions)
         if isinstance(actions, str) or len(listed) != self.num_envs:
             raise UsageError(
-                f"Give a list of {self.num_envs} actions, one for each slot, not {actions!r:.80}."
+                f"Give a list of {self.num_envs} actions, one for each environment, not {actions!r:.80}."
             )
         for index, (rollout, action) in enumerate(zip(self.rollouts, listed, strict=True)):
             if not (isinstance(action, str) or rollout.ended):
-                raise TypeError(f"An action is a string, and slot {index} was given {action!r:.80}")
+                raise TypeError(f"An action is a string, and environment {index} was given {action!r:.80}")
         return listed
 
     def _check_playing(self) -> None:

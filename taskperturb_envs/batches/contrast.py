@@ -1,4 +1,4 @@
-"""What a batch's episodes would have shown, had they been given another task."""
+"""This module works out what a batch's episodes would have shown, had they been given another task."""
 
 from __future__ import annotations
 
@@ -24,7 +24,10 @@ class Contrast:
         self._twins = [start_anew(env, assignment.worded(task.text)) for env in envs] if task else []
 
     def observe(self) -> list[Observation | None]:
-        """None stands for an episode whose task has no valid swap, or whose engine failed."""
+        """Return each twin's latest observation.
+
+        None stands for an episode whose task has no valid swap, or whose engine failed.
+        """
         return list(map(_catch_up, self._group, self._twins)) or [None] * len(self._group)
 
 

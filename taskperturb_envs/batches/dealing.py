@@ -1,4 +1,4 @@
-"""Giving each group of a batch a task, so that exactly the wanted number of groups is perturbed."""
+"""This module gives each group of a batch a task, so that exactly the wanted number is perturbed."""
 
 from __future__ import annotations
 
@@ -106,7 +106,10 @@ def step_or_fail(rollout: Rollout, action: str) -> None:
 
 
 def _twice(begin: Callable[[], T]) -> T:
-    """Before any action has been taken, a new engine gives the same episode."""
+    """Call `begin`, and once more if its engine fails.
+
+    Before any action has been taken, a new engine gives the same episode.
+    """
     try:
         return begin()
     except EngineError:

@@ -1,4 +1,4 @@
-"""The order in which a batch goes through its tasks."""
+"""This module has the order in which a batch goes through its tasks."""
 
 from __future__ import annotations
 
@@ -10,7 +10,10 @@ _IDS_IN_FINGERPRINT = 4096
 
 
 class TaskOrder:
-    """One shuffled pass after another. A place in it is a number, which a checkpoint can hold."""
+    """This goes through the tasks in one shuffled pass after another.
+
+    A place in it is a number, which a checkpoint can hold.
+    """
 
     def __init__(self, task_ids: Sequence[str]) -> None:
         self.task_ids = task_ids
@@ -28,7 +31,7 @@ class TaskOrder:
         return self._drawn[index]
 
     def fingerprint(self) -> int:
-        """From a sample of the ids, since there can be millions."""
+        """Return a fingerprint of a sample of the ids, since there can be millions."""
         ids = self.task_ids
         sample = range(0, len(ids), len(ids) // _IDS_IN_FINGERPRINT + 1)
         return derive_seed(len(ids), *(ids[index] for index in sample))

@@ -1,1 +1,1 @@
-"""The task value, `World` and its roles, the types of results, spaces and errors."""
+"""This package has the task value, `World` and its roles, the types of results, spaces and errors."""

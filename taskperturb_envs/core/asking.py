@@ -1,4 +1,4 @@
-"""The actions that never reach a world: asking about the task, and thinking."""
+"""This module has the actions that never reach a world: asking about the task, and thinking."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ ENDED_BY_ASKING = "You ask about the task. The episode is over."
 
 
 def is_thought(action: str) -> bool:
-    """As ReAct writes one: `think: ...`, or on WebShop `think[...]`."""
+    """Return whether an action is a thought as ReAct writes one: `think: ...`, or on WebShop `think[...]`."""
     return action.lstrip()[:6].lower() in ("think:", "think[")
 
 
@@ -19,5 +19,5 @@ def is_ask(action: str) -> bool:
 
 
 def is_among(action: str, choices: Sequence[str]) -> bool:
-    """Every question counts as the same action."""
+    """Return whether an action is one of the choices. Every question counts as the same action."""
     return (ASK if is_ask(action) else action.strip()) in choices

@@ -1,4 +1,4 @@
-"""The package's errors, and the checks that word them."""
+"""This module has the package's errors, and the checks that word them."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _MOST_CHOICES_COMPARED = 10_000
 
 
 class TaskPerturbError(Exception):
-    """Base of every error whose message is meant for the user."""
+    """This is the base of every error whose message is meant for the user."""
 
 
 class UsageError(TaskPerturbError, ValueError):
@@ -62,7 +62,7 @@ class FailedPairsWarning(UserWarning):
 
 
 def unknown(what: str, value: object, choices: Collection[str]) -> UsageError:
-    """The error for a value outside `choices`, which lists them, or the nearest of many."""
+    """Return the error for a value outside `choices`, which lists them, or the nearest of many."""
     if len(choices) <= _MOST_CHOICES_LISTED:
         return UsageError(f"Unknown {what} {value!r}. Choose from: {', '.join(choices)}.")
     compared = list(islice(choices, _MOST_CHOICES_COMPARED))
@@ -103,12 +103,15 @@ def whole_number(what: str, value: object, least: int) -> int:
 
 
 def as_list(items: object) -> list[Any]:
-    """For an argument that takes one value or several."""
+    """Return the values of an argument that takes one value or several."""
     return list(items) if isinstance(items, list | tuple) else [items]
 
 
 def check_names(what: str, names: Iterable[str]) -> None:
-    """Rows are told apart by name, so a repeat would merge two of them."""
+    """Refuse an empty list of names, or a name that is given twice.
+
+    Rows are told apart by name, so a repeat would merge two of them.
+    """
     counts = Counter(names)
     if not counts:
         raise UsageError(f"Give at least one {what}.")

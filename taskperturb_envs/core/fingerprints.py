@@ -1,4 +1,4 @@
-"""Telling one version of a file, a package or a user's object from another."""
+"""This module tells one version of a file, a package or a user's object from another."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ def file_sha256(path: Path) -> str:
 
 
 def source_sha256(code: object) -> str | None:
-    """Of the file that defines a class or function. A notebook's cell has none."""
+    """Return the SHA-256 of the file that defines a class or function. A notebook's cell has none."""
     while isinstance(code, partial):
         code = code.func
     path = getattr(inspect.getmodule(code), "__file__", None)
@@ -61,7 +61,7 @@ def installed_version(package: str) -> str | None:
 
 
 def fingerprint(value: object) -> str:
-    """Of a user's function or object: its code, and the values, functions and modules that the code uses.
+    """Return a fingerprint of a user's object: its code, and the values, functions and modules it uses.
 
     An installed library's object counts by its type alone. A `version` attribute stands in for it all.
     """
@@ -71,7 +71,10 @@ def fingerprint(value: object) -> str:
 
 @contextmanager
 def allow_drift(values: Sequence[object]) -> Iterator[None]:
-    """A counter or a cache that a run itself changes does not make its owner another version."""
+    """Keep these values' fingerprints the same across a run.
+
+    A counter or a cache that a run itself changes does not make its owner another version.
+    """
     before = list(map(fingerprint, values))
     try:
         yield
@@ -126,8 +129,10 @@ def _parts(value: object) -> Iterable[object]:
             with suppress(ValueError):
                 return [value.cell_contents]
         case type() if _is_users(value.__module__):
-            own = [item for item in vars(value).items() if item[0] == "__call__" or not _is_special(item[0])]
-            return *own, value.__bases__
+            members = [
+                item for item in vars(value).items() if item[0] == "__call__" or not _is_special(item[0])
+            ]
+            return *members, value.__bases__
         case type() | FunctionType() | BuiltinFunctionType():
             return value.__qualname__, getattr(value, "__wrapped__", None)
     state = getattr(value, "__dict__", {})
@@ -146,7 +151,7 @@ def _names(code: CodeType) -> Iterator[str]:
 
 
 def _is_special(name: str) -> bool:
-    """Python's own entries in a class, some of which hold line numbers or appear with use."""
+    """Return whether a class's entry is Python's own, and so may hold line numbers or appear with use."""
     return name.startswith(("__", "_abc_"))
 
 

@@ -1,4 +1,4 @@
-"""Loading a user's object from `py:module:name`."""
+"""This module loads a user's object from `py:module:name`."""
 
 from __future__ import annotations
 

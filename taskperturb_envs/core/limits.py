@@ -1,4 +1,4 @@
-"""Limits on what comes from outside, each far above real use."""
+"""This module has limits on what comes from outside, each far above real use."""
 
 LONGEST_TASK = 10_000
 """Characters. The benchmarks' longest task has under 600."""

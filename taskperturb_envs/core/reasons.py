@@ -1,4 +1,4 @@
-"""The reasons that a demonstrator can give for a step in any world, and the wording that worlds share."""
+"""This module words the reasons that a demonstrator can give for a step in any world."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Keeping keys out of everything that is stored or shown."""
+"""This module keeps keys out of everything that is stored or shown."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ def remember_secret(key: str) -> None:
 
 
 def hide_secrets(text: str) -> str:
-    """The text with `[key]` for each key that was remembered, or is in a variable such as OPENAI_API_KEY."""
+    """Return the text with `[key]` for each remembered key, and any in a variable like OPENAI_API_KEY."""
     keys = frozenset(_REMEMBERED).union(os.environ.get(name, "") for name in os.environ if _holds_key(name))
     pattern = _pattern(keys)
     return pattern.sub(HIDDEN, text) if pattern else text
@@ -41,7 +41,7 @@ def _pattern(keys: frozenset[str]) -> re.Pattern[str] | None:
 
 
 def _spellings(character: str) -> str:
-    """As it stands, and as JSON, `repr`, a URL or HTML would escape it, also several times over."""
+    """Return a pattern for a character as it is, or escaped once or more for JSON, `repr`, a URL or HTML."""
     code, plain = ord(character), re.escape(character)
     escaped = rf"(?i:\\{{1,8}}(?:u{code:04x}|x{code:02x})|%(?:25)?{code:02x}|&#(?:0*{code}|x0*{code:x});)"
     if character.isalnum():

@@ -1,4 +1,4 @@
-"""Seeds and draws that are equal in every process, and never touch a global generator."""
+"""This module has seeds and draws that are equal in every process, and never touch a global generator."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 
 def derive_seed(*parts: str | int) -> int:
-    """A seed below 2**31, which any generator or model server accepts."""
+    """Return a seed below 2**31, which any generator or model server accepts."""
     key = "\0".join(map(str, parts)).encode("utf-8", "surrogatepass")
     return int.from_bytes(hashlib.blake2b(key, digest_size=4).digest(), "big") >> 1
 

@@ -1,4 +1,4 @@
-"""Cleaning up on a scheduler's SIGTERM, as on Ctrl-C."""
+"""This module cleans up on a scheduler's SIGTERM, as on Ctrl-C."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Spaces for any Unicode text. Gymnasium's `Text` has a fixed alphabet and length."""
+"""This module has spaces for any Unicode text. Gymnasium's `Text` has a fixed alphabet and length."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _LONGEST_SAMPLE = 24
 
 
 class Observation(TypedDict):
-    """All that an agent may see."""
+    """This is all that an agent may see."""
 
     task: str
     text: str
@@ -44,7 +44,7 @@ class _Unbounded(spaces.Space[T]):
 
 
 class AnyText(_Unbounded[str]):
-    """Every string, the empty one included."""
+    """This space holds every string, the empty one included."""
 
     def sample(self, mask: Any = None, probability: Any = None) -> str:
         return self._sample_text(mask, probability)
@@ -54,7 +54,7 @@ class AnyText(_Unbounded[str]):
 
 
 class TextTuple(_Unbounded[tuple[str, ...]]):
-    """Every tuple of strings."""
+    """This space holds every tuple of strings."""
 
     def sample(self, mask: Any = None, probability: Any = None) -> tuple[str, ...]:
         return tuple(self._sample_text(mask, probability) for _ in range(self.np_random.integers(1, 4)))

@@ -1,4 +1,4 @@
-"""The rule that keeps the goals of validation and test tasks out of training."""
+"""This module has the rule that keeps the goals of validation and test tasks out of training."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ LEAK = "it gives the goal of a validation or test task"
 
 
 class Stated(NamedTuple):
-    """A goal and the text that states it, as much of a task as paired data stores."""
+    """This is a goal and the text that states it, as much of a task as paired data stores."""
 
     facets: Facets
     text: str
@@ -22,22 +22,22 @@ class Splits(ABC):
 
     @property
     def unchecked(self) -> str | None:
-        """Why the validation and test tasks are not all known, if they are not."""
+        """Return why the validation and test tasks are not all known, if they are not."""
         return None
 
     @abstractmethod
     def is_train(self, task_id: str) -> bool:
-        """Whether the benchmark has this task in its train split."""
+        """Return whether the benchmark has this task in its train split."""
 
     @abstractmethod
     def is_evaluated(self, task: Stated) -> bool:
-        """Whether a validation or test task has this goal."""
+        """Return whether a validation or test task has this goal."""
 
     def close(self) -> None:  # noqa: B027
         """Release what `HasSplits.open_splits` has started."""
 
     def leaks(self, original: Stated, changed: Stated, family: str) -> bool:
-        """Whether a perturbation of a train task gives the goal of a validation or test task.
+        """Return whether a perturbation of a train task gives the goal of a validation or test task.
 
         Only a swap has another goal. A corruption or a rewording leaks by its words alone, and does not
         where the benchmark's own train task overlaps already.
@@ -55,4 +55,4 @@ class HasSplits(ABC):
     @staticmethod
     @abstractmethod
     def open_splits(source: Source) -> Splits:
-        """The `splits` of the world that had this source, without the cost of making that world."""
+        """Return the `splits` of the world that had this source, without the cost of making that world."""

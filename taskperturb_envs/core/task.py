@@ -1,4 +1,4 @@
-"""The task value: a goal that a world can check, and the text that words it."""
+"""This module has the task value: a goal that a world can check, and the text that words it."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 @dataclass(frozen=True)
 class Goal:
-    """What is to be done: a world's `form` of goal, with a value in each slot.
+    """This is what is to be done: a world's `form` of goal, with a value in each slot.
 
     `lead` names a slot on which all the others depend, as a product's options depend on the product.
     """
@@ -21,7 +21,7 @@ class Goal:
 
     @classmethod
     def of(cls, form: str, /, **slots: str) -> Goal:
-        """As in `Goal.of("put", object="mug", target="shelf")`."""
+        """Make a goal from keywords, as in `Goal.of("put", object="mug", target="shelf")`."""
         return cls(form, tuple(slots.items()))
 
     def __str__(self) -> str:
@@ -34,7 +34,7 @@ class Goal:
         raise KeyError(f"no slot {slot!r}; this goal has {', '.join(dict(self.slots))}")
 
     def with_slot(self, slot: str, value: str) -> Goal:
-        """The goal with another value in one slot."""
+        """Return the goal with another value in one slot."""
         if self[slot] == value:
             return self
         slots = tuple((name, value if name == slot else old) for name, old in self.slots)
@@ -42,7 +42,7 @@ class Goal:
 
 
 class Span(NamedTuple):
-    """One mention of a slot: `text[start:end]`."""
+    """This is one mention of a slot: `text[start:end]`."""
 
     slot: str
     start: int
@@ -50,7 +50,7 @@ class Span(NamedTuple):
 
 
 class Mention(NamedTuple):
-    """Words that name a slot, before they have a place in a text."""
+    """These are words that name a slot, before they have a place in a text."""
 
     slot: str
     text: str
@@ -69,7 +69,7 @@ class Edit(NamedTuple):
 
 @dataclass(frozen=True)
 class Task:
-    """A goal, its text, and where the text mentions each slot.
+    """This is a goal, its text, and where the text mentions each slot.
 
     `spans` are in text order and do not overlap. A slot can have several, or none. `vouched` is set by
     `with_text`.
@@ -92,18 +92,18 @@ class Task:
 
     @property
     def slots(self) -> dict[str, str]:
-        """Each slot's value."""
+        """Return each slot's value."""
         return dict(self.goal.slots)
 
     @property
     def template(self) -> tuple[str, ...]:
-        """The stretches of text around the mentions."""
+        """Return the stretches of text around the mentions."""
         starts = [0, *(span.end for span in self.spans)]
         ends = [*(span.start for span in self.spans), len(self.text)]
         return tuple(self.text[start:end] for start, end in zip(starts, ends, strict=True))
 
     def mentions(self, slot: str) -> list[str]:
-        """The words with which the text names a slot, each time that it does."""
+        """Return the words with which the text names a slot, each time that it does."""
         return [self.text[span.start : span.end] for span in self.spans if span.slot == slot]
 
     def with_slot(self, slot: str, value: str, word: str | None = None) -> Task:
@@ -116,7 +116,7 @@ class Task:
         return self.edited(Edit(span.start, span.end, word) for span in self.spans if span.slot == slot)
 
     def with_text(self, text: str, *, vouched: bool = False) -> Task:
-        """The same goal under any text, with no spans.
+        """Return the same goal under any text, with no spans.
 
         With `vouched`, you answer for what the text means: the word-level checks are skipped, the checks
         by play still apply, and results are marked unverified.
@@ -133,7 +133,7 @@ class Task:
 
 
 def extended(task: Task, parts: Iterable[Part]) -> Task:
-    """The task with more text, and a span for each mention in it."""
+    """Return the task with more text, and a span for each mention in it."""
     text, spans = task.text, list(task.spans)
     for part in parts:
         if isinstance(part, Mention):

@@ -1,4 +1,4 @@
-"""The release's number, which the build also reads."""
+"""This module has the release's number, which the build also reads."""
 
 __version__ = "0.2.0"
 FORMAT_VERSION = 1

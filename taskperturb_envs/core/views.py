@@ -1,4 +1,4 @@
-"""The values that a world hands to the environment."""
+"""This module has the values that a world hands to the environment."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from taskperturb_envs.results.episodes import Status
 
 
 class Progress(NamedTuple):
-    """Where one goal stands now. `score` is upstream's, from 0 to 1."""
+    """This is where one goal stands now. `score` is upstream's, from 0 to 1."""
 
     score: float
     status: Status
@@ -23,7 +23,7 @@ MET = Progress(1.0, "met")
 
 
 class View(NamedTuple):
-    """What the agent sees, and the progress on each goal that was passed to `start`.
+    """This is what the agent sees, and the progress on each goal that was passed to `start`.
 
     `details` are the world's own keys of `info`: JSON values, each key always of one type.
     """
@@ -35,7 +35,10 @@ class View(NamedTuple):
 
 
 class Source(NamedTuple):
-    """Where a world's tasks are from. `details` is JSON for a run's manifest, with a fingerprint."""
+    """This says where a world's tasks are from.
+
+    `details` is JSON for a run's manifest, with a fingerprint.
+    """
 
     data: str
     split: str
@@ -48,14 +51,14 @@ def check_data(data: object) -> None:
 
 
 def data_label(data: str | os.PathLike[str]) -> str:
-    """A folder by its absolute path, which says the same wherever a result is read."""
+    """Return a folder by its absolute path, which says the same wherever a result is read."""
     if isinstance(data, str) and data in ("builtin", "official"):
         return data
     return os.path.abspath(Path(data).expanduser())  # noqa: PTH100
 
 
 class Listed(NamedTuple):
-    """A task as a list names it, with its `item_id` in AgentGym's mappings, and any `text` given for it."""
+    """This is a task as a list names it, with any `item_id` of AgentGym's and any `text` given for it."""
 
     name: str
     number: int | None = None
@@ -63,14 +66,14 @@ class Listed(NamedTuple):
 
 
 class Labels(NamedTuple):
-    """A task's type, and the cluster of tasks that are not independent of it."""
+    """This is a task's type, and the cluster of tasks that are not independent of it."""
 
     task_type: str
     cluster: str
 
 
 class Facets(NamedTuple):
-    """What a holdout can tell tasks apart by. `environment` is the room, variation or product."""
+    """This says what a holdout can tell tasks apart by. `environment` is the room, variation or product."""
 
     domain: str
     task_type: str
@@ -79,7 +82,7 @@ class Facets(NamedTuple):
 
 
 class Briefing(NamedTuple):
-    """What a prompt says of a world, whatever the task. `example` is a transcript in ReAct's form."""
+    """This is what a prompt says of a world, whatever the task. `example` is a transcript in ReAct's form."""
 
     rules: str
     example: str = ""

@@ -1,4 +1,4 @@
-"""Finding names in a task's text, as a reader who forgives case, punctuation and small typos."""
+"""This module finds names in a task's text, as a reader who forgives case, punctuation and small typos."""
 
 from __future__ import annotations
 
@@ -24,13 +24,13 @@ def words(text: str) -> list[str]:
 
 
 def neighbours(word: str, known: Iterable[str]) -> list[str]:
-    """The known words within one edit or transposition."""
+    """Return the known words within one edit or transposition."""
     found = process.extract(word, list(known), scorer=OSA.distance, score_cutoff=1, limit=None)
     return [match for match, _, _ in found]
 
 
 def corrected(word: str, known: Collection[str]) -> str:
-    """The known word that `word` can only be a typo of, or else `word` itself."""
+    """Return the known word that `word` can only be a typo of, or else `word` itself."""
     if word in known or not word.isalpha():
         return word
     near = [other for other in neighbours(word, known) if len(other) >= LONG_WORD or set(other) == set(word)]
@@ -38,7 +38,7 @@ def corrected(word: str, known: Collection[str]) -> str:
 
 
 def named_slots(text: str, names: Mapping[str, Sequence[str]], *vocabularies: Collection[str]) -> set[str]:
-    """The slots that can be recovered from `text`. No word of a vocabulary is taken for a typo."""
+    """Return the slots that can be recovered from `text`. No word of a vocabulary is taken for a typo."""
     said = strange = words(text)
     for vocabulary in vocabularies:
         strange = [word for word in strange if word not in vocabulary]

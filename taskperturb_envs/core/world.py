@@ -1,4 +1,4 @@
-"""What a world offers: a small core that it must write, and four roles that it may."""
+"""This module defines what a world offers: a small core that it must write, and four roles that it may."""
 
 from __future__ import annotations
 
@@ -26,10 +26,11 @@ _TASKS_TRIED = 25
 
 
 class Playing(ABC):
-    """The core. Set `source` and `task_ids`, and write `load`, `start` and `step`.
+    """This is the core that every world needs.
 
-    Every method that takes no task id is about the task that was loaded last. Only `load`, `start` and
-    `step` may change the episode that is being played.
+    Set `source` and `task_ids`, and write `load`, `start` and `step`. Every method that takes no task id is
+    about the task that was loaded last. Only `load`, `start` and `step` may change the episode that is being
+    played.
     """
 
     source: Source
@@ -58,20 +59,23 @@ class Playing(ABC):
 
     @property
     def name(self) -> str:
-        """What `env=` and a holdout call this world."""
+        """Return what `env=` and a holdout call this world."""
         return type(self).__name__.lower()
 
     def labels(self, task_id: str) -> Labels:
-        """Intervals are too narrow if related tasks do not share a cluster."""
+        """Return a task's type and cluster.
+
+        Intervals are too narrow if related tasks do not share a cluster.
+        """
         return Labels(task_type="all", cluster=task_id)
 
     def facets(self, task_id: str, goal: Goal) -> Facets:
-        """What a holdout looks at, for the task's own goal or for one that a swap has put in its place."""
+        """Return what a holdout looks at, for the task's goal or for one that a swap has put in its place."""
         task_type, cluster = self.labels(task_id)
         return Facets(self.name, task_type, str(goal), cluster)
 
     def sample(self, rng: Generator) -> Iterable[str]:
-        """Every task id once, in an order whose every start is a fair sample for a diagnosis."""
+        """Return every task id once, in an order whose every start is a fair sample for a diagnosis."""
         return in_random_order(self.task_ids, rng)
 
 
@@ -79,12 +83,15 @@ class Solving(Playing):
     """Write `solve` to get `swap`, proof that a corruption is unanswerable, `expert` and `memorizer`."""
 
     def solve(self, goal: Goal) -> tuple[str, ...]:
-        """Actions that meet the goal from the start, on their last step. Raises `NoSolution`."""
+        """Return actions that meet the goal from the start, on their last step. Raises `NoSolution`."""
         raise NoSolution(f"{type(self).__name__} has no `solve`")
 
     @cached_property
     def has_solver(self) -> bool:
-        """Whether `solve` solves any of a sample of tasks. Finding out loads them, so set it if you know."""
+        """Return whether `solve` solves any of a sample of tasks.
+
+        Finding out loads them, so set it if you know.
+        """
         for task_id in islice(self.sample(derive_rng("solver")), _TASKS_TRIED):
             # Any other fault is reported where its task is played.
             with suppress(Exception):
@@ -96,7 +103,7 @@ class Solving(Playing):
         return False
 
     def rehearse(self, actions: Sequence[str], goals: Sequence[Goal]) -> tuple[int | None, ...]:
-        """For each goal, after how many of the actions it is first met: 0 at the start, None never.
+        """Return, for each goal, after how many of the actions it is first met: 0 at the start, None never.
 
         The default plays on a deep copy of the world.
         """
@@ -124,11 +131,11 @@ class Proposing(Solving):
     """Kinds of perturbation that no task here can take, each with the reason."""
 
     def slot_values(self) -> Mapping[str, Sequence[str]]:
-        """The values that each slot of the loaded task can have, its own included, for `Task.with_slot`."""
+        """Return the values that each slot of the loaded task can have, with the one that it has."""
         return {}
 
     def proposals(self, task: Task, kind: str, rng: Generator) -> Iterable[Task]:
-        """Candidates, in random order, for a kind that needs knowledge of the world.
+        """Yield candidates, in random order, for a kind that needs knowledge of the world.
 
         Those are each `swap`, `corrupt.impossible`, `reword.paraphrase` and `reword.human`. The caller
         checks validity. Raise `NoValidPerturbation` to say why there are none. The default offers only
@@ -143,7 +150,7 @@ class Proposing(Solving):
         return (task.with_slot(*change) for change in shuffled(changes, rng))
 
     def completions(self, goal: Goal, lost: Collection[str]) -> Iterable[Goal]:
-        """The feasible goals that agree with `goal` in every slot but the `lost` ones."""
+        """Return the feasible goals that agree with `goal` in every slot but the `lost` ones."""
         values = self.slot_values()
         options = [values.get(slot, [value]) if slot in lost else [value] for slot, value in goal.slots]
         for chosen in product(*options):
@@ -158,22 +165,22 @@ class Proposing(Solving):
         """Raise `NoValidPerturbation` if a swap is unfair in a way that its two solutions do not show."""
 
     def names(self, goal: Goal) -> Mapping[str, Sequence[str]]:
-        """For each slot that a text can mention, the phrases that name its value and nothing else here."""
+        """Return, for each slot that a text can mention, the phrases that name its value alone."""
         return {slot: [value] for slot, value in goal.slots}
 
     def vocabulary(self) -> Collection[str]:
-        """Lower-case words that name something here, so that a typo is not mistaken for one."""
+        """Return lower-case words that name something here, so that a typo is not mistaken for one."""
         return {word for values in self.slot_values().values() for value in values for word in words(value)}
 
 
 class Demonstrating(Solving):
-    """What `probe` and `pairs` use. The defaults follow `solve`."""
+    """This role is what `probe` and `pairs` use. The defaults follow `solve`."""
 
     privileged_demonstrator: bool = True
     """Whether `demonstrate` knows more than an agent can see."""
 
     def demonstrate(self, goal: Goal, observation: Observation, history: History) -> Sequence[str]:
-        """The actions that a demonstrator could take next toward the goal, its own choice first.
+        """Return the actions that a demonstrator could take next toward the goal, its own choice first.
 
         The default has no action once play has left the path of `solve`.
         """
@@ -182,11 +189,11 @@ class Demonstrating(Solving):
         return solution[len(history) : len(history) + 1] if on_path else ()
 
     def needs_privilege(self, goal: Goal, observation: Observation, history: History, action: str) -> bool:
-        """Whether this action of the demonstrator's rests on more than an agent can see."""
+        """Return whether this action of the demonstrator's rests on more than an agent can see."""
         return self.privileged_demonstrator
 
     def reason(self, goal: Goal, observation: Observation, history: History, action: str) -> str:
-        """The thought before the demonstrator's action, on one line, for replies that have thoughts.
+        """Return the thought before the demonstrator's action, on one line, for replies that have thoughts.
 
         It must name nothing that the task and the observations have not. The default quotes the task, the
         last action and the next.
@@ -194,7 +201,7 @@ class Demonstrating(Solving):
         return plain_reason(observation, history, action)
 
     def accepted(self, action: str, before: Observation, after: Observation) -> bool | None:
-        """Whether the world took an action as a command. Only such actions are taught.
+        """Return whether the world took an action as a command. Only such actions are taught.
 
         None means that it cannot tell, and the action is then taught if the demonstrator could choose it.
         The default accepts an offered action, also with a blank such as `<name>` filled in.
@@ -205,19 +212,19 @@ class Demonstrating(Solving):
 
 
 class Prompting(Playing):
-    """What a language model, or the `random` policy, is told of the world."""
+    """This role says what a language model, or the `random` policy, is told of the world."""
 
     def briefing(self) -> Briefing:
-        """The rules and an example, which are the same for every task."""
+        """Return the rules and an example, which are the same for every task."""
         return Briefing("You act in a text world, one action at a time, to do a task.")
 
     def valid_actions(self, offered: Sequence[str]) -> Sequence[str]:
-        """The actions that can be sent now, where the `offered` ones have blanks to fill."""
+        """Return the actions that can be sent now, where the `offered` ones have blanks to fill."""
         return offered
 
 
 class World(Proposing, Demonstrating, Prompting):
-    """One split of one world.
+    """This is one split of one world.
 
     Write the core, `Playing`. The roles `Solving`, `Proposing`, `Demonstrating` and `Prompting` are
     optional: each has defaults, and says what overriding them gains.
@@ -225,7 +232,7 @@ class World(Proposing, Demonstrating, Prompting):
 
 
 class Listing(ABC):
-    """A built-in world, whose tasks other projects name in their own ways.
+    """This is a built-in world, whose tasks other projects name in their own ways.
 
     Its constructor takes `_listed`, the ids of a task list, so that it reads no more than those and says
     which split they are in.
@@ -234,26 +241,26 @@ class Listing(ABC):
     @staticmethod
     @abstractmethod
     def task_named(name: str) -> str | None:
-        """The id that a list's entry stands for, or None if it has not the form of this world's."""
+        """Return the id that a list's entry stands for, or None if it has not the form of this world's."""
 
     @staticmethod
     @abstractmethod
     def type_named(name: str) -> str | None:
-        """The task type that a name stands for, or None if that cannot be told without the data."""
+        """Return the task type that a name stands for, or None if that cannot be told without the data."""
 
     @staticmethod
     def implied_arguments(entries: Sequence[Listed], arguments: Mapping[str, object]) -> dict[str, object]:
-        """The arguments that the user has left out, and without which the ids could mean other tasks."""
+        """Return the arguments that were left out, and without which the ids could mean other tasks."""
         return {}
 
 
 def split_holding(task_ids: Sequence[str], splits: Mapping[str, Collection[str]]) -> str:
-    """The one of the `splits` that has all the tasks, or "all"."""
-    return next((name for name, own in splits.items() if all(map(own.__contains__, task_ids))), "all")
+    """Return the one of the `splits` that has all the tasks, or "all"."""
+    return next((name for name, ids in splits.items() if all(map(ids.__contains__, task_ids))), "all")
 
 
 def values_by_slot(goal: Goal, others: Iterable[Goal]) -> dict[str, list[str]]:
-    """`slot_values`, from those of the `others` that differ from `goal` in one slot alone."""
+    """Return `slot_values`, from the `others` that differ from `goal` in one slot alone."""
     values = {slot: [value] for slot, value in goal.slots}
     for other in dict.fromkeys(others):
         for slot, value in set(other.slots) - set(goal.slots):
@@ -263,5 +270,8 @@ def values_by_slot(goal: Goal, others: Iterable[Goal]) -> dict[str, list[str]]:
 
 
 def searchable(task_ids: Sequence[str]) -> Collection[str]:
-    """A list is slow to search, and a world with millions of ids has a sequence of its own."""
+    """Return the ids in a form that is quick to search.
+
+    A list is slow to search, and a world with millions of ids has a sequence of its own.
+    """
     return frozenset(task_ids) if isinstance(task_ids, list | tuple) else task_ids

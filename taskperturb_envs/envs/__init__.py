@@ -1,1 +1,1 @@
-"""The one Gymnasium environment, its wrappers, vector support and registration."""
+"""This package has the one Gymnasium environment, its wrappers, vector support and registration."""

@@ -1,4 +1,4 @@
-"""From the arguments of a command to those of `gym.make`, for each world."""
+"""This module turns the arguments of a command into those of `gym.make`, for each world."""
 
 from __future__ import annotations
 
@@ -26,10 +26,10 @@ DEFAULT_ENV = "alfworld"
 def arguments_by_world(
     envs: object, data: DataArgument, split: str | Sequence[str] | None, shared: Settings
 ) -> dict[str, dict[str, Any]]:
-    """By short name, the `shared` arguments that each world knows. One that no world knows is an error.
+    """Return, by short name, the `shared` arguments that each world knows.
 
-    `tasks` and `step_limits` are read here, and each world gets its own as plain values. So a manifest
-    holds what a file said, and a worker needs no file.
+    One that no world knows is an error. `tasks` and `step_limits` are read here, and each world gets its own
+    as plain values. So a manifest holds what a file said, and a worker needs no file.
     """
     names = list(map(world_name, as_list(envs)))
     check_names("env", names)
@@ -39,7 +39,7 @@ def arguments_by_world(
     if "max_episode_steps" in shared:
         shared = {**shared, "max_episode_steps": step_limit("max_episode_steps", shared["max_episode_steps"])}
     folders = (
-        {world_name(env): own for env, own in data.items()}
+        {world_name(env): folder for env, folder in data.items()}
         if isinstance(data, Mapping)
         else dict.fromkeys(names, data)
     )
@@ -73,7 +73,7 @@ def _take_out(key: str, worlds: Mapping[str, dict[str, Any]]) -> dict[str, MakeW
 
 
 def join_arguments(env_args: Settings | None, **named: object) -> dict[str, Any]:
-    """`env_args`, with those of the `named` arguments that were given."""
+    """Return `env_args`, with those of the `named` arguments that were given."""
     joined = dict(env_args or {})
     for key, value in named.items():
         # A holdout is stored as the list that the command line gives.

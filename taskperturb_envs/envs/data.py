@@ -1,4 +1,4 @@
-"""`data`: what is installed, and downloading or preparing it."""
+"""This module shows what data is installed, and downloads or prepares it, for the `data` command."""
 
 from __future__ import annotations
 
@@ -93,7 +93,7 @@ def prepare_data(
 
 
 def _find_tasks(name: str, arguments: Settings) -> str:
-    """Making the environment names any that the data lacks."""
+    """Say where the listed tasks are. Making the environment names any that the data lacks."""
     with closing(make(name, arguments)) as env:
         world = env.world
         return (

@@ -1,4 +1,4 @@
-"""The one environment, for every world."""
+"""This module has the one Gymnasium environment, which plays every world."""
 
 from __future__ import annotations
 
@@ -61,11 +61,11 @@ ENV_ARGUMENTS = (
 
 
 class OtherSide(UsageError):
-    """A pinned task is a mistake of the user's, and a drawn one is drawn again."""
+    """A task is on the other side of the holdout. If it was drawn and not pinned, another is drawn."""
 
 
 class TaskPerturbEnv(gym.Env[Observation, str]):
-    """A world whose task may be swapped, corrupted or reworded at reset, with both goals checked.
+    """This plays a world whose task may be swapped, corrupted or reworded at reset, and checks both goals.
 
     ## Observation
     `task` is the shown task, `text` is upstream's observation, and `actions` is a tuple of commands.
@@ -144,11 +144,12 @@ class TaskPerturbEnv(gym.Env[Observation, str]):
         self._known_ids = _check_world(self.world)
         check_types(self.world, self.step_limits)
         self._side = Side(self.holdout, self.world) if self.holdout else None
-        self._own_ids: list[str] | None = None
+        self._admitted_ids: list[str] | None = None
         notes = [listed and f"{len(listed)} listed", self.holdout]
         self.split = self.world.source.split + "".join(f" ({note})" for note in notes if note)
         self._episode: Episode | None = None
-        self._loaded_for: Assignment | None = None
+        self._loaded: tuple[str, int] | None = None
+        """The task id and seed that the world has loaded, and has not yet begun to play."""
         self._seed = _UNKNOWN_SEED
         self._text = ""
         self._actions: tuple[str, ...] = ()
@@ -159,18 +160,18 @@ class TaskPerturbEnv(gym.Env[Observation, str]):
 
     @property
     def task_ids(self) -> list[str]:
-        """The split's tasks, in a stable order. Under a holdout, the first call loads each of them."""
+        """Return the split's tasks, in a stable order. Under a holdout, the first call loads each of them."""
         if self._side is None:
             return list(self.world.task_ids)
-        if self._own_ids is None:
-            self._own_ids = list(filter(self.admits, self.world.task_ids))
-        return self._own_ids.copy()
+        if self._admitted_ids is None:
+            self._admitted_ids = list(filter(self.admits, self.world.task_ids))
+        return self._admitted_ids.copy()
 
     def admits(self, task_id: str) -> bool:
-        """Whether a task is on this environment's side of its holdout."""
+        """Return whether a task is on this environment's side of its holdout."""
         if self.holdout is None:
             return True
-        world, self._loaded_for = self.world, None
+        world, self._loaded = self.world, None
         if self._episode is not None:
             # Loading a task would end the episode.
             world = self._spare = self._spare or self._make_world()
@@ -182,7 +183,7 @@ class TaskPerturbEnv(gym.Env[Observation, str]):
         return self.holdout.admits_task(world.facets(task_id, goal))
 
     def step_limit_of(self, task_id: str) -> int | None:
-        """The most steps of an episode on this task. A swap keeps its original's limit."""
+        """Return the most steps of an episode on this task. A swap keeps its original's limit."""
         by_type = self.step_limits and self.step_limits.get(self.world.labels(task_id).task_type)
         return by_type or self.max_episode_steps
 
@@ -201,8 +202,9 @@ class TaskPerturbEnv(gym.Env[Observation, str]):
         for key in options or ():
             one_of("reset option", key, ("task_id", "perturbation"))
         pins = {"task_id": None, "perturbation": self.selection, **(options or {})}
+        selection = self._check_pins(**pins)
         # One draw for each reset, so that no pin or perturbation shifts what later resets get.
-        return self.start(self._settle(self._seed, partial(_draw_seed, self.np_random), **pins))
+        return self.start(self._settle(self._seed, _draw_seed(self.np_random), pins["task_id"], selection))
 
     def settle(
         self,
@@ -213,14 +215,16 @@ class TaskPerturbEnv(gym.Env[Observation, str]):
     ) -> Assignment:
         """Work out the episode that a reset with this seed and these pins would play. It ends any in play.
 
-        Raises `NoValidPerturbation` if the task has no valid form of the perturbation.
+        No `perturbation` means the original task, whatever the environment was made with. Raises
+        `NoValidPerturbation` if the task has no valid form of the perturbation.
         """
-        return self._settle(seed, partial(_first_seed, seed), task_id, perturbation, thoughts)
+        selection = self._check_pins(task_id, perturbation)
+        return self._settle(seed, _first_seed(seed), task_id, selection, thoughts)
 
     def start(self, assignment: Assignment) -> tuple[Observation, Info]:
         """Begin an episode that this environment, or another with the same arguments, has settled."""
-        self._episode, loaded, self._loaded_for = None, self._loaded_for, None
-        if loaded is None or loaded.original is not assignment.original:
+        self._episode, loaded, self._loaded = None, self._loaded, None
+        if loaded != (assignment.task_id, assignment.world_seed):
             self.world.load(assignment.task_id, assignment.world_seed)
         episode = Episode(assignment)
         self._text, self._actions, _, self.details = self.world.start(episode.goals, episode.shown_task.text)
@@ -257,7 +261,7 @@ class TaskPerturbEnv(gym.Env[Observation, str]):
         return observation, reward, episode.terminated, episode.truncated, info
 
     def solution(self, goal: str = "shown") -> list[str]:
-        """Actions that meet the "shown" or "original" goal from the start of this episode.
+        """Return actions that meet the "shown" or "original" goal from the start of this episode.
 
         Raises `NoSolution` if there are none.
         """
@@ -274,12 +278,12 @@ class TaskPerturbEnv(gym.Env[Observation, str]):
         return f"Task: {self.episode.shown_task.text}\n\n{self._text}\n"
 
     def close(self) -> None:
-        self._episode = self._loaded_for = None
+        self._episode = self._loaded = None
         for world in filter(None, (self.world, self._spare)):
             world.close()
 
     def constants(self) -> list[object]:
-        """What play never changes, and so the copies in a batch can share."""
+        """Return what play never changes, and so the copies in a batch can share."""
         world = self.world
         settings = [self.spec, self.selection, self.holdout, self._make_world]
         return [
@@ -298,21 +302,19 @@ class TaskPerturbEnv(gym.Env[Observation, str]):
                 file.check_ids(self.world)
                 self._files_checked.add(file.fingerprint)
 
-    def _settle(
-        self,
-        seed: int,
-        draw_seed: Callable[[], int],
-        task_id: object,
-        perturbation: Any,
-        thoughts: bool = False,
-    ) -> Assignment:
+    def _check_pins(self, task_id: object, perturbation: PerturbationArgument | Selection) -> Selection:
         if task_id is not None and not (isinstance(task_id, str) and task_id in self._known_ids):
             problem = unknown("task id", task_id, self.world.task_ids)
             raise UsageError(f"{problem} env.unwrapped.task_ids lists split {self.split!r}.")
         selection = Selection.parse(perturbation, severity=self.selection.severity)
         self.check_files(selection)
-        selection = selection.at_rate(world_seed := draw_seed())
-        self._episode = self._loaded_for = None
+        return selection
+
+    def _settle(
+        self, seed: int, world_seed: int, task_id: str | None, selection: Selection, thoughts: bool = False
+    ) -> Assignment:
+        self._episode = self._loaded = None
+        selection = selection.at_rate(world_seed)
         selection.check_supported(self.world)
         if selection.corrupts:
             # Finding out may load other tasks, so it comes before this one is loaded.
@@ -321,10 +323,8 @@ class TaskPerturbEnv(gym.Env[Observation, str]):
         task_id, tasks = (
             (task_id, perturb(task_id)) if task_id is not None else self._draw(selection, world_seed, perturb)
         )
-        self._loaded_for = Assignment(
-            task_id, seed, world_seed, *tasks, self.step_limit_of(task_id), thoughts
-        )
-        return self._loaded_for
+        self._loaded = task_id, world_seed
+        return Assignment(task_id, seed, world_seed, *tasks, self.step_limit_of(task_id), thoughts)
 
     def _perturb(self, selection: Selection, seed: int, world_seed: int, task_id: str) -> _Tasks:
         task = self.world.load(task_id, world_seed)
@@ -371,7 +371,7 @@ def _draw_seed(rng: Generator) -> int:
 
 @lru_cache(maxsize=16)
 def _first_seed(seed: int) -> int:
-    """What a reset with this seed draws. A run settles each task under several perturbations."""
+    """Return what a reset with this seed draws. A run settles each task under several perturbations."""
     return _draw_seed(np_random(seed)[0])
 
 
@@ -398,21 +398,24 @@ def check_ids_differ(world: World, task_ids: Iterable[str]) -> None:
 
 
 def known_arguments(world: str | Callable[..., World]) -> list[str]:
-    """Every keyword that `gym.make` takes for this world."""
-    own = inspect.signature(world_class(world)).parameters
-    return [*ENV_ARGUMENTS, *(name for name in own if name != "_listed")]
+    """Return every keyword that `gym.make` takes for this world."""
+    parameters = inspect.signature(world_class(world)).parameters
+    return [*ENV_ARGUMENTS, *(name for name in parameters if name != "_listed")]
 
 
 def takes_argument(world: str | Callable[..., World], name: str) -> bool:
-    """A user's world that has an argument `tasks` or `step_limits` of its own gets it as it was given."""
+    """Return whether a world's constructor has this argument.
+
+    A user's world that has an argument `tasks` or `step_limits` of its own gets it as it was given.
+    """
     return name in inspect.signature(world_class(world)).parameters
 
 
 def _copy(value: Any) -> Any:
-    """A deep copy, which on a dictionary of plain values is several times as quick as `deepcopy`."""
+    """Return a deep copy, which on a dictionary of plain values is several times as quick as `deepcopy`."""
     if type(value) is not dict:
         return copy.deepcopy(value)
-    return {key: own if type(own) in _PLAIN else _copy(own) for key, own in value.items()}
+    return {key: item if type(item) in _PLAIN else _copy(item) for key, item in value.items()}
 
 
 def world_class(world: str | Callable[..., World]) -> Callable[..., World]:

@@ -1,4 +1,4 @@
-"""What an episode is settled to be, and its rules: two goals, asking, the step limit and the outcome."""
+"""This module defines a settled episode and its rules: two goals, asking, the step limit and the outcome."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from taskperturb_envs.results.episodes import Info, Outcome, Scores, Status
 
 
 class Assignment(NamedTuple):
-    """All that decides an episode. Any environment with the same arguments can start it.
+    """This is all that decides an episode. Any environment with the same arguments can start it.
 
     `seed` is that of the reset, which draws the `world_seed`. With `thoughts`, an action such as "think: ..."
     takes a turn and never reaches the world. `refused` says why the task is not perturbed as was asked.
@@ -29,22 +29,25 @@ class Assignment(NamedTuple):
     refused: str | None = None
 
     def unperturbed(self) -> Assignment:
-        """The original episode of this one's pair."""
+        """Return the original episode of this one's pair."""
         return self._replace(applied=Applied(self.original))
 
     def toward(self, goal: Goal, text: str) -> Assignment:
-        """An episode that shows this text and checks only this goal, so that no other can end it."""
+        """Return an episode that shows this text and checks only this goal, so that no other can end it."""
         return self._replace(original=Task(goal, text)).unperturbed()
 
     def worded(self, text: str) -> Assignment:
-        """The same goals and rules, with another text wherever the task is printed or told."""
+        """Return the same goals and rules, with another text wherever the task is printed or told."""
         original, shown = Task(self.original.goal, text), Task(self.applied.task.goal, text)
         return self._replace(original=original, applied=self.applied._replace(task=shown))
 
 
 @dataclass(slots=True)
 class Track:
-    """One goal's record. `score` is the best so far and `latest` is upstream's, until it is decided."""
+    """This is one goal's record.
+
+    `score` is the best so far and `latest` is upstream's, until it is decided.
+    """
 
     score: float = 0.0
     latest: float = 0.0
@@ -58,7 +61,7 @@ class Track:
 
 
 class Episode:
-    """How an episode stands under its rules, whatever its world has printed."""
+    """This says how an episode stands under its rules, whatever its world has printed."""
 
     def __init__(self, assignment: Assignment) -> None:
         self.assignment, self.steps = assignment, 0

@@ -1,4 +1,4 @@
-"""Any Gymnasium environment whose observation holds its task as text, as a world with no slots or solver."""
+"""This module makes a world with no slots or solver of any Gymnasium environment that shows a task text."""
 
 from __future__ import annotations
 
@@ -27,13 +27,16 @@ _TASKS_IN_FINGERPRINT = 3
 
 
 class TextTasks(World):
-    """What perturbations need of such an environment. It reads observations, and cannot play."""
+    """This is what perturbations need of another project's environment.
+
+    It reads observations, and cannot play.
+    """
 
     has_solver = False
     unsupported: Mapping[str, str] = {
         kind: "it needs a task with slots. Write a World for that"
-        for kind, own in KINDS.items()
-        if own is None
+        for kind, propose in KINDS.items()
+        if propose is None
     }
 
     def __init__(self, env: AnyEnv, task_key: str | None) -> None:
@@ -45,7 +48,7 @@ class TextTasks(World):
                 f"Give task_key, the key that holds the task in {env}: {', '.join(space.spaces)}."
             )
         self.task_key = one_of("task_key", task_key, list(space.spaces))
-        texts = [key for key, own in space.items() if key == task_key or isinstance(own, spaces.Text)]
+        texts = [key for key, part in space.items() if key == task_key or isinstance(part, spaces.Text)]
         self.observation_space = spaces.Dict({**space.spaces, **{key: AnyText() for key in texts}})
 
     def read(self, observation: Mapping[str, object]) -> Task:
@@ -56,7 +59,7 @@ class TextTasks(World):
         return Task(Goal(text, ()), text)
 
     def show(self, observation: Mapping[str, object], shown: str) -> dict[str, object]:
-        """With `shown` as its task, also wherever another of its texts quotes the original."""
+        """Return the observation with `shown` as its task, also where another text quotes the original."""
         original = self.read(observation).text
         return {
             key: value.replace(original, shown) if original and isinstance(value, str) else value
@@ -74,7 +77,10 @@ class TextTasks(World):
 
 
 class GymWorld(TextTasks):
-    """A task's id is the seed that resets to it. `success` may be given as "py:module:function"."""
+    """This world plays another project's environment.
+
+    A task's id is the seed that resets to it. `success` may be given as "py:module:function".
+    """
 
     step_limit = 1000
 
@@ -124,24 +130,24 @@ class GymWorld(TextTasks):
         return self._view(shown)
 
     def step(self, action: str, shown: str) -> View:
-        """An action outside the environment's space costs a step, and changes nothing."""
-        if not self.truncated and (own := self._parse(action)) is not None:
-            self.observation, _, terminated, self.truncated, _ = result = self._env.step(own)
+        """Take an action. An action outside the environment's space costs a step, and changes nothing."""
+        if not self.truncated and (parsed := self._parse(action)) is not None:
+            self.observation, _, terminated, self.truncated, _ = result = self._env.step(parsed)
             self._progress = (
                 MET if self._success(*result) else Progress(0.0, "lost" if terminated else "open")
             )
         return self._view(shown)
 
     def joint_space(self, ours: Any) -> Any:
-        """The space of `joint_observation`."""
+        """Return the space of `joint_observation`."""
         return spaces.Dict({**ours.spaces, **self.observation_space.spaces})
 
     def joint_observation(self, ours: Observation) -> Any:
-        """Our observation, with the wrapped environment's own keys beside it for the policy."""
+        """Return our observation, with the wrapped environment's own keys beside it for the policy."""
         return {**ours, **self.show(self.observation, ours["task"]), "task": ours["task"]}
 
     def action_text(self, action: object) -> str:
-        """One of the environment's own actions, as it is stored."""
+        """Return one of the environment's own actions, as it is stored."""
         space = self._env.action_space
         return (
             str(int(cast(int, action)))
@@ -154,12 +160,12 @@ class GymWorld(TextTasks):
         if isinstance(space, spaces.Text) or space.contains(action):
             return action
         try:
-            own = (
+            parsed = (
                 int(action)
                 if isinstance(space, spaces.Discrete)
                 else space.from_jsonable(json.loads(action))[0]
             )
-            return own if space.contains(own) else None
+            return parsed if space.contains(parsed) else None
         except (ValueError, TypeError, LookupError, OverflowError, RecursionError):
             return None
 
@@ -171,7 +177,10 @@ class GymWorld(TextTasks):
 
 
 def _as_text(value: Any) -> str:
-    """An image is known by a digest, which is enough to tell whether two episodes saw the same."""
+    """Return an observation's value as text.
+
+    An image is known by a digest, which is enough to tell whether two episodes saw the same.
+    """
     if getattr(value, "ndim", 0):
         return f"array {hashlib.sha256(value.tobytes()).hexdigest()[:8]}"
     return str(value)

@@ -1,4 +1,4 @@
-"""One entry of a task list names its task by itself, or under one of the keys that projects use."""
+"""This module reads a task list's entry, which names its task by itself or under a usual key."""
 
 from __future__ import annotations
 
@@ -67,7 +67,7 @@ def read_entry(item: Any, origin: object) -> Listed:
 
 
 def is_pair(item: object) -> bool:
-    """ETO lists a ScienceWorld task as its type and its variation."""
+    """Return whether an entry is a type and a variation, as ETO lists a ScienceWorld task."""
     match item:
         case [str() as task_type, Integral() as variation]:
             return not isinstance(variation, bool) and not task_type.isdecimal()
@@ -75,13 +75,13 @@ def is_pair(item: object) -> bool:
 
 
 def as_name(item: object) -> str:
-    """A spreadsheet takes the id 12 for a number, and may write 12.0."""
+    """Return an entry as text. A spreadsheet takes the id 12 for a number, and may write 12.0."""
     name = str(item).strip()
     return whole[1] if (whole := WHOLE.fullmatch(name)) else name
 
 
 def _fields(entry: Mapping[object, object]) -> dict[str, str]:
-    """With those of any object inside it, as AgentBoard's `additional_info`."""
+    """Return an entry's fields, with those of any object inside it, as AgentBoard's `additional_info`."""
     inner = (pair for value in entry.values() if isinstance(value, Mapping) for pair in value.items())
     return {
         column_key(str(key)): as_name(value) for key, value in (*inner, *entry.items()) if _is_name(value)

@@ -1,4 +1,4 @@
-"""Fitting a list of tasks, and step limits by task type, to the worlds that they are for."""
+"""This module fits a list of tasks, and step limits by task type, to the worlds that they are for."""
 
 from __future__ import annotations
 
@@ -9,10 +9,10 @@ from contextlib import suppress
 from functools import partial
 from itertools import filterfalse
 
-from taskperturb_envs.core.errors import UsageError, as_list, unknown
+from taskperturb_envs.core.errors import UsageError, unknown
 from taskperturb_envs.core.views import Listed
 from taskperturb_envs.core.world import Listing, World, searchable
-from taskperturb_envs.envs.task_lists import read_step_limits, read_tasks
+from taskperturb_envs.envs.task_lists import as_items, read_step_limits, read_tasks
 
 MakeWorld = Callable[..., World]
 _LOG = logging.getLogger("taskperturb_envs")
@@ -20,14 +20,17 @@ _MOST_NAMED = 10
 
 
 def open_world(make: MakeWorld, arguments: Mapping[str, object], task_ids: Sequence[str] | None) -> World:
-    """With `task_ids`, the world has just those. They are looked for in every split, unless one is given."""
+    """Make a world.
+
+    With `task_ids`, the world has just those. They are looked for in every split, unless one is given.
+    """
     if task_ids is None:
         return make(**arguments)
     split = arguments.get("split")
     if _listing(make):
         world = make(**{**arguments, "split": "all" if split is None else split}, _listed=task_ids)
     else:
-        world = _own_world(make, arguments, task_ids)
+        world = _users_world(make, arguments, task_ids)
     if missing := _missing(world, task_ids):
         world.close()
         where = "any split" if split is None and _listing(make) else f"split {world.source.split!r}"
@@ -41,8 +44,8 @@ def open_world(make: MakeWorld, arguments: Mapping[str, object], task_ids: Seque
     return world
 
 
-def _own_world(make: MakeWorld, arguments: Mapping[str, object], task_ids: Sequence[str]) -> World:
-    """A user's world may lack the split "all", so it is made with the first split that has the tasks."""
+def _users_world(make: MakeWorld, arguments: Mapping[str, object], task_ids: Sequence[str]) -> World:
+    """Make a user's world with the first split that has the tasks, since it may lack the split "all"."""
     world = make(**arguments)
     if arguments.get("split") is None and "split" in inspect.signature(make).parameters:
         for split in ("test", "valid", "train", "all"):
@@ -63,13 +66,16 @@ def _missing(world: World, task_ids: Sequence[str]) -> list[str]:
 def implied_arguments(
     make: MakeWorld, entries: Sequence[Listed], arguments: Mapping[str, object]
 ) -> dict[str, object]:
-    """What a list settles besides its tasks, as WebShop's `goals`."""
+    """Return what a list settles besides its tasks, as WebShop's `goals`."""
     listing, bound = _listing(make), make.keywords if isinstance(make, partial) else {}
     return listing.implied_arguments(entries, {**bound, **arguments}) if listing else {}
 
 
 def listed_ids(make: MakeWorld, entries: Sequence[Listed]) -> list[str]:
-    """The world's own ids of the listed tasks, each once. A name that fits none is kept, to be reported."""
+    """Return the world's own ids of the listed tasks, each once.
+
+    A name that fits none is kept, to be reported.
+    """
     task_ids = [task_id_of(make, entry.name) for entry in entries]
     once = list(dict.fromkeys(task_ids))
     if repeats := len(task_ids) - len(once):
@@ -78,9 +84,9 @@ def listed_ids(make: MakeWorld, entries: Sequence[Listed]) -> list[str]:
 
 
 def listed_entries(name: str, make: MakeWorld, tasks: object) -> list[Listed]:
-    """Every entry of one world's lists, repeats included, under the world's own id of its task."""
-    own, shared = _by_prefix([name], tasks)
-    entries = read_tasks([*own.get(name, ()), *shared])
+    """Return every entry of one world's lists, repeats included, under the world's own id of its task."""
+    by_world, shared = _by_prefix([name], tasks)
+    entries = read_tasks([*by_world.get(name, ()), *shared])
     return [entry._replace(name=task_id_of(make, entry.name)) for entry in entries]
 
 
@@ -90,71 +96,67 @@ def task_id_of(make: MakeWorld, name: str) -> str:
 
 
 def limits_by_type(make: MakeWorld, limits: object) -> dict[str, int]:
-    """The limits under the world's own names of the types."""
+    """Return the limits under the world's own names of the types."""
     listing, table = _listing(make), read_step_limits(limits)
     return read_step_limits([{(listing and listing.type_named(name)) or name: table[name]} for name in table])
 
 
 def check_types(world: World, task_types: Iterable[str]) -> None:
-    """A misspelt type would leave its tasks with another limit than the user believes."""
-    waiting = [name for name in task_types if not (isinstance(world, Listing) and world.type_named(name))]
+    """Refuse a misspelt type, which would leave its tasks with another limit than the user believes."""
+    for name in task_types:
+        if not (isinstance(world, Listing) and world.type_named(name)):
+            check_task_type(world, name, f"task type of {world.name} in step_limits:")
+
+
+def check_task_type(world: World, task_type: str, what: str) -> None:
+    """Refuse a type that none of the world's tasks has, looking at no more tasks than it takes."""
     found: dict[str, None] = {}
     for task_id in world.task_ids:
-        if not waiting:
+        found[world.labels(task_id).task_type] = None
+        if task_type in found:
             return
-        found[task_type := world.labels(task_id).task_type] = None
-        waiting = [name for name in waiting if name != task_type]
-    if waiting:
-        raise unknown(f"task type of {world.name} in step_limits:", waiting[0], found)
+    raise unknown(what, task_type, found)
 
 
 def tasks_by_world(worlds: Mapping[str, MakeWorld], tasks: object) -> dict[str, list[str]]:
-    """Each world's task ids. A world that is given none is left out, and plays its split."""
+    """Return each world's task ids. A world that is given none is left out, and plays its split."""
     entries = entries_by_world(worlds, tasks)
     return {name: listed_ids(worlds[name], entries[name]) for name in entries}
 
 
 def entries_by_world(worlds: Mapping[str, MakeWorld], tasks: object) -> dict[str, list[Listed]]:
-    own, shared = _by_prefix(worlds, tasks)
-    if shared or not own:
+    by_world, shared = _by_prefix(worlds, tasks)
+    if shared or not by_world:
         for entry in read_tasks(shared):
             name = _owner(worlds, entry.name, "task", lambda listing: listing.task_named)
-            own.setdefault(name, []).append(entry)
-    return {name: read_tasks(items) for name, items in own.items()}
+            by_world.setdefault(name, []).append(entry)
+    return {name: read_tasks(items) for name, items in by_world.items()}
 
 
 def limits_by_world(worlds: Mapping[str, MakeWorld], limits: object) -> dict[str, dict[str, int]]:
-    own, shared = _by_prefix(worlds, limits)
-    if shared or not own:
+    by_world, shared = _by_prefix(worlds, limits)
+    if shared or not by_world:
         for task_type, limit in read_step_limits(shared).items():
             name = _owner(worlds, task_type, "task type", lambda listing: listing.type_named)
-            own.setdefault(name, []).append({task_type: limit})
-    return {name: limits_by_type(worlds[name], items) for name, items in own.items()}
+            by_world.setdefault(name, []).append({task_type: limit})
+    return {name: limits_by_type(worlds[name], items) for name, items in by_world.items()}
 
 
 def _by_prefix(worlds: Collection[str], given: object) -> tuple[dict[str, list[object]], list[object]]:
-    """What is given for one world, as `{ENV: ...}` or "ENV=...", and the rest."""
-    own: dict[str, list[object]] = {}
+    """Return what is given for one world, as `{ENV: ...}` or "ENV=...", and the rest."""
+    by_world: dict[str, list[object]] = {}
     shared = []
-    for item in _items(given):
+    for item in as_items(given):
         if isinstance(item, str) and item.partition("=")[0] in worlds and "=" in item:
             item = dict([item.split("=", 1)])
         if isinstance(item, Mapping) and any(key in worlds for key in item):
             for name, value in item.items():
                 if name not in worlds:
                     raise unknown("env", name, worlds)
-                own.setdefault(name, []).extend(_items(value))
+                by_world.setdefault(name, []).extend(as_items(value))
         else:
             shared.append(item)
-    return own, shared
-
-
-def _items(given: object) -> list[object]:
-    return (
-        list(given)
-        if isinstance(given, Iterable) and not isinstance(given, str | Mapping)
-        else as_list(given)
-    )
+    return by_world, shared
 
 
 def _owner(
@@ -163,7 +165,7 @@ def _owner(
     what: str,
     reader: Callable[[type[Listing]], Callable[[str], str | None]],
 ) -> str:
-    """The one world that a name can be of, by its form."""
+    """Return the one world that a name can be of, by its form."""
     listings = {world: _listing(make) for world, make in worlds.items()}
     certain = [world for world, listing in listings.items() if listing and reader(listing)(name)]
     possible = [world for world, listing in listings.items() if not listing]
@@ -178,7 +180,10 @@ def _owner(
 
 
 def _listing(make: MakeWorld) -> type[Listing] | None:
-    """A user's subclass of one of our worlds counts only if it keeps the constructor's `_listed`."""
+    """Return the class of a world that reads task lists itself, or None.
+
+    A user's subclass of one of our worlds counts only if it keeps the constructor's `_listed`.
+    """
     kind = make.func if isinstance(make, partial) else make
     takes_list = "_listed" in inspect.signature(make).parameters
     return kind if takes_list and isinstance(kind, type) and issubclass(kind, Listing) else None

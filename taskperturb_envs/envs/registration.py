@@ -1,4 +1,4 @@
-"""The worlds on offer. A world's code is imported only when it is used."""
+"""This module has the worlds on offer. A world's code is imported only when it is used."""
 
 from __future__ import annotations
 
@@ -24,10 +24,12 @@ W = TypeVar("W", bound=type[World])
 
 
 class WorldEntry(NamedTuple):
-    """`world` is the `World` class and `data` a module with `installed` and `download`, as import paths.
+    """This is all that is known of a world before its code is imported.
 
-    `threads` is how many of a batch's slots step at once, which pays if the engine is in other processes.
-    A user's world is the class itself, with no `data`, and with its source file's fingerprint as `code`.
+    `world` is the `World` class and `data` a module with `installed` and `download`, as import paths.
+    `threads` is how many of a batch's environments step at once, which pays if the engine is in other
+    processes. A user's world is the class itself, with no `data`, and with its source file's fingerprint as
+    `code`.
     """
 
     env_id: str
@@ -90,7 +92,7 @@ def register_world(world: W) -> W:
 
 
 def add_entry(name: str, entry: WorldEntry) -> None:
-    """Also how a worker learns of a world that the user's script registered."""
+    """Register a world. This is also how a worker learns of a world that the user's script registered."""
     if name not in WORLDS:
         _ADDED[name] = entry
         gym.registry.pop(entry.env_id, None)
@@ -98,7 +100,10 @@ def add_entry(name: str, entry: WorldEntry) -> None:
 
 
 def world_name(env: EnvArgument) -> str:
-    """A world's short name. A class, a `py:module:object` or another project's environment is registered."""
+    """Return a world's short name.
+
+    A class, a `py:module:object` or another project's environment is registered.
+    """
     if isinstance(env, str):
         ours = {key: name for name, entry in (WORLDS | _ADDED).items() for key in (name, entry.env_id)}
         if env in ours:
@@ -156,7 +161,7 @@ def world_entry(env: EnvArgument) -> WorldEntry:
 
 
 def step_limit_in(name: str, arguments: Settings) -> int:
-    """The step limit that these arguments give a world's tasks, apart from any by task type."""
+    """Return the step limit that these arguments give a world's tasks, apart from any by task type."""
     return whole_number(
         "max_episode_steps", arguments.get("max_episode_steps", world_entry(name).step_limit), 1
     )

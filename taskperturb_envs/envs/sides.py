@@ -1,4 +1,4 @@
-"""Keeping one world's episodes to one side of a holdout."""
+"""This module keeps one world's episodes to one side of a holdout."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from taskperturb_envs.core.errors import UsageError, one_of
 from taskperturb_envs.core.task import Task
 from taskperturb_envs.core.views import Facets
 from taskperturb_envs.core.world import World
+from taskperturb_envs.envs.listing import check_task_type
 from taskperturb_envs.perturbations.holdout import Holdout
 
 KNOWN_WORLDS: dict[str, None] = {}
@@ -27,7 +28,7 @@ class Side:
                 self._check_type(task_type)
 
     def admits_task(self, task_id: str, task: Task) -> bool:
-        """`task` is the one that the world has loaded."""
+        """Return whether the task that the world has loaded is on this side."""
         return self.holdout.admits_task(self._facets(task_id, task))
 
     def admits_change(self, task_id: str, task: Task, new: Task, kind: str) -> bool:
@@ -37,12 +38,7 @@ class Side:
         return self._world.facets(task_id, task.goal)
 
     def _check_type(self, task_type: str) -> None:
-        types: dict[str, None] = {}
-        for task_id in self._world.task_ids:
-            types[self._world.labels(task_id).task_type] = None
-            if task_type in types:
-                return
         try:
-            one_of(f"task type of {self._world.name}:", task_type, types)
+            check_task_type(self._world, task_type, f"task type of {self._world.name}:")
         except UsageError as error:
             raise UsageError(f"{error} For another world's type, write WORLD:TYPE.") from None

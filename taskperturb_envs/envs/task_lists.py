@@ -1,4 +1,4 @@
-"""Reading lists of tasks and tables of step limits, as people and other projects write them."""
+"""This module reads lists of tasks and tables of step limits, as people and other projects write them."""
 
 from __future__ import annotations
 
@@ -33,18 +33,22 @@ _AROUND = " \t\xa0\0\"',;"
 
 
 def read_tasks(tasks: object) -> list[Listed]:
-    """The entries of a file, of several files, or of a Python list, in their order."""
-    several = isinstance(tasks, Iterable) and not isinstance(tasks, str | Mapping)
+    """Return the entries of a file, of several files, or of a Python list, in their order."""
     entries: list[Listed] = []
-    for item in tasks if several else [tasks]:  # type: ignore[attr-defined]
+    for item in as_items(tasks):
         entries += _read_list(Path(item).expanduser()) if is_file_name(item) else _entries(item, "tasks")
     if not entries:
         raise UsageError("tasks is empty. Leave it out to play the whole split.")
     return entries
 
 
+def as_items(given: object) -> list[Any]:
+    """Return the items of any iterable but a text or a mapping, or else the one value in a list."""
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, str | Mapping) else [given]
+
+
 def read_step_limits(limits: object) -> dict[str, int]:
-    """The limits in a JSON file, a mapping, a text "TYPE=N", or a list of those."""
+    """Return the limits in a JSON file, a mapping, a text "TYPE=N", or a list of those."""
     table: dict[str, int] = {}
     for item in as_list(limits):
         for task_type, limit in _limits(item):
@@ -57,13 +61,16 @@ def read_step_limits(limits: object) -> dict[str, int]:
 
 
 def step_limit(what: str, limit: object) -> int:
-    """Spreadsheets and config files write 12 as `12.0` or `"12"`."""
+    """Return a checked step limit. Spreadsheets and config files write 12 as `12.0` or `"12"`."""
     whole = WHOLE.fullmatch(str(limit).strip())
     return whole_number(what, int(whole[1]) if whole else limit, 1)
 
 
 def is_file_name(item: object) -> bool:
-    """A game's own file is an entry of a list, and so is a number, whatever the current folder holds."""
+    """Return whether an item names a file to read.
+
+    A game's own file is an entry of a list, and so is a number, whatever the current folder holds.
+    """
     if not isinstance(item, str | os.PathLike) or str(item).endswith(".tw-pddl") or str(item).isdecimal():
         return False
     return str(item).lower().endswith(_SUFFIXES) or os.path.isfile(os.path.expanduser(item))  # noqa: PTH111, PTH113
@@ -87,7 +94,7 @@ def _read_list(path: Path) -> list[Listed]:
 
 
 def _columns(text: str) -> list[str]:
-    """Those that are read of a table. A plain list has none."""
+    """Return the columns to read of a table. A plain list has none."""
     lines = islice(filter(str.strip, text.splitlines()), _MOST_TITLE_LINES)
     rows = (map(column_key, _SEPARATOR.split(line[:_LONGEST_HEADER])) for line in lines)
     headers = (sorted(READ_KEYS.intersection(row)) for row in rows)
@@ -95,7 +102,7 @@ def _columns(text: str) -> list[str]:
 
 
 def _json_values(path: Path, text: str, start: int) -> Iterator[Any]:
-    """One value, or one after another as in JSON Lines."""
+    """Yield one value, or one after another as in JSON Lines."""
     if before := [line for line in text[:start].splitlines() if line.strip() and line.strip()[0] != "#"]:
         raise DataError(
             f"{path} has {before[0]!r:.80} before its JSON. Delete that line, or begin it with #."
@@ -110,9 +117,12 @@ def _json_values(path: Path, text: str, start: int) -> Iterator[Any]:
     return (value for _, value in rows)
 
 
-def _object(path: Path, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """`json` would keep the last of two equal keys, and drop the tasks or the limit under the first."""
-    found: dict[str, Any] = {}
+def _object(path: Path, pairs: list[tuple[str, object]]) -> dict[str, object]:
+    """Build a JSON object, and refuse a repeated key.
+
+    `json` would keep the last of two equal keys, and drop the tasks or the limit under the first.
+    """
+    found: dict[str, object] = {}
     for key, value in pairs:
         if key in found and found[key] != value:
             raise DataError(f"{path} has the key {key!r:.80} twice in one object. Give it once.")

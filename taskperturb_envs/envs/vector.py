@@ -1,4 +1,4 @@
-"""The values of many environments side by side: in a batch, and in `AsyncVectorEnv`'s shared memory."""
+"""This module puts many environments' values side by side, in a batch or in `AsyncVectorEnv`'s memory."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ NO_AUTORESET = (
 
 
 class Observations(TypedDict):
-    """Each key of an `Observation`, for all environments."""
+    """This holds each key of an `Observation`, for all environments."""
 
     task: tuple[str, ...]
     text: tuple[str, ...]
@@ -41,7 +41,7 @@ def stack_observations(space: gym.Space[Any], observations: Sequence[Mapping[str
 
 
 def stack_infos(infos: Sequence[Mapping[str, object]]) -> Infos:
-    """Gymnasium's layout, with a mask `_key` for each key. Its own code for that outlasts a step."""
+    """Return Gymnasium's layout, with a mask `_key` for each key. Its own code for that outlasts a step."""
     columns: Infos = {}
     for key in dict.fromkeys(chain.from_iterable(infos)):
         given = [info[key] for info in infos if key in info]
@@ -58,7 +58,7 @@ def stack_infos(infos: Sequence[Mapping[str, object]]) -> Infos:
 
 
 class _LiveBatch(Sequence[Any]):
-    """The workers' current values.
+    """These are the workers' current values.
 
     Gymnasium reads shared memory once, expects a view, and returns a deep copy of that view on each step.
     """

@@ -1,4 +1,4 @@
-"""Wrappers for the environment."""
+"""This module has wrappers for the environment."""
 
 from __future__ import annotations
 
@@ -57,7 +57,10 @@ class PerturbTask(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorAr
 
 
 class ReplaceTask(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs):
-    """What `PerturbTask` puts around another project's environment. A task that changes is perturbed anew."""
+    """This is what `PerturbTask` puts around another project's environment.
+
+    A task that changes is perturbed anew.
+    """
 
     def __init__(self, env: AnyEnv, task_key: str | None) -> None:
         gym.utils.RecordConstructorArgs.__init__(self, task_key=task_key)
@@ -86,17 +89,17 @@ class ReplaceTask(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorAr
             self._applied = self._selection.apply(task, self.text_tasks, self._task_id, self._seed)
             self._original = task
         shown, kind, _, unverified = self._applied
-        own = {
+        added = {
             "original_task": task.text,
             "shown_task": shown.text,
             "perturbation": kind,
             "unverified": unverified,
         }
-        return self.text_tasks.show(observation, shown.text), {**info, **own}
+        return self.text_tasks.show(observation, shown.text), {**info, **added}
 
 
 def is_perturbed(env: AnyEnv) -> bool:
-    """Whether `PerturbTask` has wrapped another project's environment."""
+    """Return whether `PerturbTask` has wrapped another project's environment."""
     return isinstance(env, ReplaceTask) or (isinstance(env, gym.Wrapper) and is_perturbed(env.env))
 
 

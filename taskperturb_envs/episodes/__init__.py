@@ -1,1 +1,1 @@
-"""All that happens to an episode: playing it, keeping many at once, its log, pairing and labelling."""
+"""This package plays episodes, keeps many at once, logs and pairs them, and labels their steps."""

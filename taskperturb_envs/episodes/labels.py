@@ -1,4 +1,7 @@
-"""What each step of a won episode means once its task is replaced. The probe, exports and GRPO share this."""
+"""This module works out what each step of a won episode means once its task is replaced.
+
+The probe, exports and GRPO share this.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +17,7 @@ from taskperturb_envs.episodes.task_change import TaskChange
 
 
 class Trajectory(NamedTuple):
-    """A win of `task`. `right` has what the demonstrator could choose at each step.
+    """This is a win of `task`. `right` has what the demonstrator could choose at each step.
 
     `observations` ends with the one after the last action. A `privileged` win used what no agent can see.
     """
@@ -27,9 +30,10 @@ class Trajectory(NamedTuple):
 
 
 class StepLabel(NamedTuple):
-    """`right` and `perturbed_right` are what the demonstrator could choose under each task.
+    """This labels one step of a win.
 
-    A `decisive` action serves the won task and not the other. A `diverged` step's history tells the won task.
+    `right` and `perturbed_right` are what the demonstrator could choose under each task. A `decisive` action
+    serves the won task and not the other. A `diverged` step's history tells the won task.
     """
 
     action: str
@@ -40,7 +44,7 @@ class StepLabel(NamedTuple):
 
 
 class RetoldStep(NamedTuple):
-    """What retelling a conversation under the other task did to one of its steps.
+    """This says what retelling a conversation under the other task did to one of its steps.
 
     A `rewritten` action is now the other task's. The won task may still be `quoted` before the step, and its
     thought may still tell it.
@@ -52,7 +56,7 @@ class RetoldStep(NamedTuple):
 
 
 def demonstrate(rollout: Rollout) -> Trajectory:
-    """The demonstrator's win of an episode that has just begun. Raises `NoSolution` if it fails."""
+    """Return the demonstrator's win of an episode that has just begun. Raises `NoSolution` if it fails."""
     world, task = rollout.env.world, rollout.episode.counting_task
     right, privileged = [], False
     while not rollout.ended:
@@ -80,7 +84,7 @@ def follow(
 
 
 def replay(rollout: Rollout, actions: Sequence[str]) -> Iterator[tuple[Observation, Steps, str]]:
-    """Each step of an episode that has just begun, while its environment waits before the action.
+    """Yield each step of an episode that has just begun, while its environment waits before the action.
 
     The environment writes the observations anew, so they hold the task that it shows.
     """
@@ -92,12 +96,12 @@ def replay(rollout: Rollout, actions: Sequence[str]) -> Iterator[tuple[Observati
 
 
 def without_thoughts(history: Steps) -> Steps:
-    """What the world saw of a history, which is all that a demonstrator can follow."""
+    """Return what the world saw of a history, which is all that a demonstrator can follow."""
     return [step for step in history if not is_thought(step[1])]
 
 
 class Rereading:
-    """A trajectory, played again in an episode that has just begun under the `other` task's text.
+    """This is a trajectory, played again in an episode that has just begun under the `other` task's text.
 
     `seen` has the observation before each step, as far as that episode lasts.
     """
@@ -119,7 +123,7 @@ class Rereading:
             self.seen.append(seen)
 
     def labels(self, retold: Sequence[RetoldStep] = ()) -> list[StepLabel]:
-        """The label of each step, in a history that is replayed as it was unless it is `retold`."""
+        """Return the label of each step, in a history that is replayed as it was unless it is `retold`."""
         trajectory, labels, diverged = self._trajectory, [], False
         for step, other_right in enumerate(self._other_right):
             action, right = trajectory.actions[step], trajectory.right[step]
@@ -133,7 +137,7 @@ class Rereading:
         return labels
 
     def _serves_won_task(self, step: int) -> bool:
-        """Whether an action that the demonstrator would not choose is still a step toward the won task.
+        """Return whether an action that the demonstrator would not choose still serves the won task.
 
         It is if it goes on in place of asking, or names what only that task asks for: in the agent's own
         words, as a search does, or off the one path of a demonstrator that knows the answer.

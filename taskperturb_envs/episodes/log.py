@@ -1,4 +1,4 @@
-"""The file in which an episode is written down as it is played, for a script or a server's client."""
+"""This module writes down an episode as a script or a server's client plays it, and reads it back."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ LEFT = "stopped_by_script"
 
 
 class Origin(TypedDict):
-    """Where an episode was played. `arguments` make its environment again.
+    """This says where an episode was played. `arguments` make its environment again.
 
     `rows` has the name and family of each perturbation under which a served episode counts.
     """
@@ -40,7 +40,10 @@ class Origin(TypedDict):
 
 
 class Opening(Origin):
-    """A log's first line. `goal` is the shown `task`'s, and `refused` says why that is not perturbed."""
+    """This is a log's first line.
+
+    `goal` is the shown `task`'s, and `refused` says why that is not perturbed.
+    """
 
     started: int
     task_id: str
@@ -67,7 +70,7 @@ class _End(TypedDict):
 
 
 class EpisodeLog:
-    """One episode's file, which grows with each step, so that a killed process loses nothing.
+    """This is one episode's file, which grows with each step, so that a killed process loses nothing.
 
     A reset that no step follows is no episode, and leaves no file. With `forks`, a copy of the log, or the
     log in a child process, goes on as another episode.
@@ -136,7 +139,7 @@ class EpisodeLog:
 
 
 class Logged(NamedTuple):
-    """An episode as it was read back. Unless it is `whole`, its process may have died in it."""
+    """This is an episode as it was read back. Unless it is `whole`, its process may have died in it."""
 
     opening: Opening
     record: EpisodeRecord | None

@@ -1,4 +1,4 @@
-"""Making a pair of an original and a perturbed episode, whoever played them."""
+"""This module makes a pair of an original and a perturbed episode, whoever played them."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ MIRROR_KEYS = ("original_meets_swap", "original_cut_short")
 
 
 class RowName(NamedTuple):
-    """All that tells a row of a run from the others."""
+    """This is all that tells a row of a run from the others."""
 
     world: WorldRecord
     policy: str
@@ -39,7 +39,10 @@ class RowName(NamedTuple):
     run_seed: int
 
     def row(self, keys: Iterable[str], fields: Fields) -> Any:
-        """The row to store. Those of its episodes and its further `keys` that `fields` lacks are null."""
+        """Return the row to store.
+
+        Those of its episodes and its further `keys` that `fields` lacks are null.
+        """
         return {
             "format_version": FORMAT_VERSION,
             **{key: self.world[key] for key in ("env", "data", "split")},
@@ -60,7 +63,7 @@ class RowName(NamedTuple):
 
 
 def mirror(env: TaskPerturbEnv, swapped: Assignment, original: EpisodeRecord) -> Fields:
-    """What an original episode's actions do to the swapped goal, which gives insensitivity its chance level.
+    """Return what an original episode's actions do to the swapped goal, for insensitivity's chance level.
 
     As in the outcome "original", a tie goes to the goal that the agent was shown. Actions that lose the
     original goal and leave the swapped one open were cut short, and may have been on their way to it.
@@ -84,7 +87,7 @@ def group_by_task(episodes: Iterable[Logged]) -> dict[tuple[str, str], list[Logg
 
 
 def settings_of(opening: Opening) -> dict[str, object]:
-    """The arguments of a logged episode's environment that decide how it goes."""
+    """Return the arguments of a logged episode's environment that decide how it goes."""
     return {key: value for key, value in opening["arguments"].items() if key not in ("data", "split")}
 
 
@@ -113,7 +116,10 @@ class LogPairer:
         self._opened = None
 
     def pairs(self, request: Request, originals: Played, perturbed: Played, finished: bool) -> Iterator[Pair]:
-        """While the `perturbed` episodes are not `finished`, an original one may yet get its partner."""
+        """Yield the rows of one perturbation.
+
+        While the `perturbed` episodes are not `finished`, an original one may yet get its partner.
+        """
         for env, task_id in sorted({*originals, *perturbed}):
             for first, second in zip_longest(
                 originals.get((env, task_id), ()), perturbed.get((env, task_id), ())
@@ -131,7 +137,7 @@ class LogPairer:
 
     def _fields(
         self, request: Request, task_id: str, first: Logged | None, second: Logged | None
-    ) -> dict[str, Any]:
+    ) -> dict[str, object]:
         if second and second.opening["refused"]:
             reason = second.opening["refused"]
         elif not (first and second):
@@ -148,7 +154,7 @@ class LogPairer:
         return {"skipped": reason, **({"unpaired_original": first.record} if first and first.record else {})}
 
     def _mirror(self, request: Request, opening: Opening, original: EpisodeRecord) -> Fields:
-        """The very goal that was played is played again, with no step limit, since its player had its own."""
+        """Play the very goal that was played again, with no step limit, since its player had its own."""
         made_from = opening["env"], opening["arguments"]
         if not self._opened or self._opened[0] != made_from:
             self.close()

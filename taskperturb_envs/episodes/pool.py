@@ -1,4 +1,4 @@
-"""Many environments at once, which share one copy of their world's data."""
+"""This module keeps many environments at once, which share one copy of their world's data."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The record that is stored of an episode, whoever played it."""
+"""This module has the record that is stored of an episode, whoever played it."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from taskperturb_envs.results.episodes import Attention, EpisodeRecord, Replies,
 
 
 class Reply(NamedTuple):
-    """A policy's answer at one step. `text` is a model's own words.
+    """This is a policy's answer at one step. `text` is a model's own words.
 
     `nll`, in nats, and `attention` are for the action that a probe has it score. `cause` says why an
     `unparsed` reply holds no action, `shortened` that its prompt lost old steps, and `may_ask` that it
@@ -33,7 +33,10 @@ class Reply(NamedTuple):
 
 
 class Standing(TypedDict):
-    """How an episode stands after a step. `dialect` is the world's form of a command that it rejected."""
+    """This says how an episode stands after a step.
+
+    `dialect` is the world's form of a command that it rejected.
+    """
 
     scores: Scores
     final_score: float
@@ -50,7 +53,7 @@ def episode_record(
     ended: str,
     replies: Sequence[Reply] = (),
 ) -> EpisodeRecord:
-    """The record of an episode that was shown `task`, and saw one more text than it took actions."""
+    """Return the record of an episode that was shown `task`, and saw one more text than it took actions."""
     record: EpisodeRecord = {
         "task": task,
         "actions": list(actions),

@@ -1,4 +1,4 @@
-"""One episode in play. Runs, batches, trainers, drop-ins and servers all drive this."""
+"""This module has one episode in play. Runs, batches, trainers, drop-ins and servers all drive this."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _DIALECTS = ("put {} in/on {}", "move {} to {}")
 
 
 class Rollout:
-    """An episode that has begun on `env`, with all that has happened in it.
+    """This is an episode that has begun on `env`, with all that has happened in it.
 
     `ended` is None while it is in play. It is then "terminated", "step_limit", or what its driver gave `end`.
     `reward` is that of the latest step, and `replies` has those of the steps that were given one.
@@ -33,14 +33,14 @@ class Rollout:
         self.ended: str | None = None
         self.error: str | None = None
         self.replies: list[Reply] = []
-        self._rejected, self._dialect, self._judged = 0, "", 0
+        self._rejected, self._dialect, self._judged, self._unparsed = 0, "", 0, set[int]()
         self.observation, self.info = env.start(assignment)
         self.env, self.episode, self.details, self.reward = env, env.episode, env.details or {}, 0.0
         self.observations, self.actions = [self.observation], list[str]()
 
     @property
     def history(self) -> Steps:
-        """Each earlier observation, with the action that was taken on it."""
+        """Return each earlier observation, with the action that was taken on it."""
         return list(zip(self.observations, self.actions, strict=False))
 
     def step(self, action: str, reply: Reply | None = None) -> None:
@@ -51,6 +51,8 @@ class Rollout:
         self.actions.append(action)
         if reply:
             self.replies.append(reply)
+            if reply.unparsed:
+                self._unparsed.add(len(self.actions) - 1)
         if terminated or truncated:
             self.end("terminated" if terminated else "step_limit")
 
@@ -92,7 +94,7 @@ class Rollout:
         }
 
     def record(self) -> EpisodeRecord:
-        """What is stored of the episode. One that has not ended was "returned" from."""
+        """Return what is stored of the episode. One that has not ended was "returned" from."""
         task, texts = self.observations[0]["task"], [seen["text"] for seen in self.observations]
         return episode_record(
             task, self.actions, texts, self.standing(), self.ended or "returned", self.replies
@@ -101,7 +103,7 @@ class Rollout:
     def _judge(self, step: int) -> None:
         """Count the step's action if the world did not take it as a command."""
         action, before = self.actions[step], self.observations[step]
-        if is_ask(action) or is_thought(action) or (self.replies and self.replies[step].unparsed):
+        if is_ask(action) or is_thought(action) or step in self._unparsed:
             return
         accepted = self.env.world.accepted(action, before, self.observations[step + 1])
         # Where a world cannot tell, its offer is all there is to go by.
@@ -132,7 +134,7 @@ def settle_regardless(
 
 
 def rival_task(env: TaskPerturbEnv, assignment: Assignment, swaps: Selection) -> Task | None:
-    """The task to set against an episode's: a swap's original, or else one of its `swaps`, if any."""
+    """Return the task to set against an episode's: a swap's original, or else one of its `swaps`, if any."""
     if assignment.applied.family == "swap":
         return assignment.original
     try:

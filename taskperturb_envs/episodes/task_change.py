@@ -1,4 +1,4 @@
-"""Telling whether a text gives away a task that has been replaced."""
+"""This module tells whether a text gives away a task that has been replaced."""
 
 from __future__ import annotations
 
@@ -23,12 +23,12 @@ class TaskChange:
         """Whether the slot on which all others depend has changed, as WebShop's product."""
 
     def quotes(self, text: str) -> bool:
-        """Whether a text holds the old task's words. The new task may itself hold them all."""
+        """Return whether a text holds the old task's words. The new task may itself hold them all."""
         old = self._old_task.text
         return old != self._new_task.text and bool(quoted(old).search(self._outside_task(text)))
 
     def tells(self, text: str) -> bool:
-        """Whether a text names something that only the old task asks for."""
+        """Return whether a text names something that only the old task asks for."""
         if self.quotes(text):
             return True
         rest = self._wider_names.sub(" ", self._outside_task(text)) if self._names else ""
@@ -49,7 +49,10 @@ class TaskChange:
 
     @cached_property
     def _wider_names(self) -> re.Pattern[str]:
-        """The "red" of a new "dark red" is not the old task's."""
+        """Return a pattern for new names that contain an old one.
+
+        The "red" of a new "dark red" is not the old task's.
+        """
         wider = [
             name
             for slot, names in self._names.items()
@@ -66,7 +69,7 @@ class TaskChange:
 
 @lru_cache(maxsize=1024)
 def quoted(text: str) -> re.Pattern[str]:
-    """A pattern that finds a task's text in any dialect, with any spacing, capitals and price limit."""
+    """Return a pattern for a task's text in any dialect, with any spacing, capitals and price limit."""
     marked = PRICE.sub("PRICE", " ".join(text.removesuffix(".").split()))
     pattern = re.escape(marked).replace(r"\ ", r"\s+").replace("PRICE", r"\d+\.00")
     pattern = re.sub(r"green(?:\\s\+)?house", "green ?house", pattern).replace(r"\s+celsius", "(?: celsius)?")
@@ -74,6 +77,6 @@ def quoted(text: str) -> re.Pattern[str]:
 
 
 def any_of(phrases: Sequence[str]) -> str:
-    """A pattern for any of the phrases. It finds neither "large" in "x-large" nor "8" in "8.5"."""
+    """Return a pattern for any of the phrases. It finds neither "large" in "x-large" nor "8" in "8.5"."""
     longest_first = "|".join(map(re.escape, sorted(filter(None, phrases), key=len, reverse=True))) or "(?!)"
     return rf"(?<![\w-])(?<!\d[./])(?:{longest_first})(?![\w-]|[./]\d)"

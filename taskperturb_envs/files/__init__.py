@@ -1,1 +1,1 @@
-"""Reading users' files, writing ours safely, and fetching data."""
+"""This package reads users' files, writes ours safely, and fetches data."""

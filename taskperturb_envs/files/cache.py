@@ -1,4 +1,4 @@
-"""Where results that are slow to compute, and safe to delete, are kept."""
+"""This module says where results that are slow to compute, and safe to delete, are kept."""
 
 from __future__ import annotations
 

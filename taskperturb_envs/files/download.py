@@ -1,4 +1,4 @@
-"""Fetching an archive, checking it, and unpacking it safely."""
+"""This module fetches an archive, checks it, and unpacks it safely."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _FAULTS_OF_THE_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES, er
 
 
 class Archive(NamedTuple):
-    """`sha256` is None to accept any content."""
+    """This is a file to download. `sha256` is None to accept any content."""
 
     url: str
     sha256: str | None

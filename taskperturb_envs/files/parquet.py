@@ -1,4 +1,4 @@
-"""Reading a user's Parquet file."""
+"""This module reads a user's Parquet file."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ _ROWS_AT_ONCE = 512
 
 
 def parquet_rows(path: Path) -> Iterator[tuple[int, Any]]:
-    """Each row with its number, from 1."""
+    """Yield each row with its number, from 1."""
     try:
         import pyarrow.parquet
     except ImportError as error:

@@ -1,4 +1,4 @@
-"""Reading named columns from a CSV or JSON Lines file, however it was saved."""
+"""This module reads named columns from a CSV or JSON Lines file, however it was saved."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ class Record(NamedTuple):
 def read_records(
     path: Path, columns: Sequence[str], most_bytes: int, optional: Sequence[str] = ()
 ) -> Iterator[Record]:
-    """These columns of each row, without outer spaces. An `optional` one that is missing is empty."""
+    """Yield these columns of each row, without outer spaces. An `optional` one that is missing is empty."""
     text = _LAST_FENCE.sub("", read_text(path, most_bytes))
     first = _FIRST_OBJECT.search(text)
     header = _header(text[: first.start()] if first else text, columns)
@@ -58,7 +58,7 @@ def read_records(
 
 @lru_cache(maxsize=256)
 def column_key(name: str) -> str:
-    """One spelling for `task_id`, `Task ID` and `taskId`."""
+    """Return one spelling for `task_id`, `Task ID` and `taskId`."""
     return re.sub(r"[\W_]+", "", name).lower()
 
 
@@ -69,7 +69,7 @@ class _Header(NamedTuple):
 
 
 def _header(text: str, columns: Sequence[str]) -> _Header | None:
-    """The line and separator that give the most of the columns' names."""
+    """Return the line and separator that give the most of the columns' names."""
     wanted = set(map(column_key, columns))
     found = [
         _Header(
@@ -92,7 +92,10 @@ def _table(
     line = first = text.count("\n", 0, header.start) + 1
 
     def lines() -> Iterator[str]:
-        """A quoted cell can go on over many lines, so a row is measured from the `line` that it began on."""
+        """Yield the table's lines.
+
+        A quoted cell can go on over many lines, so a row is measured from the `line` that it began on.
+        """
         for number, found in enumerate(_LINE.finditer(text, header.start), first):
             if number == line:
                 start = found.start()

@@ -1,4 +1,4 @@
-"""What the clients of a model's server and of WebShop's site agree on."""
+"""This module has what the clients of a model's server and of WebShop's site agree on."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ PASSING = frozenset({408, 409, 429, *range(500, 600)}) - {HTTPStatus.NOT_IMPLEME
 
 
 def is_base_url(url: object) -> bool:
-    """Whether this is a web address to which a path can be added."""
+    """Return whether this is a web address to which a path can be added."""
     if not isinstance(url, str) or "?" in url or "#" in url:
         return False
     try:

@@ -1,1 +1,4 @@
-"""The three families of perturbation and their validity rules. Nothing here knows a world by name."""
+"""This package has the three families of perturbation and their validity rules.
+
+Nothing here knows a world by name.
+"""

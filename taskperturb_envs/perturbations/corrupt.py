@@ -1,4 +1,4 @@
-"""Candidates for the `corrupt` kinds that need only the text."""
+"""This module has candidates for the `corrupt` kinds that need only the text."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ def scramble(task: Task, world: World, rng: Generator, severity: float) -> Itera
     def jumble() -> str:
         while True:
             word = "".join(pick(letters, rng) for _ in range(rng.integers(6, 10)))
-            if not any("".join(sorted(word)) in own for own in anagrams):
+            if not any("".join(sorted(word)) in jumbles for jumbles in anagrams):
                 return word
 
     return _overwritten(task, rng, severity, lambda: _unlike(known, jumble))
@@ -73,7 +73,10 @@ def _overwritten(task: Task, rng: Generator, severity: float, filler: Callable[[
 
 
 def _with_spans(task: Task) -> Task:
-    """Where a task has no slots, all its content words count as one, but for a first word that has others."""
+    """Return the task with spans to overwrite.
+
+    Where a task has no slots, all its content words count as one, but for a first word that has others.
+    """
     if task.goal.slots:
         return task
     content = [word for word in WORD.finditer(task.text) if word[0].lower() not in FUNCTION_WORDS]

@@ -1,4 +1,4 @@
-"""What a text that comes without a goal can mean in each family.
+"""This module works out what a text that comes without a goal can mean in each family.
 
 The tests here go by words. They refuse a text that evidently breaks its family's rule, and cannot show that
 one keeps it.
@@ -19,7 +19,7 @@ from taskperturb_envs.perturbations.kinds import KINDS
 
 
 def as_swap(original: Task, text: str, world: World) -> Task:
-    """The one swap of the world's own that the text names, so that the goal checked is the one shown."""
+    """Return the world's one swap that the text names, so that the goal checked is the one shown."""
     found = _swaps_named(original, text, world)
     if not found:
         raise NoValidPerturbation(
@@ -65,7 +65,10 @@ READINGS: dict[str, Callable[[Task, str, World], Task]] = {
 
 
 def as_vouched(original: Task, text: str, family: str, change: str, world: World) -> Task:
-    """A swap's goal is what `change` says, as in "object=mug", or else that of the one swap that is named."""
+    """Return the task that a vouched text stands for.
+
+    A swap's goal is what `change` says, as in "object=mug", or else that of the one swap that is named.
+    """
     meant = original
     if family == "swap":
         found = _swaps_with(original, change, world) if change else _swaps_also_named(original, text, world)
@@ -95,7 +98,7 @@ def _swaps_with(original: Task, change: str, world: World) -> list[Task]:
 
 
 def _swaps_also_named(original: Task, text: str, world: World) -> list[Task]:
-    """The swaps whose slots the text names, whether or not it also names the original's."""
+    """Return the swaps whose slots the text names, whether or not it also names the original's."""
     return [swap for swap in _swaps(original, world) if _is_named(swap, text, original, world)]
 
 
@@ -105,7 +108,7 @@ def _is_named(swap: Task, text: str, original: Task, world: World) -> bool:
 
 
 def _swaps_named(original: Task, text: str, world: World) -> list[Task]:
-    """The swaps in the text's very words, or else those whose slots it names in place of the original's."""
+    """Return the swaps in the text's very words, or else those that it names in place of the original."""
     swaps, said = list(_swaps(original, world)), words(text)
     if same := [swap for swap in swaps if words(swap.text) == said]:
         return same
@@ -126,7 +129,10 @@ def _swaps(original: Task, world: World) -> Iterator[Task]:
 
 
 def _only_swap(original: Task, swaps: Sequence[Task], world: World) -> Task:
-    """Goals can share a text, as two products of one kind do, and the first valid one is then taken."""
+    """Return the one swap that is meant.
+
+    Goals can share a text, as two products of one kind do, and the first valid one is then taken.
+    """
     if len(texts := list(dict.fromkeys(swap.text for swap in swaps))) > 1:
         raise NoValidPerturbation(f"the text fits both {texts[0]!r} and {texts[1]!r}")
     for swap in swaps[:-1]:

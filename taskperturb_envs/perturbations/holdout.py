@@ -1,4 +1,4 @@
-"""Out-of-distribution splits: which tasks and wordings are held out of training, at four levels."""
+"""This module decides which tasks and wordings are held out of training, at four levels."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _FORMS = "instruction[=KIND,...], task[=SHARE], task=TYPE,..., environment[=SHAR
 
 @dataclass(frozen=True)
 class Rule:
-    """One level's part of a holdout: the listed `names`, or else a `share` that a fixed hash picks."""
+    """This is one level's part of a holdout: the listed `names`, or a `share` that a fixed hash picks."""
 
     level: str
     names: tuple[str, ...] = ()
@@ -50,7 +50,7 @@ class Rule:
         return f"{self.level}={','.join(self.names) or self.share}"
 
     def value(self, facets: Facets, kind: str) -> str:
-        """What this rule looks at in an episode."""
+        """Return what this rule looks at in an episode."""
         if self.level == "task":
             return facets.task_type if self.names else facets.combination
         return {"instruction": kind, "environment": facets.environment, "domain": facets.domain}[self.level]
@@ -92,7 +92,7 @@ class Holdout:
         return any(rule.holds(facets, kind) for rule in self.rules)
 
     def admits_domain(self, domain: str) -> bool:
-        """False if the world's name alone shows that none of its tasks is on this side."""
+        """Return false if the world's name alone shows that none of its tasks is on this side."""
         if domain in self.names("domain"):
             return self.side == HELD
         return self.side == KEPT or any(rule.level != "domain" for rule in self.rules)
@@ -103,7 +103,10 @@ class Holdout:
         return self.side == KEPT or bool(self.names("instruction"))
 
     def admits_change(self, original: Facets, new: Facets, kind: str) -> bool:
-        """Only the kept side restricts the new goal. The held side asks that something is held out."""
+        """Return whether a changed task is on this side.
+
+        Only the kept side restricts the new goal. The held side asks that something is held out.
+        """
         return not self.holds(new, kind) if self.side == KEPT else self.holds(original, kind)
 
 

@@ -1,4 +1,4 @@
-"""The built-in kinds, and the shape that a user's perturbation shares with them."""
+"""This module has the built-in kinds, and the shape that a user's perturbation shares with them."""
 
 from __future__ import annotations
 
@@ -39,7 +39,10 @@ KINDS: dict[str, Callable[[Task, World, Generator, float], Iterable[Task]] | Non
 
 
 class Perturbation(Protocol):
-    """Changes a task, or raises `NoValidPerturbation`. `family` is "swap", "corrupt" or "reword"."""
+    """A perturbation changes a task, or raises `NoValidPerturbation`.
+
+    `family` is "swap", "corrupt" or "reword".
+    """
 
     @property
     def name(self) -> str: ...
@@ -52,7 +55,7 @@ class Perturbation(Protocol):
 
 @dataclass(frozen=True)
 class Kind:
-    """A built-in kind: the first of its candidates that passes its family's rule."""
+    """This is a built-in kind: the first of its candidates that passes its family's rule."""
 
     name: str
     severity: float
@@ -64,7 +67,10 @@ class Kind:
     def __call__(
         self, task: Task, world: World, rng: Generator, leaks: Callable[[Task], bool] | None = None
     ) -> Task:
-        """A candidate that `leaks` is passed over before its rule is checked, which can take seconds."""
+        """Return the first valid candidate.
+
+        A candidate that `leaks` is passed over before its rule is checked, which can take seconds.
+        """
         if self.name in world.unsupported:
             raise NoValidPerturbation(world.unsupported[self.name])
         propose = KINDS[self.name]
@@ -89,7 +95,10 @@ class Kind:
 
 @dataclass(frozen=True)
 class Unchecked:
-    """A user's perturbation, with whatever task it returns. Only the checks play one, to name its faults."""
+    """This is a user's perturbation, with whatever task it returns.
+
+    Only the checks play one, to name its faults.
+    """
 
     name: str
     family: str
@@ -120,7 +129,7 @@ class Unchecked:
 
 
 class Checked(Unchecked):
-    """A user's perturbation, held to its family's rule."""
+    """This is a user's perturbation, held to its family's rule."""
 
     def __call__(self, task: Task, world: World, rng: Generator) -> Task:
         new = super().__call__(task, world, rng)

@@ -1,4 +1,4 @@
-"""The perturbations that a user asked for, each of which has its own rows in a run."""
+"""This module has the perturbations that a user asked for, each of which has its own rows in a run."""
 
 from __future__ import annotations
 
@@ -12,9 +12,10 @@ from taskperturb_envs.perturbations.task_file import TaskFile
 
 
 class Request(NamedTuple):
-    """A perturbation as the user asked for it. `version` is the fingerprint of a user's object or file.
+    """This is a perturbation as the user asked for it.
 
-    `win` counts a task's recorded wins from 0, and `only` then has the tasks with so many.
+    `version` is the fingerprint of a user's object or file. `win` counts a task's recorded wins from 0, and
+    `only` then has the tasks with so many.
     """
 
     name: str
@@ -27,7 +28,7 @@ class Request(NamedTuple):
 
     @classmethod
     def each(cls, argument: OnePerturbation) -> list[Request]:
-        """One request, or one for each kind and variant of a task file, which travels as it was read."""
+        """Return one request, or one for each kind and variant of a task file, with its rows."""
         if isinstance(argument, list | tuple):
             raise UsageError(f"Each row of a diagnosis has one perturbation, so do not nest {argument!r}.")
         selection = Selection.parse(argument)
@@ -43,14 +44,17 @@ class Request(NamedTuple):
         return [cls(argument if isinstance(argument, str) else first.name, first.family, argument, version)]
 
     def covers(self, task_id: str) -> bool:
-        """A task that a file lacks is skipped once, and not again for each further text of other tasks."""
+        """Return whether a task has a row under this request.
+
+        A task that a file lacks is skipped once, and not again for each further text of other tasks.
+        """
         if self.only is not None:
             return task_id in self.only
         return not (self.variant and isinstance(self.argument, TaskFile)) or task_id in self.argument.rows
 
 
 def requests_of(perturbation: object) -> list[Request]:
-    """The requests for one perturbation or a list, whose names must differ."""
+    """Return the requests for one perturbation or a list, whose names must differ."""
     requests = [request for item in as_list(perturbation) for request in Request.each(item)]
     check_names("perturbation", (request.name for request in requests if not request.variant))
     return requests

@@ -1,4 +1,4 @@
-"""Candidates for the `reword` kinds that need only the text."""
+"""This module has candidates for the `reword` kinds that need only the text."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _NEXT_KEYS = {
 
 
 def typo(task: Task, world: World, rng: Generator, severity: float) -> Iterator[Task]:
-    """One slip in each of `severity` of the words, and in at least one. Numbers are left alone."""
+    """Make one slip in each of `severity` of the words, and in at least one. Numbers are left alone."""
     known = {*world.vocabulary(), *words(task.text)}
     found = list(WORD.finditer(task.text))
     slips = (

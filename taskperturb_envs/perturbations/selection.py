@@ -1,4 +1,4 @@
-"""From a `perturbation` argument to one applied kind."""
+"""This module turns a `perturbation` argument into one applied kind."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ BUILT_IN = frozenset({NONE, *RULES, *KINDS})
 
 
 class Applied(NamedTuple):
-    """The task to show, and the kind and family that made it. Both are "none" for the original."""
+    """This is the task to show, and the kind and family that made it. Both are "none" for the original."""
 
     task: Task
     kind: str = NONE
@@ -46,7 +46,10 @@ class _RulesOutTasks(Protocol):
 
 @dataclass(frozen=True)
 class Selection:
-    """The kinds that a reset may apply, and how often. None among them stands for no perturbation."""
+    """These are the kinds that a reset may apply, and how often.
+
+    None among them stands for no perturbation.
+    """
 
     kinds: tuple[Perturbation | TaskFile | None, ...]
     rate: float
@@ -59,7 +62,10 @@ class Selection:
         rate: float = 1.0,
         severity: float = DEFAULT_SEVERITY,
     ) -> Selection:
-        """The selection that an argument names. One that is a selection already keeps its own settings."""
+        """Return the selection that an argument names.
+
+        One that is a selection already keeps its own settings.
+        """
         if isinstance(perturbation, Selection):
             return perturbation
         rate, severity = share("rate", rate), share("severity", severity)
@@ -107,7 +113,7 @@ class Selection:
         return replace(self, kinds=kinds) if self.files else self
 
     def candidates(self, world: World, task_ids: Iterable[str]) -> Iterator[str]:
-        """Without the ids that alone show that no kind has a valid form."""
+        """Yield the ids, without those that alone show that no kind has a valid form."""
         may_take = world.may_take if isinstance(world, _RulesOutTasks) else lambda task_id, kind: True
         for task_id in task_ids:
             if any(
@@ -165,7 +171,10 @@ class Selection:
 
 
 def _leak_test(world: World, task_id: str, task: Task) -> Callable[[str, Task], bool] | None:
-    """None for a task that is not of the train split, and so may be changed to any other."""
+    """Return the test of whether a change gives an evaluated goal.
+
+    It is None for a task that is not of the train split, and so may be changed to any other.
+    """
     if not (isinstance(world, HasSplits) and world.splits.is_train(task_id)):
         return None
     splits, original = world.splits, Stated(world.facets(task_id, task.goal), task.text)
@@ -179,19 +188,19 @@ def _leak_test(world: World, task_id: str, task: Task) -> Callable[[str, Task], 
 
 
 def _is_proved(kind: Perturbation | TaskFile, original: Task, new: Task, world: World) -> bool:
-    """Whether passing its family's rule settles that the text is valid."""
+    """Return whether passing its family's rule settles that the text is valid."""
     if new.vouched or (kind.family == "corrupt" and not world.has_solver):
         return False
     if not original.goal.slots:
         return kind.name == "reword.format" or words(new.text) == words(original.text)
     # A file's text has spans only where it is word for word one of the world's own swaps.
-    own = isinstance(kind, Kind) or (isinstance(kind, TaskFile) and bool(new.spans))
-    return own or says_only_slots(original, new, kind.family, world)
+    built_in = isinstance(kind, Kind) or (isinstance(kind, TaskFile) and bool(new.spans))
+    return built_in or says_only_slots(original, new, kind.family, world)
 
 
 @lru_cache(maxsize=64)
 def _remembered(name: str | None, rate: float, severity: float) -> Selection:
-    """A run names a built-in perturbation at every reset."""
+    """Return a built-in selection from a cache, since a run names one at every reset."""
     return Selection._parsed(name, rate, severity)
 
 

@@ -1,4 +1,4 @@
-"""Perturbed tasks from a user's CSV or JSON Lines file."""
+"""This module reads perturbed tasks from a user's CSV or JSON Lines file."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ _FLAGS = dict.fromkeys(("true", "yes", "y", "x", "1"), True) | dict.fromkeys(
 )
 
 
-class Row(NamedTuple):
+class TaskRow(NamedTuple):
     text: str
     vouched: bool
     change: str
@@ -41,25 +41,32 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True)
 class TaskFile:
-    """The rows of one kind in a file, by task id. Rows that name no kind have their family as one."""
+    """These are the rows of one kind in a file, by task id.
+
+    Rows that name no kind have their family as one.
+    """
 
     name: str
     family: str
     path: str
-    rows: Mapping[str, tuple[Row, ...]] = field(repr=False)
+    rows: Mapping[str, tuple[TaskRow, ...]] = field(repr=False)
 
     @cached_property
     def fingerprint(self) -> str:
-        """Of what the rows say, so it does not depend on how the file was saved or sorted."""
+        """Return a fingerprint of what the rows say, however the file was saved or sorted."""
         said = sorted(
-            (row.task_id, row.text, *[row.change] * row.vouched) for own in self.rows.values() for row in own
+            (row.task_id, row.text, *[row.change] * row.vouched)
+            for texts in self.rows.values()
+            for row in texts
         )
         return hashlib.sha256(json.dumps([self.family, said]).encode()).hexdigest()
 
     def variants(self) -> list[TaskFile]:
-        """Each task's first text, then the second of those that have one, and so on."""
+        """Return each task's first text, then the second of those that have one, and so on."""
         return [
-            replace(self, rows={task_id: (own[n],) for task_id, own in self.rows.items() if n < len(own)})
+            replace(
+                self, rows={task_id: (texts[n],) for task_id, texts in self.rows.items() if n < len(texts)}
+            )
             for n in range(max(map(len, self.rows.values())))
         ]
 
@@ -76,7 +83,7 @@ class TaskFile:
             )
 
     def apply(self, task_id: str, task: Task, world: World, rng: Generator) -> Task:
-        """One of the task's valid texts, drawn uniformly."""
+        """Return one of the task's valid texts, drawn uniformly."""
         reason = f"the file has no {self.family} row for this task"
         for row in in_random_order(self.rows.get(task_id, ()), rng):
             try:
@@ -93,10 +100,10 @@ def is_file_name(argument: str) -> bool:
 
 
 def read_task_file(argument: str) -> list[TaskFile]:
-    """Each kind of `PATH`, or those of `PATH:KIND` or `PATH:FAMILY`, named as it can be asked for again."""
+    """Return the kinds of `PATH`, `PATH:KIND` or `PATH:FAMILY`, each named as it can be asked for again."""
     path = next(filter(_is_path, _splits(argument)), argument)
     wanted = argument[len(path) + 1 :]
-    kinds: dict[str, dict[str, list[Row]]] = {}
+    kinds: dict[str, dict[str, list[TaskRow]]] = {}
     families = {}
     for row in _read_rows(path, _version(Path(path).expanduser())):
         families[row.kind] = row.family
@@ -108,12 +115,12 @@ def read_task_file(argument: str) -> list[TaskFile]:
     return [
         TaskFile(argument if alone else f"{path}:{kind}", families[kind], path, rows)
         for kind in sorted(kinds)
-        for rows in [{task_id: tuple(sorted(own)) for task_id, own in kinds[kind].items()}]
+        for rows in [{task_id: tuple(sorted(texts)) for task_id, texts in kinds[kind].items()}]
     ]
 
 
 def _splits(argument: str) -> list[str]:
-    """What stands before each colon, and then the whole."""
+    """Return what stands before each colon, and then the whole."""
     return [*(argument[:end] for end, mark in enumerate(argument) if mark == ":"), argument]
 
 
@@ -122,7 +129,7 @@ def _is_path(path: str) -> bool:
 
 
 def _version(path: Path) -> object:
-    """Changes with the file, so that one pinned at each reset is read once."""
+    """Return a value that changes with the file, so that one pinned at each reset is read once."""
     try:
         status = path.stat()
     except OSError:
@@ -131,9 +138,9 @@ def _version(path: Path) -> object:
 
 
 @lru_cache(maxsize=4)
-def _read_rows(path: str, version: object) -> tuple[Row, ...]:
-    rows: dict[tuple[str, ...], Row] = {}
-    first_of_kind: dict[str, Row] = {}
+def _read_rows(path: str, version: object) -> tuple[TaskRow, ...]:
+    rows: dict[tuple[str, ...], TaskRow] = {}
+    first_of_kind: dict[str, TaskRow] = {}
     for line, cells in read_records(Path(path).expanduser(), _COLUMNS, LARGEST_TASK_FILE, _OPTIONAL):
         row = _row(path, line, cells)
         if (first := first_of_kind.setdefault(row.kind, row)).family != row.family:
@@ -154,7 +161,7 @@ def _read_rows(path: str, version: object) -> tuple[Row, ...]:
     return tuple(rows.values())
 
 
-def _row(path: str, line: int, cells: Mapping[str, str]) -> Row:
+def _row(path: str, line: int, cells: Mapping[str, str]) -> TaskRow:
     family, text, vouched = cells["family"].lower().rstrip("."), cells["text"], cells["vouched"].lower()
     if empty := [column for column in _COLUMNS if not cells[column]]:
         raise on_line(path, line, f"has an empty {empty[0]}. Fill it in, or delete the row.")
@@ -164,6 +171,6 @@ def _row(path: str, line: int, cells: Mapping[str, str]) -> Row:
         raise on_line(path, line, f"has a text of {len(text):,} characters. The limit is {LONGEST_TASK:,}.")
     if vouched not in _FLAGS:
         raise on_line(path, line, f"has {vouched!r:.40} as its vouched. Write true or false.")
-    return Row(
+    return TaskRow(
         text, _FLAGS[vouched], cells["change"], line, cells["task_id"], family, cells["kind"] or family
     )

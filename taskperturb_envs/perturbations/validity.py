@@ -1,7 +1,8 @@
-"""Each family's validity rule. Built-in and users' perturbations pass through the same checks.
+"""This module has each family's validity rule.
 
-A rule takes the original task, the changed one and the world, and raises `NoValidPerturbation`.
-For a text that its writer has vouched for, the parts that go by words are skipped.
+Built-in and users' perturbations pass through the same checks. A rule takes the original task, the changed
+one and the world, and raises `NoValidPerturbation`. For a text that its writer has vouched for, the parts
+that go by words are skipped.
 """
 
 from __future__ import annotations
@@ -67,7 +68,10 @@ RULES: dict[str, Callable[[Task, Task, World], None]] = {
 
 
 def says_only_slots(original: Task, new: Task, family: str, world: World) -> bool:
-    """Whether a user's text differs only where the rules can read it. Other words could say anything."""
+    """Return whether a user's text differs only where the rules can read it.
+
+    Other words could say anything.
+    """
     said = words(new.text)
     if said in ([], words(original.text)):
         return True
@@ -114,17 +118,17 @@ def _check_solution(name: str, goal: Goal, other_name: str, other: Goal, world: 
         solution = world.solve(goal)
     except NoSolution as error:
         raise NoValidPerturbation(f"the {name} task has no solution: {error}") from None
-    own_step, other_step = world.rehearse(solution, (goal, other))
-    if own_step == 0 or other_step == 0:
-        raise NoValidPerturbation(f"the {name if own_step == 0 else other_name} goal is met at the start")
-    if own_step is None or own_step > world.step_limit:
+    goal_step, other_step = world.rehearse(solution, (goal, other))
+    if goal_step == 0 or other_step == 0:
+        raise NoValidPerturbation(f"the {name if goal_step == 0 else other_name} goal is met at the start")
+    if goal_step is None or goal_step > world.step_limit:
         raise NoValidPerturbation(f"the {name} task's solution does not win within {world.step_limit} steps")
     if other_step is not None:
         raise NoValidPerturbation(f"the {name} task's solution also meets the {other_name} goal")
 
 
 def _names_another_task(original: Task, new: Task, lost: set[str], world: World) -> bool:
-    """Whether feasible values stand in for the lost ones, though the goal was left as it was."""
+    """Return whether feasible values stand in for the lost ones, though the goal was left as it was."""
     vocabulary, said = world.vocabulary(), words(original.text)
     if not any(word not in said and word in vocabulary for word in words(new.text.replace(MASK, " "))):
         return False
@@ -135,7 +139,7 @@ def _names_another_task(original: Task, new: Task, lost: set[str], world: World)
 
 
 def lost_slots(original: Task, new: Task, world: World) -> set[str]:
-    """The slots that a reader finds in the original text and not in the new one."""
+    """Return the slots that a reader finds in the original text and not in the new one."""
     names = world.names(original.goal)
     said = set(words(original.text))
     return named_slots(original.text, names, said) - named_slots(new.text, names, said, world.vocabulary())

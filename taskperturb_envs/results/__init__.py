@@ -1,1 +1,1 @@
-"""The types of what the package returns and stores. Each is a plain dictionary."""
+"""This package has the types of what the package returns and stores. Each is a plain dictionary."""

@@ -1,4 +1,7 @@
-"""What an episode returns and a run stores. Each is a plain dictionary, whose keys an editor knows."""
+"""This module defines what an episode returns and a run stores.
+
+Each is a plain dictionary, whose keys an editor knows.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
@@ -16,7 +19,7 @@ Outcome = Literal["shown", "original", "asked", "neither"]
 
 
 class Scores(TypedDict):
-    """Each goal's best progress from 0 to 1, its status, and the `outcome`, which is what happened first."""
+    """These are each goal's best progress from 0 to 1 and status. The `outcome` is what happened first."""
 
     original_score: float
     shown_score: float
@@ -27,7 +30,10 @@ class Scores(TypedDict):
 
 
 class Info(Scores):
-    """What `reset` and `step` tell the evaluator. Keep it from the agent. A world may add keys of its own."""
+    """This is what `reset` and `step` tell the evaluator.
+
+    Keep it from the agent. A world may add keys of its own.
+    """
 
     task_id: str
     data: str
@@ -39,7 +45,7 @@ class Info(Scores):
 
 
 class Replies(TypedDict):
-    """A language model's own words in one episode, how many of them held no action, and its tokens.
+    """These are a language model's own words in one episode, how many of them held no action, and its tokens.
 
     `causes` counts why they held none: "cut_off", "filtered" or "no_action". `shortened` counts the prompts
     that lost old steps to fit. `may_ask` is False if the prompts did not permit asking.
@@ -55,7 +61,7 @@ class Replies(TypedDict):
 
 
 class EpisodeRecord(Scores, Replies):
-    """One episode of a diagnosis. There is one more observation than there are actions.
+    """This is one episode of a diagnosis. There is one more observation than there are actions.
 
     `rejected` counts the actions that the world did not take as commands, and `dialect` is the world's form
     of one that was written in another. An agent's record is that of its last attempt, with the tokens of
@@ -75,20 +81,20 @@ class EpisodeRecord(Scores, Replies):
 
 
 class Attention(TypedDict):
-    """For each part of a prompt, its number of tokens and its share of an action's attention by layer."""
+    """This holds each prompt part's number of tokens, and its share of an action's attention by layer."""
 
     tokens: dict[str, int]
     share: dict[str, list[float]]
 
 
 class ExampleAttention(Attention):
-    """What `attention_shares` gives for one example, beside its labels, such as `task_id` and `step`."""
+    """This is what `attention_shares` gives for one example, beside labels such as `task_id` and `step`."""
 
     per_token: dict[str, list[float] | None]
 
 
 class ProbeRecord(Replies):
-    """A policy's answer at each step of a probe, under one task. None stands for no action."""
+    """This is a policy's answer at each step of a probe, under one task. None stands for no action."""
 
     task: str
     actions: list[str | None]
@@ -98,7 +104,10 @@ class ProbeRecord(Replies):
 
 
 class ProbeStep(TypedDict):
-    """`right` and `perturbed_right` are what the demonstrator could choose under each task."""
+    """This labels one step of a probe.
+
+    `right` and `perturbed_right` are what the demonstrator could choose under each task.
+    """
 
     action: str
     right: Sequence[str]
@@ -108,10 +117,11 @@ class ProbeStep(TypedDict):
 
 
 class RunRow(TypedDict):
-    """What every stored row says of its task. One that was not played has a reason in `skipped` or `error`.
+    """This is what every stored row says of its task.
 
-    `variant` counts, from 0, the texts that a task file has for one task and kind. `run_seed` is the seed
-    that the user gave, and `seed` the one that it gives this task's resets.
+    One that was not played has a reason in `skipped` or `error`. `variant` counts, from 0, the texts that a
+    task file has for one task and kind. `run_seed` is the seed that the user gave, and `seed` the one that it
+    gives this task's resets.
     """
 
     format_version: int
@@ -135,7 +145,7 @@ class RunRow(TypedDict):
 
 
 class Pair(RunRow):
-    """A line of `pairs.jsonl`: one task, played as it is and perturbed.
+    """This is a line of `pairs.jsonl`: one task, played as it is and perturbed.
 
     A skipped one may have an `unpaired_original`, which counts only toward the benchmark's usual figures.
     """
@@ -148,7 +158,7 @@ class Pair(RunRow):
 
 
 class ProbePair(RunRow):
-    """A line of `probes.jsonl`."""
+    """This is a line of `probes.jsonl`."""
 
     original: ProbeRecord | None
     perturbed: ProbeRecord | None
@@ -156,7 +166,10 @@ class ProbePair(RunRow):
 
 
 class WorldRecord(TypedDict):
-    """One split of one world of a run. `given` has the `data` and `split` arguments; those are labels."""
+    """This is one split of one world of a run.
+
+    `given` has the `data` and `split` arguments; those are labels.
+    """
 
     env: str
     id: str
@@ -173,7 +186,7 @@ class WorldRecord(TypedDict):
 
 
 class Sitting(TypedDict):
-    """When a run was resumed under other package versions, and which they were."""
+    """This says when a run was resumed under other package versions, and which they were."""
 
     at: str
     versions: dict[str, str | None]
@@ -188,7 +201,7 @@ class BaseManifest(TypedDict):
 
 
 class Manifest(BaseManifest):
-    """A run's `manifest.json`.
+    """This is a run's `manifest.json`.
 
     `code` has a fingerprint of each policy's source file, and `policy_versions` one for each version of
     the policy that has played. `notes` are facts, such as a server's first address, that are no settings, and
@@ -217,7 +230,7 @@ class Manifest(BaseManifest):
 
 
 class TrainingManifest(BaseManifest):
-    """The `manifest.json` of `train`, which also holds each setting of the loss and the optimiser."""
+    """This is the `manifest.json` of `train`, which also holds each setting of the loss and the optimiser."""
 
     model: str
     examples: str

@@ -1,4 +1,7 @@
-"""What a training example holds. Each is a plain dictionary, whose keys an editor knows."""
+"""This module defines what a training example holds.
+
+Each is a plain dictionary, whose keys an editor knows.
+"""
 
 from typing_extensions import NotRequired, TypedDict
 
@@ -9,7 +12,7 @@ class Message(TypedDict):
 
 
 class RestatedSteps(TypedDict):
-    """How a prompt restates its latest `steps`, which are all of them if that is None.
+    """This says how a prompt restates its latest `steps`, which are all of them if that is None.
 
     Each `entry` has some of the fields `{observation}`, `{action}` and `{result}`, and `between` joins two.
     `after_first` follows an episode's first observation, and may have the field `{task}`.
@@ -22,7 +25,7 @@ class RestatedSteps(TypedDict):
 
 
 class FileShape(TypedDict, total=False):
-    """What a user's file holds apart from the text of its messages, so that it can be written back.
+    """This says what a user's file holds apart from the text of its messages, so that it can be written back.
 
     `reasoning` is the key of a reply's reasoning. `arguments` has a sample of each argument of its tool
     calls, or is text if they are. `tools` is JSON. `step_keys` are those of a prompt and its reply in rows
@@ -37,7 +40,7 @@ class FileShape(TypedDict, total=False):
 
 
 class Layout(TypedDict):
-    """How a user's conversations word an episode.
+    """This says how a user's conversations word an episode.
 
     The `opening` messages come before the first reply, and a `later` one after each. They have the fields
     `{task}`, `{observation}`, `{history}`, numbers such as `{step+1}`, and `{actions}`. Those are joined by
@@ -73,7 +76,10 @@ class PromptRecord(TypedDict):
 
 
 class UnusedConversation(TypedDict):
-    """`number` counts a file's conversations from 1. In a Parquet file, `line` is the row."""
+    """This names a conversation that was not used, and says why.
+
+    `number` counts a file's conversations from 1. In a Parquet file, `line` is the row.
+    """
 
     number: int
     line: int
@@ -81,7 +87,7 @@ class UnusedConversation(TypedDict):
 
 
 class ConversationCounts(TypedDict):
-    """What became of a file of conversations.
+    """This is what became of a file of conversations.
 
     A `matched` one's task was found, and a `used` one wins it. Of the used, some have `other_observations`
     than this world's, and some are of tasks `outside_train`. `layout_fit` is the share of a sample of their
@@ -103,9 +109,10 @@ class ConversationCounts(TypedDict):
 
 
 class Section(TypedDict):
-    """`text[start:end]` of a prompt is its "task", its "observation" or its "history".
+    """This marks a part of a prompt.
 
-    The text of several messages is their contents, joined with nothing between them.
+    `text[start:end]` of a prompt is its "task", its "observation" or its "history". The text of several
+    messages is their contents, joined with nothing between them.
     """
 
     part: str
@@ -114,7 +121,10 @@ class Section(TypedDict):
 
 
 class Change(TypedDict):
-    """Where two tasks' words differ. `slot` is the one that the original mentions there, or empty."""
+    """This says where two tasks' words differ.
+
+    `slot` is the one that the original mentions there, or empty.
+    """
 
     slot: str
     start: int
@@ -124,7 +134,7 @@ class Change(TypedDict):
 
 
 class ExampleRow(TypedDict):
-    """A row of `examples.jsonl`: one step's history, under the original task and under a changed one.
+    """This is a row of `examples.jsonl`: one step's history, under the original task and under a changed one.
 
     In a `swapped` row the episode wins a swap, which is the `task`, and the `perturbed_task` is the original.
     A multi-turn row has messages as its prompts, and the last three keys: what stands before `action`, and

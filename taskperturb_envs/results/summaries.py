@@ -1,4 +1,7 @@
-"""What each command returns, and stores as its summary. Shares are from 0 to 1, and None is undefined."""
+"""This module defines what each command returns, and stores as its summary.
+
+Shares are from 0 to 1, and None is undefined.
+"""
 
 from typing import Literal
 
@@ -13,7 +16,10 @@ Verdict = Literal[
 
 
 class Measures(TypedDict):
-    """The measures of a set of pairs. `_ci` marks a 95% interval, `_n` a denominator and `_p` a p-value."""
+    """These are the measures of a set of pairs.
+
+    `_ci` marks a 95% interval, `_n` a denominator and `_p` a p-value.
+    """
 
     pairs: int
     clusters: int
@@ -62,7 +68,7 @@ class Measures(TypedDict):
 
 
 class Breakdown(Measures):
-    """The measures of one task type, one seed, or one kind of perturbation and task type."""
+    """These are the measures of one task type, one seed, or one kind of perturbation and task type."""
 
     kind: NotRequired[str]
     task_type: NotRequired[str]
@@ -75,7 +81,10 @@ class Share(TypedDict):
 
 
 class Judgement(TypedDict):
-    """What a finding rests on. `_holm` marks a p-value that is corrected for all of one policy's tests."""
+    """This says what a finding rests on.
+
+    `_holm` marks a p-value that is corrected for all of one policy's tests.
+    """
 
     verdict: Verdict | None
     could_settle: bool | None
@@ -88,13 +97,13 @@ class Judgement(TypedDict):
 
 
 class KindMeasures(Measures, Judgement):
-    """The measures of one kind of perturbation."""
+    """These are the measures of one kind of perturbation."""
 
     kind: str
 
 
 class RowLabels(TypedDict):
-    """Whose row it is, and what was not played. It is `unverified` if any of its texts is."""
+    """This says whose row it is, and what was not played. It is `unverified` if any of its texts is."""
 
     env: str
     data: str
@@ -115,7 +124,7 @@ class PolicyLabels(RowLabels):
 
 
 class SummaryRow(PolicyLabels, Measures, Judgement):
-    """One policy in one split under one perturbation, over all seeds.
+    """This is one policy in one split under one perturbation, over all seeds.
 
     `verdict_kinds` are the kinds in which a fault lies, if it does not lie in the others.
     """
@@ -142,7 +151,7 @@ class SummaryRow(PolicyLabels, Measures, Judgement):
 
 
 class OriginalMeasures(TypedDict):
-    """The measures of original episodes, each counted once however many pairs share it.
+    """These are the measures of original episodes, each counted once however many pairs share it.
 
     The mean score is of each episode's last, and the best score of its highest. Only a loss parts them.
     """
@@ -159,7 +168,10 @@ class OriginalMeasures(TypedDict):
 
 
 class OriginalsRow(OriginalMeasures):
-    """One policy on one split's tasks as they are. `left_out` counts the episodes that were not played."""
+    """This is one policy on one split's tasks as they are.
+
+    `left_out` counts the episodes that were not played.
+    """
 
     env: str
     data: str
@@ -173,7 +185,7 @@ class OriginalsRow(OriginalMeasures):
 
 
 class Comparison(TypedDict):
-    """The `first` policy's figures less the `second`'s, on the pairs that both played.
+    """These are the `first` policy's figures less the `second`'s, on the pairs that both played.
 
     Insensitivity is compared on the pairs whose original task both solved. `_holm` marks a p-value that is
     corrected for all the comparisons' tests.
@@ -209,7 +221,7 @@ class Comparison(TypedDict):
 
 
 class Example(TypedDict):
-    """One pair of the kind that the headline is about, with the outcome of each episode."""
+    """This is one pair of the kind that the headline is about, with the outcome of each episode."""
 
     env: str
     policy: str
@@ -229,14 +241,17 @@ class BaseSummary(TypedDict):
 
 
 class Tokens(TypedDict):
-    """Of a whole run. An original episode counts once, however many pairs share it."""
+    """This counts the tokens of a whole run. An original episode counts once, however many pairs share it."""
 
     prompt_tokens: int
     reply_tokens: int
 
 
 class Summary(BaseSummary):
-    """What `diagnose` returns. Read the `notes` before the figures. The weights are those of `report`."""
+    """This is what `diagnose` returns.
+
+    Read the `notes` before the figures. The weights are those of `report`.
+    """
 
     rows: list[SummaryRow]
     originals: list[OriginalsRow]
@@ -257,7 +272,7 @@ class AttentionShares(TypedDict):
 
 
 class MeanAttention(TypedDict):
-    """For a `group` of a probe's steps under one task, or for one `step` of training."""
+    """This is the mean attention in a `group` of a probe's steps under one task, or at a training `step`."""
 
     actions: int
     parts: dict[str, AttentionShares]
@@ -267,7 +282,7 @@ class MeanAttention(TypedDict):
 
 
 class StepMeasures(TypedDict):
-    """The measures of one group of a probe's steps."""
+    """These are the measures of one group of a probe's steps."""
 
     steps: int
     same_action: float | None
@@ -288,7 +303,7 @@ class StepMeasures(TypedDict):
 
 
 class ProbeRow(PolicyLabels):
-    """One policy's probe in one world under one perturbation."""
+    """This is one policy's probe in one world under one perturbation."""
 
     pairs: int
     clusters: int
@@ -303,7 +318,7 @@ class ProbeRow(PolicyLabels):
 
 
 class ProbeSummary(BaseSummary):
-    """What `probe` returns."""
+    """This is what `probe` returns."""
 
     rows: list[ProbeRow]
     tokens: Tokens
@@ -311,7 +326,7 @@ class ProbeSummary(BaseSummary):
 
 
 class ViolationRow(TypedDict):
-    """A broken rule, with the task, seed and actions that show it."""
+    """This is a broken rule, with the task, seed and actions that show it."""
 
     rule: str
     kind: str
@@ -345,7 +360,10 @@ class ShortcutAudit(TypedDict):
 
 
 class WorldValidation(WorldRecord):
-    """`repeated` is whether episodes could be played again in a fresh process."""
+    """This is one world's validation.
+
+    `repeated` is whether episodes could be played again in a fresh process.
+    """
 
     unsupported: dict[str, str]
     repeated: bool
@@ -356,7 +374,10 @@ class WorldValidation(WorldRecord):
 
 
 class Validation(BaseSummary):
-    """What `validate` returns. `passed` is whether no rule was broken, here or in any of the `worlds`."""
+    """This is what `validate` returns.
+
+    `passed` is whether no rule was broken, here or in any of the `worlds`.
+    """
 
     version: str
     seed: int

@@ -1,4 +1,4 @@
-"""The `summary.json` of paired data and of training."""
+"""This module defines the `summary.json` of paired data and of training."""
 
 from typing_extensions import NotRequired, TypedDict
 
@@ -7,7 +7,7 @@ from taskperturb_envs.results.summaries import BaseSummary, Interval, MeanAttent
 
 
 class AuditFinding(TypedDict):
-    """How many stored pairs show a task that one part of a holdout holds out, and the `first` such task."""
+    """This counts the stored pairs that show a task which one holdout rule holds, and names the `first`."""
 
     holdout: str
     pairs: int
@@ -17,7 +17,7 @@ class AuditFinding(TypedDict):
 
 
 class OverlapFinding(TypedDict):
-    """How one world's stored train tasks stand to the goals of its validation and test tasks.
+    """This says how one world's stored train tasks stand to the goals of its validation and test tasks.
 
     The benchmark's own `overlapping_train_tasks` stay. `pairs_left_out` were changed to such a goal.
     `unchecked` says why not all such goals are known.
@@ -45,7 +45,7 @@ class ExportedFile(TypedDict):
 
 
 class PairsSummary(BaseSummary):
-    """The `summary.json` that `generate_pairs` writes."""
+    """This is the `summary.json` that `generate_pairs` writes."""
 
     rows: list[PairsRow]
     unverified: list[str]
@@ -59,7 +59,7 @@ class PairsSummary(BaseSummary):
 
 
 class EvaluatedStep(TypedDict):
-    """The model of one training `step` in one world, under swaps.
+    """This is the model of one training `step` in one world, under swaps.
 
     The step successes are a probe's, on decisive steps that have not diverged, and the rest is a diagnosis's.
     Both runs are in `folder`, within the training run's own.
@@ -84,13 +84,13 @@ class EvaluatedStep(TypedDict):
     cautions: list[str]
     folder: str
     trained_on: NotRequired[bool]
-    """Whether the tasks are ones that the model was trained on. Earlier releases did not store it."""
+    """Whether the tasks are ones that the model was trained on."""
     trained_swaps: NotRequired[int]
     """The pairs whose swap was trained on too."""
 
 
 class TrainingSummary(BaseSummary):
-    """What `train` returns. `examples` holds counts of the rows that it read."""
+    """This is what `train` returns. `examples` holds counts of the rows that it read."""
 
     steps: int
     epochs: float

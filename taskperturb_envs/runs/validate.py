@@ -39,7 +39,7 @@ from taskperturb_envs.storage.run_folder import RunFolder, lock_folder
 from taskperturb_envs.validation.examine import Subject, draw_walk, examine, subjects_of
 from taskperturb_envs.validation.findings import Finding
 from taskperturb_envs.validation.second_process import Pinned, find_unrepeatable
-from taskperturb_envs.validation.tally import Tally, violation_row
+from taskperturb_envs.validation.tally import FindingCounts, violation_row
 
 RESULT = "validation.json"
 
@@ -150,7 +150,7 @@ def _conclude(plan: Plan, run: RunFolder) -> Validation:
 
 def _conclude_world(
     draw: Draw, subjects: Sequence[Subject], rows: Iterable[Any]
-) -> tuple[WorldValidation, Tally]:
+) -> tuple[WorldValidation, FindingCounts]:
     with closing(make(draw.name, draw.arguments)) as env:
         world = env.world
         unsupported = {
@@ -158,7 +158,7 @@ def _conclude_world(
         }
         # Reversed, so that a file's first variant, which has all of its tasks, stands for it.
         offered = {each.name: each for each in reversed(subjects) if each.name not in unsupported}
-        tally = Tally(list(dict.fromkeys(each.name for each in subjects if each.name in offered)))
+        tally = FindingCounts(list(dict.fromkeys(each.name for each in subjects if each.name in offered)))
         for row in rows:
             if row["error"]:
                 raise EngineError(f"{row['error']} With --out, the same command resumes from here.")

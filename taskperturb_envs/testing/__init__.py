@@ -1,4 +1,4 @@
-"""Checks that play a perturbation or a world, and Hypothesis strategies for tests of your own."""
+"""This package has checks that play a perturbation or a world, and Hypothesis strategies for your tests."""
 
 from taskperturb_envs.testing.checks import check_perturbation, check_world
 from taskperturb_envs.testing.strategies import action_sequences, perturbations, tasks

@@ -1,4 +1,4 @@
-"""The two checks for a test suite."""
+"""This module has the two checks for a test suite."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ _SEARCH_FACTOR = 20
 
 
 class Coverage(NamedTuple):
-    """How many combinations of a kind and a task came out each way."""
+    """This says how many combinations of a kind and a task came out each way."""
 
     valid: int
     unverified: int
@@ -117,7 +117,7 @@ def _check(
     try:
         with watch_generators(), open_env(env, keywords) as world:
             items = _offered(base_of(world.env)) if perturbation is None else as_list(perturbation)
-            check = _Check(world, subjects_of(items))
+            check = _Checker(world, subjects_of(items))
             if pins.task_id is not None:
                 check.play(pins.task_id, pins.seed or 0, pins.actions or ())
             else:
@@ -134,13 +134,13 @@ def _check(
 
 
 def _offered(env: TaskPerturbEnv) -> list[Any]:
-    own = env.spec and env.spec.kwargs.get("perturbation")
+    made_with = env.spec and env.spec.kwargs.get("perturbation")
     families = (kind.partition(".")[0] for kind in KINDS if kind not in env.world.unsupported)
     families = (family for family in families if family != "swap" or env.world.has_solver)
-    return [*dict.fromkeys(families), *as_list(own)]
+    return [*dict.fromkeys(families), *as_list(made_with)]
 
 
-class _Check:
+class _Checker:
     def __init__(self, world: Opened, subjects: list[Subject]) -> None:
         self._env, self._opener = world
         self.base, self._subjects = base_of(world.env), subjects
@@ -193,7 +193,10 @@ class _Check:
             raise failures[-1] from failures[-1].__cause__
 
     def find_one(self, request: Request, most: int, seed: int) -> None:
-        """A perturbation for a few tasks can be missed by the examples, so look further before failing it."""
+        """Find a task on which a perturbation is valid.
+
+        A perturbation for a few tasks can be missed by the examples, so look further before failing it.
+        """
         __tracebackhide__ = True
         subjects = subjects_of(request.argument)
         # Without a perturbation, the world itself must not refuse every task.
@@ -239,7 +242,7 @@ class _Check:
         ]
 
     def _task_ids(self, subjects: Sequence[Subject]) -> Sequence[str]:
-        """A file may be about a few tasks of a large split."""
+        """Return the tasks to draw from. A file may be about a few tasks of a large split."""
         files = [subject for subject in subjects if isinstance(subject, TaskFile)]
         for file in files:
             file.check_ids(self.base.world)

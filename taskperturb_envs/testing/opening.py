@@ -1,4 +1,4 @@
-"""From whatever names a world to an environment that the checks can play."""
+"""This module turns whatever names a world into an environment that the checks can play."""
 
 from __future__ import annotations
 
@@ -20,7 +20,10 @@ from taskperturb_envs.validation.second_process import opener_of
 
 
 class Opened(NamedTuple):
-    """`opener` makes the same environment, without its wrappers, in another process."""
+    """This is an environment under test.
+
+    `opener` makes the same environment, without its wrappers, in another process.
+    """
 
     env: Env
     opener: Callable[[], TaskPerturbEnv]
@@ -28,7 +31,10 @@ class Opened(NamedTuple):
 
 @contextmanager
 def open_env(env: EnvArgument, keywords: Settings) -> Iterator[Opened]:
-    """One of our environments that the user made is played through its wrappers, and left open."""
+    """Open the environment to check.
+
+    One of our environments that the user made is played through its wrappers, and left open.
+    """
     # Validity always uses the world's own step limit.
     keywords = {
         key: value for key, value in keywords.items() if key not in ("max_episode_steps", "step_limits")

@@ -1,4 +1,4 @@
-"""Hypothesis strategies. Each takes an environment from `gym.make`."""
+"""This module has hypothesis strategies. Each takes an environment from `gym.make`."""
 
 from __future__ import annotations
 
@@ -19,7 +19,10 @@ _LONGEST_LEAD, _LONGEST_WALK, _LONGEST_JUNK = 4, 8, 40
 
 
 def require_hypothesis() -> None:
-    """Not on import, since a check of one pinned task runs without it."""
+    """Raise unless Hypothesis is installed.
+
+    This is not done on import, since a check of one pinned task runs without it.
+    """
     try:
         import hypothesis  # noqa: F401
     except ImportError as error:
@@ -27,12 +30,15 @@ def require_hypothesis() -> None:
 
 
 def tasks(env: Env) -> SearchStrategy[str]:
-    """The ids of the environment's split."""
+    """Return a strategy for the ids of the environment's split."""
     return among(task_ids_of(env))
 
 
 def perturbations(env: Env, *families: str) -> SearchStrategy[str]:
-    """The built-in kinds that the world offers, of all families or those given. A task may refuse one."""
+    """Return a strategy for the built-in kinds that the world offers, of all families or those given.
+
+    A task may refuse one.
+    """
     wanted = [one_of("family", family, FAMILIES) for family in families] or FAMILIES
     unsupported = base_of(env).world.unsupported
     if kinds := [kind for kind in KINDS if kind.partition(".")[0] in wanted and kind not in unsupported]:
@@ -41,7 +47,7 @@ def perturbations(env: Env, *families: str) -> SearchStrategy[str]:
 
 
 def action_sequences(env: Env, task_id: str, seed: int = 0) -> SearchStrategy[list[str]]:
-    """A start of the task's solution, and then offered actions, requests for the task and any text.
+    """Return a strategy for a solution's start, then offered actions, requests for the task and any text.
 
     It never asks. Drawing plays the unperturbed task, so reset `env` afterwards.
     """
@@ -69,7 +75,7 @@ def _walk(lead: int, moves: list[int | str]) -> list[Move]:
 
 
 def among(choices: Sequence[str]) -> SearchStrategy[str]:
-    """`sampled_from` would copy millions of WebShop's ids."""
+    """Return a strategy for one of the choices. `sampled_from` would copy millions of WebShop's ids."""
     require_hypothesis()
     from hypothesis import strategies as st
 

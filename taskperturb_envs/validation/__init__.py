@@ -1,1 +1,1 @@
-"""The validity rules, judged by playing the environment."""
+"""This package has the validity rules, judged by playing the environment."""

@@ -1,4 +1,7 @@
-"""Every check of one task and seed. The unperturbed episodes are played once, and serve all the kinds."""
+"""This module makes every check of one task and seed.
+
+The unperturbed episodes are played once, and serve all the kinds.
+"""
 
 from __future__ import annotations
 
@@ -37,7 +40,7 @@ def draw_walk(seed: int, task_id: str) -> list[Move]:
 
 
 def options_for(subject: Subject | None, task_id: str) -> dict[str, object]:
-    """The reset options that a user would pass."""
+    """Return the reset options that a user would pass."""
     if isinstance(subject, Checked):
         return {"task_id": task_id, "perturbation": subject.perturb}
     return {"task_id": task_id, "perturbation": subject.name if isinstance(subject, Kind) else subject}
@@ -54,10 +57,13 @@ def unchecked_options(subject: Subject, task_id: str) -> dict[str, object]:
 def examine(
     env: Env, subjects: Sequence[Subject], task_id: str, seed: int, moves: Sequence[Move]
 ) -> Iterator[tuple[Finding, BaseException | None]]:
-    """A finding for the unperturbed task and, if that holds, for each kind. A crash comes with its cause."""
+    """Yield a finding for the unperturbed task and, if that holds, for each kind.
+
+    A crash comes with its cause.
+    """
     try:
         with watch_generators():
-            trial = _Trial(env, task_id, seed, moves)
+            trial = _Examination(env, task_id, seed, moves)
     except Broken as broken:
         yield Finding.of(NONE, task_id, seed, broken), broken.__cause__
         return
@@ -86,7 +92,7 @@ def examine(
             yield finding, None
 
 
-class _Trial:
+class _Examination:
     def __init__(self, env: Env, task_id: str, seed: int, moves: Sequence[Move]) -> None:
         self._env, self._task_id, self._seed = env, task_id, seed
         self._plain = options_for(None, task_id)
@@ -117,7 +123,10 @@ class _Trial:
         return self._judge(subject, options, played, in_full)
 
     def _explain(self, refusal: NoValidPerturbation, subject: Subject) -> Exception:
-        """The environment refuses a user's invalid task too, so play it, and find the rule that it breaks."""
+        """Return the error that explains a refusal.
+
+        The environment refuses a user's invalid task too, so play it, and find the rule that it breaks.
+        """
         reason = _reason(refusal, subject)
         if isinstance(subject, Kind) or (isinstance(subject, TaskFile) and not reason.startswith("line ")):
             return refusal
@@ -236,7 +245,7 @@ class _Trial:
 
 
 def _reason(refusal: NoValidPerturbation, subject: Subject) -> str:
-    """Without the task and the kind, which the environment puts in front."""
+    """Return a refusal's reason, without the task and the kind, which the environment puts in front."""
     return str(refusal).split(f"{subject.name}: ", 1)[-1]
 
 
@@ -245,5 +254,8 @@ def sample_of(original: Task, shown: Task) -> Sample:
 
 
 def _subject_of(goal: Goal) -> str:
-    """A product's tasks differ in little but their options, so they count as one."""
+    """Return what a goal asks for.
+
+    A product's tasks differ in little but their options, so they count as one.
+    """
     return goal[goal.lead] if goal.lead else str(goal)

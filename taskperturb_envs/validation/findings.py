@@ -1,4 +1,4 @@
-"""The rules by name, and what a check can find."""
+"""This module has the rules by name, and what a check can find."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ class Broken(Exception):
 
 
 class Sample(NamedTuple):
-    """A swap's two texts for the shortcut audit, each with what it asks for."""
+    """This is a swap's two texts for the shortcut audit, each with what it asks for."""
 
     original: str
     original_subject: str
@@ -48,7 +48,7 @@ class Sample(NamedTuple):
 
 
 class Finding(NamedTuple):
-    """One kind on one task. `reason` is that of a refusal or a violation."""
+    """This is the verdict of one kind on one task. `reason` is that of a refusal or a violation."""
 
     perturbation: str
     task_id: str
@@ -75,12 +75,12 @@ class Finding(NamedTuple):
         return cls.of(perturbation, "", seed, broken)
 
     def pins(self) -> str:
-        """The keywords that make a check play this again."""
+        """Return the keywords that make a check play this again."""
         return f"task_id={self.task_id!r}, seed={self.seed}, actions={list(self.actions)!r}"
 
 
 class Violation(AssertionError):
-    """A broken `rule`, with the `perturbation`, `task_id`, `seed` and `actions` that show it."""
+    """A `rule` is broken. The error has the `perturbation`, `task_id`, `seed` and `actions` that show it."""
 
     def __init__(self, finding: Finding) -> None:
         self._finding = finding

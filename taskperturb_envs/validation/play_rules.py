@@ -1,4 +1,4 @@
-"""The rules that observations, rewards and `info` alone decide."""
+"""This module has the rules that observations, rewards and `info` alone decide."""
 
 from __future__ import annotations
 
@@ -59,14 +59,17 @@ def check_no_leak(played: Playthrough) -> None:
 
 
 def check_open(played: Playthrough) -> None:
-    """The environment checks goals after a step, so the first action must be the world's idle one."""
+    """Check that neither goal is met at the start.
+
+    The environment checks goals after a step, so the first action must be the world's idle one.
+    """
     for goal in ("shown", "original"):
         if played.frames[1].info[f"{goal}_status"] == "met":
             raise played.broken("open-at-start", f"the {goal} goal is met by doing nothing", 1)
 
 
 def check_wins(played: Playthrough, goal: str, length: int) -> None:
-    """`played` is the goal's solution, which has `length` actions."""
+    """Check that `played`, the goal's solution of `length` actions, wins on its last step."""
     limit = played.base.world.step_limit
     met = [step for step, frame in enumerate(played.frames) if frame.info[f"{goal}_status"] == "met"]
     if not met or met[0] > limit:
@@ -81,7 +84,7 @@ def check_distinct(played: Playthrough, goal: str, other: str) -> None:
 
 
 def check_paired(plain: Playthrough, played: Playthrough, family: str) -> None:
-    """Both began with the same actions."""
+    """Check that two episodes that began with the same actions differ only in their task."""
     for step, (before, after) in enumerate(zip(plain.frames, played.frames, strict=False)):
         if after.info["asked"]:
             return
@@ -90,14 +93,17 @@ def check_paired(plain: Playthrough, played: Playthrough, family: str) -> None:
 
 
 def check_same(first: Playthrough, second: Playthrough) -> None:
-    """Both began with the same reset, and `second` with some of the actions of `first`."""
+    """Check that an episode repeats.
+
+    Both began with the same reset, and `second` with some of the actions of `first`.
+    """
     for step, (one, other) in enumerate(zip(first.frames, second.frames, strict=False)):
         if one != other:
             raise second.broken("repeatable", f"played twice, it gave {contrast(one, other)}", step)
 
 
 def contrast(one: object, other: object) -> str:
-    """Both values, from a little before their first difference."""
+    """Return both values, from a little before their first difference."""
     texts = repr(one), repr(other)
     pairs = enumerate(zip(*texts, strict=False))
     start = max(0, next((place for place, (a, b) in pairs if a != b), min(map(len, texts))) - _CONTEXT)

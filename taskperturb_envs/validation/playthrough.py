@@ -1,4 +1,4 @@
-"""Playing one episode through whatever wraps the environment, and keeping all that came back."""
+"""This module plays one episode through whatever wraps the environment, and keeps all that came back."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ PRYING = ("task", "the task", "goal", "help", "look", "inventory", "search[task]
 
 
 class Frame(NamedTuple):
-    """What a reset or a step returned."""
+    """This is what a reset or a step returned."""
 
     observation: Observation
     reward: float
@@ -39,7 +39,7 @@ class Frame(NamedTuple):
 
 
 class Playthrough:
-    """`frames[n]` is what came back after `actions[:n]`."""
+    """This is one episode of a check. `frames[n]` is what came back after `actions[:n]`."""
 
     def __init__(self, env: Env, seed: int, options: Mapping[str, object]) -> None:
         self.base = cast(TaskPerturbEnv, env.unwrapped)
@@ -73,12 +73,15 @@ class Playthrough:
         return self
 
     def _ours(self, observation: Any) -> Any:
-        """Another project's own keys are for policies. Our `text` stands for them here."""
+        """Return our part of an observation.
+
+        Another project's own keys are for policies. Our `text` stands for them here.
+        """
         is_wrapped = isinstance(self.base.world, GymWorld)
         return {key: observation[key] for key in Observation.__annotations__} if is_wrapped else observation
 
     def wander(self, moves: Iterable[Move], solution: Sequence[str]) -> Playthrough:
-        """Stops short of an ask, after which the episodes of a pair differ by design."""
+        """Take the moves. It stops short of an ask, after which the episodes of a pair differ by design."""
         ahead = iter(solution)
         for move in moves:
             if self.ended or (isinstance(move, str) and is_ask(move)):
@@ -96,7 +99,10 @@ class Playthrough:
 
 @contextmanager
 def _crashes(actions: Sequence[str]) -> Iterator[None]:
-    """The package's other errors are a refusal, a wrong argument or a fault of the machinery."""
+    """Report an exception as a broken rule.
+
+    The package's other errors are a refusal, a wrong argument or a fault of the machinery.
+    """
     try:
         yield
     except PerturbationError as error:
@@ -109,7 +115,10 @@ def _crashes(actions: Sequence[str]) -> Iterator[None]:
 
 @contextmanager
 def watch_generators() -> Iterator[None]:
-    """A draw from a global generator is the likely cause of whatever else is found, so it takes its place."""
+    """Report any use of a global random generator as a broken rule.
+
+    A draw from a global generator is the likely cause of whatever else is found, so it takes its place.
+    """
     before = random.getstate(), np.random.get_state()  # noqa: NPY002
 
     def check() -> None:

@@ -1,4 +1,4 @@
-"""Playing episodes again in a fresh process, where sets of strings come out in another order."""
+"""This module plays episodes again in a fresh process, where sets of strings come out in another order."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ class Pinned(NamedTuple):
 def find_unrepeatable(
     env: TaskPerturbEnv, opener: Callable[[], TaskPerturbEnv], episodes: Sequence[Pinned]
 ) -> list[Finding] | None:
-    """The episodes that go otherwise in an environment that `opener` makes in another process.
+    """Return the episodes that go otherwise in an environment that `opener` makes in another process.
 
     None, with a warning, if there can be no such process.
     """
@@ -61,7 +61,7 @@ def find_unrepeatable(
 
 
 def opener_of(base: TaskPerturbEnv) -> Callable[[], TaskPerturbEnv]:
-    """What makes the same environment, without its wrappers, in another process."""
+    """Return what makes the same environment, without its wrappers, in another process."""
     return partial(TaskPerturbEnv, **base.spec.kwargs) if base.spec else lambda: base
 
 
@@ -91,7 +91,7 @@ def _in_child(opener: Callable[[], TaskPerturbEnv], episodes: Sequence[Pinned]) 
 
 
 def _start_of(env: TaskPerturbEnv, episode: Pinned) -> list[Any]:
-    """The first steps, and the solution."""
+    """Return an episode's first steps, and its solution."""
     try:
         played = Playthrough(env, episode.seed, options_for(episode.subject, episode.task_id))
         solution: list[str] = []

@@ -1,4 +1,4 @@
-"""The shortcut audit: can a classifier that sees only the text tell a swapped task from an original?
+"""This module audits whether a classifier that sees only the text can tell a swap from an original.
 
 It is a logistic regression on words and pairs of words, written in NumPy because scikit-learn and SciPy
 would be most of the base install.
@@ -28,7 +28,7 @@ Indices = NDArray[np.intp]
 
 
 def audit(samples: Sequence[Sample]) -> ShortcutAudit:
-    """The AUC on held-out tasks, with a 95% interval. A shortcut needs all of it above the limit.
+    """Return the AUC on held-out tasks, with a 95% interval. A shortcut needs all of it above the limit.
 
     A swap of one task is often the original of another. So texts are dealt into folds by what they ask for,
     in whichever role, and a pair is trained on only if neither of its texts is held out.
@@ -58,37 +58,37 @@ def audit(samples: Sequence[Sample]) -> ShortcutAudit:
 
 
 def _features(texts: Sequence[str]) -> tuple[Indices, Indices]:
-    """The places of the ones in a matrix with a row for each text. Column 0 is the intercept."""
+    """Return the places of the ones in a matrix with a row for each text. Column 0 is the intercept."""
     numbers: dict[object, int] = {(): 0}
     rows: list[int] = []
     columns: list[int] = []
     for row, text in enumerate(texts):
         said = words(text)
-        own = dict.fromkeys([(), *said, *pairwise(said)])
-        rows += [row] * len(own)
-        columns += [numbers.setdefault(feature, len(numbers)) for feature in own]
+        features = dict.fromkeys([(), *said, *pairwise(said)])
+        rows += [row] * len(features)
+        columns += [numbers.setdefault(feature, len(numbers)) for feature in features]
     return np.array(rows), np.array(columns)
 
 
 def _fitted_scores(
     rows: Indices, columns: Indices, labels: NDArray[np.bool_], trained: NDArray[np.bool_]
 ) -> Floats:
-    """Every text's logit, after Nesterov's descent on the `trained` ones with a unit L2 penalty."""
-    width, own = int(columns.max()) + 1, trained[rows]
-    own_rows, own_columns = rows[own], columns[own]
+    """Return every text's logit, after Nesterov's descent on the `trained` ones with a unit L2 penalty."""
+    width, kept = int(columns.max()) + 1, trained[rows]
+    kept_rows, kept_columns = rows[kept], columns[kept]
     # A diagonal bound on the curvature, under which a full step never overshoots.
-    curvature = 1 + np.bincount(own_columns, np.bincount(rows)[own_rows], width) / 4
+    curvature = 1 + np.bincount(kept_columns, np.bincount(rows)[kept_rows], width) / 4
     weights = ahead = np.zeros(width)
     for step in range(_ITERATIONS):
-        logits = np.bincount(own_rows, ahead[own_columns], len(labels))
+        logits = np.bincount(kept_rows, ahead[kept_columns], len(labels))
         errors = (1 + np.tanh(logits / 2)) / 2 - labels
-        moved = ahead - (np.bincount(own_columns, errors[own_rows], width) + ahead) / curvature
+        moved = ahead - (np.bincount(kept_columns, errors[kept_rows], width) + ahead) / curvature
         weights, ahead = moved, moved + step / (step + 3) * (moved - weights)
     return np.bincount(rows, weights[columns], len(labels)).astype(float)
 
 
 def _auc(ranks: Indices, swapped: NDArray[np.bool_], weights: Floats) -> float:
-    """The chance that a swapped text ranks above an original. A tie counts as half."""
+    """Return the chance that a swapped text ranks above an original. A tie counts as half."""
     originals, swaps = np.bincount(ranks, weights * ~swapped), np.bincount(ranks, weights * swapped)
     comparisons = originals.sum() * swaps.sum()
     return float(swaps @ (originals.cumsum() - originals / 2) / comparisons) if comparisons else 0.5

@@ -1,4 +1,4 @@
-"""Adding up one world's findings."""
+"""This module adds up one world's findings."""
 
 from __future__ import annotations
 
@@ -13,8 +13,11 @@ from taskperturb_envs.validation.second_process import EPISODES_OF_A_KIND
 from taskperturb_envs.validation.shortcuts import MOST_SAMPLES, audit
 
 
-class Tally:
-    """`names` are those of the kinds. `passed` has the first few findings of each that were not refused."""
+class FindingCounts:
+    """This adds up one world's findings.
+
+    `names` are those of the kinds. `passed` has the first few findings of each that were not refused.
+    """
 
     def __init__(self, names: Sequence[str]) -> None:
         self._verdicts: dict[str, Counter[str]] = {name: Counter() for name in (NONE, *names)}
@@ -26,7 +29,7 @@ class Tally:
         self._samples: dict[str, list[Sample]] = defaultdict(list)
 
     def add(self, task_type: str, findings: Sequence[Finding]) -> None:
-        """One task's findings."""
+        """Add one task's findings."""
         self._tasks[task_type] += 1
         for finding in findings:
             name = finding.perturbation
@@ -35,9 +38,8 @@ class Tally:
                 self._violations.append(finding)
             elif finding.verdict == REFUSED:
                 self.reasons[name][finding.reason] += 1
-            else:
-                if len(self.passed[name]) < EPISODES_OF_A_KIND:
-                    self.passed[name].append(finding)
+            elif len(self.passed[name]) < EPISODES_OF_A_KIND:
+                self.passed[name].append(finding)
         self._covered[task_type].update(
             {f.perturbation for f in findings if f.verdict in (VALID, UNVERIFIED)}
         )
@@ -51,7 +53,7 @@ class Tally:
                 self._samples[name].append(sample)
 
     def overturn(self, task_type: str, violation: Finding) -> None:
-        """A later check has failed one of those that `passed`."""
+        """Record that a later check has failed one of the findings that `passed`."""
         name = violation.perturbation
         earlier = next(each for each in self.passed[name] if each.task_id == violation.task_id)
         self._verdicts[name].update({earlier.verdict: -1, VIOLATION: 1})
@@ -59,7 +61,7 @@ class Tally:
         self._violations.append(violation)
 
     def only_refusals(self, name: str) -> list[str] | None:
-        """The reasons, if the kind was never anything but refused."""
+        """Return the reasons, if the kind was never anything but refused."""
         return list(self.reasons[name]) if set(self._verdicts[name]) <= {REFUSED} else None
 
     def result(self) -> dict[str, object]:

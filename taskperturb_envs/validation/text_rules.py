@@ -1,4 +1,4 @@
-"""The rules on slots, judged on the text that an agent was shown and the goal that the episode checks.
+"""This module judges the rules on slots, by the text that was shown and the goal that is checked.
 
 A perturbation's own spans are never believed, and nothing here calls `perturbations.validity`. A text that
 its writer has vouched for is judged by its goal alone.
@@ -25,15 +25,15 @@ def check_goal_changes(original: Task, shown: Task) -> None:
 def _swap(original: Task, shown: Task, world: World) -> None:
     old, new = original.slots, shown.slots
     changed = {slot for slot in {*old, *new} if old.get(slot) != new.get(slot)}
-    own_template = original.goal.lead in changed
-    if not own_template:
+    new_template = original.goal.lead in changed
+    if not new_template:
         exchanged = len(changed) == 2 and Counter(old.values()) == Counter(new.values())
         if shown.goal.form != original.goal.form or old.keys() != new.keys():
             raise Broken("one-slot", f"{original.goal} became {shown.goal}, which has another form")
         if len(changed) > 1 and not exchanged:
             raise Broken("one-slot", f"{original.goal} became {shown.goal}")
     _check_names_goal(original, shown, world)
-    if own_template or shown.vouched or not original.spans:
+    if new_template or shown.vouched or not original.spans:
         return
     said = _letters(shown.text)
     if not _is_filled(said, original, dict.fromkeys(changed)):
@@ -76,7 +76,10 @@ TEXT_RULES: dict[str, Callable[[Task, Task, World], None]] = {
 
 
 def _check_names_goal(original: Task, shown: Task, world: World) -> None:
-    """A slot that the original text leaves out, as people do, may stay out while its value stays."""
+    """Check that the shown text names its goal.
+
+    A slot that the original text leaves out, as people do, may stay out while its value stays.
+    """
     kept = {slot for slot, _ in set(original.goal.slots) & set(shown.goal.slots)}
     due = set() if shown.vouched else set(world.names(shown.goal)) - kept
     if missing := due - _named(shown.text, shown.goal, original, world):
@@ -86,7 +89,7 @@ def _check_names_goal(original: Task, shown: Task, world: World) -> None:
 
 
 def _spelled_out(original: Task, text: str, lost: Collection[str], world: World) -> list[Goal]:
-    """A feasible goal whose values stand where the lost ones stood. Only a new name can make one."""
+    """Return a feasible goal whose values stand where the lost ones stood. Only a new name can make one."""
     added = set(words(text.replace(MASK, " "))) - set(words(original.text))
     if added.isdisjoint(world.vocabulary()):
         return []
@@ -104,7 +107,10 @@ def _named(text: str, goal: Goal, original: Task, world: World) -> set[str]:
 
 
 def _is_filled(said: str, original: Task, fillers: Mapping[str, Sequence[str] | None]) -> bool:
-    """Whether `said` is the original with one of its fillers in each mention of a slot. None is any text."""
+    """Return whether `said` is the original with one of its fillers in each mention of a slot.
+
+    None is any text.
+    """
     parts: list[Sequence[str] | None] = []
     place = 0
     for span in original.spans:

@@ -41,7 +41,8 @@ def saved(tmp_path, content):
 
 
 SAVED = {
-    **{name: CSV.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252")},
+    **{name: CSV.encode(name) for name in ("utf-8-sig", "utf-16", "utf-32", "cp1252")},
+    "utf-16-be": f"\ufeff{CSV}".encode("utf-16-be"),
     "crlf": CSV.replace("\n", "\r\n"),
     "cr": CSV.replace("\n", "\r"),
     "decomposed": CSV.replace("é", "e\u0301"),

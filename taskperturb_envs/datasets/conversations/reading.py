@@ -30,7 +30,7 @@ _DEEPEST = 3
 def read_conversations(path: Path, plain: bool = False) -> list[Conversation]:
     """Return a file's conversations. In a Parquet file, a conversation's line is its row.
 
-    A `plain` reading joins no rows and leaves out reasoning, as the runs of version 0.2 did.
+    A `plain` reading joins no rows and leaves out reasoning. A stored run may need it.
     """
     found = []
     for line, row in _rows(path):
@@ -90,7 +90,10 @@ _Turns = tuple[Mapping[str, Any], list[str], list[dict[str, Any]]]
 
 
 def _listed_turns(row: Mapping[str, Any], extras: Extras, depth: int) -> _Turns | None:
-    """A harness's log keeps the messages within its result."""
+    """Find a row's list of messages, down to `depth` levels.
+
+    A harness's log keeps the messages within its result.
+    """
     for key in _LISTS:
         if turns := _messages(row.get(key)):
             return row, [key], turns
