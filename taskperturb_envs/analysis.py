@@ -1,4 +1,4 @@
-"""Attention, and the statistics behind every interval, for analyses of your own."""
+"""Measure attention, or use the statistics behind every interval, in analyses of your own."""
 
 from taskperturb_envs.measures.attention import attention_shares
 from taskperturb_envs.measures.intervals import ClusteredMean, student_t

@@ -1,1 +1,1 @@
-"""Statistics of stored pairs, with no words or pictures."""
+"""This package computes the statistics of stored pairs, with no words or pictures."""

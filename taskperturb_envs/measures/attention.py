@@ -1,4 +1,4 @@
-"""The share of an action's attention that falls on the task, the observation, the history and the rest."""
+"""Measure the share of an action's attention on the task, the observation, the history and the rest."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _ROWS_AT_ONCE = 64
 def attention_shares(
     model: Any, examples: Iterable[UncheckedRow], tokenizer: Any = None
 ) -> list[ExampleAttention]:
-    """Where the model looks while it writes each example's `action` after its `prompt`.
+    """Measure where the model looks while it writes each example's `action` after its `prompt`.
 
     Args:
         model: A hub name or a folder, or a loaded model, which needs its `tokenizer`.
@@ -62,7 +62,7 @@ def attention_shares(
 
 
 def fit_to_context(row: UncheckedRow, name: str, tokenizer: Any, most_tokens: int) -> tuple[Prompt, Exchange]:
-    """`name` is what an error calls the row."""
+    """Return an example's prompt and exchange, shortened to fit. `name` is what an error calls the row."""
     if not (is_conversation(row.get("prompt")) and is_text(row.get("action")) and row.get("sections")):
         raise DataError(
             f"{name} needs a prompt, an action, and sections that mark the prompt's parts, for attention. "
@@ -89,7 +89,7 @@ def per_token(attention: Attention) -> dict[str, list[float] | None]:
 
 
 class AttentionMeans:
-    """Over actions, with clustered intervals: by layer, and as a mean over the layers."""
+    """This averages attention over actions, with clustered intervals, by layer and over all layers."""
 
     def __init__(self) -> None:
         self._means: dict[tuple[str, str, int | None], ClusteredMean] = defaultdict(ClusteredMean)

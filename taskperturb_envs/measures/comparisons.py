@@ -1,16 +1,17 @@
-"""The differences between each two policies, on the pairs that both played."""
+"""Compare each two policies on the pairs that both played."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import combinations
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from taskperturb_envs.measures.diagnosis import pair_values
-from taskperturb_envs.measures.intervals import ClusteredMean, difference_interval
-from taskperturb_envs.measures.significance import holm, is_significant, sign_flip_p
-from taskperturb_envs.measures.summary import identity_of, place_of
+from taskperturb_envs.measures.estimates import difference
+from taskperturb_envs.measures.intervals import ClusteredMean
+from taskperturb_envs.measures.significance import holm, is_significant
+from taskperturb_envs.measures.summary import DraftRow, identity_of, place_of
 from taskperturb_envs.results.episodes import Pair
 
 COMPARED = ("original_success", "shown_success", "insensitivity")
@@ -18,7 +19,10 @@ _LABELS = ("env", "data", "split", "perturbation")
 
 
 class _Played(NamedTuple):
-    """`values` are those of `COMPARED`, or None where the pair does not count toward one."""
+    """This holds one pair's results.
+
+    `values` are those of `COMPARED`, or None where the pair does not count toward one.
+    """
 
     cluster: str
     values: tuple[float | None, ...]
@@ -45,7 +49,7 @@ class Comparisons:
             # Equal results share one object, which keeps a large run small.
             results[identity] = (*results.get(identity, ()), self._known.setdefault(played, played))
 
-    def result(self) -> list[dict[str, Any]]:
+    def result(self) -> list[DraftRow]:
         places = list(dict.fromkeys(cell[:-1] for cell in self._cells))
         order = list(dict.fromkeys(policy for policies in self._cells.values() for policy in policies))
         rows = [
@@ -60,20 +64,15 @@ class Comparisons:
         return rows
 
 
-def paired_difference(matched: Iterable[tuple[str, float, float]]) -> dict[str, Any]:
-    """Of two shares, from each pair's cluster and its 0 or 1 in both. The keys are suffixes."""
+def paired_difference(matched: Iterable[tuple[str, float, float]], name: str = "") -> DraftRow:
+    """Return the difference of two shares, from each pair's cluster and its 0 or 1 in both."""
     gains, losses = ClusteredMean(), ClusteredMean()
     for cluster, first, second in matched:
         gains.add(cluster, first > second)
         losses.add(cluster, first < second)
-    totals = [gain - loss for gain, loss in zip(gains.totals(), losses.totals(), strict=True)]
-    return {
-        "": sum(totals) / gains.count if totals else None,
-        "_ci": difference_interval(gains, losses),
-        "_n": gains.count,
-        "_p": sign_flip_p(totals) if totals else None,
-        "_p_holm": None,
-        "_significant": False,
+    return difference(name, gains, losses, counted=True) | {
+        f"{name}_p_holm": None,
+        f"{name}_significant": False,
     }
 
 
@@ -82,18 +81,21 @@ def _matches(first: _Results, second: _Results) -> Iterator[tuple[_Played, _Play
         yield from zip(results, second.get(identity, ()), strict=False)
 
 
-def _compare(matched: list[tuple[_Played, _Played]]) -> dict[str, Any]:
-    row: dict[str, Any] = {"pairs": len(matched), "clusters": len({own.cluster for own, _ in matched})}
+def _compare(matched: list[tuple[_Played, _Played]]) -> DraftRow:
+    row: DraftRow = {"pairs": len(matched), "clusters": len({first.cluster for first, _ in matched})}
     for index, measure in enumerate(COMPARED):
         both = ((first.cluster, first.values[index], second.values[index]) for first, second in matched)
-        found = paired_difference((c, a, b) for c, a, b in both if a is not None and b is not None)
-        row |= {f"{measure}_difference{suffix}": value for suffix, value in found.items()}
+        counted = ((c, a, b) for c, a, b in both if a is not None and b is not None)
+        row |= paired_difference(counted, f"{measure}_difference")
     return row
 
 
-def _correct(rows: list[dict[str, Any]]) -> None:
-    """Perturbations share their original episodes, so a test of those that repeats another counts once."""
-    tests: dict[tuple[object, ...], list[tuple[dict[str, Any], str]]] = defaultdict(list)
+def _correct(rows: list[DraftRow]) -> None:
+    """Add Holm's corrected p-values to the rows, and say which differences are significant.
+
+    Perturbations share their original episodes, so a test of those that repeats another counts once.
+    """
+    tests: dict[tuple[object, ...], list[tuple[DraftRow, str]]] = defaultdict(list)
     for row in rows:
         for measure in COMPARED:
             if (p_value := row[key := f"{measure}_difference_p"]) is not None:

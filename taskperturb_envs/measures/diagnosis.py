@@ -1,4 +1,4 @@
-"""The measures of a set of played pairs."""
+"""Compute the measures of a set of played pairs."""
 
 from __future__ import annotations
 
@@ -7,8 +7,9 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
 from taskperturb_envs.core.asking import ENDED_BY_ASKING, is_ask
+from taskperturb_envs.measures.estimates import difference, estimate
 from taskperturb_envs.measures.failures import FAILURES, OTHER_TASK_TESTS, failure_of
-from taskperturb_envs.measures.intervals import ClusteredMean, difference_interval
+from taskperturb_envs.measures.intervals import ClusteredMean
 from taskperturb_envs.measures.significance import sign_flip_p
 from taskperturb_envs.measures.summary import count_replies
 from taskperturb_envs.results.episodes import EpisodeRecord, Pair
@@ -33,13 +34,16 @@ _BREAKDOWNS = (("kind",), ("task_type",), ("kind", "task_type"), ("seed",))
 
 
 def first_difference(original: Sequence[object], perturbed: Sequence[object]) -> int | None:
-    """The step, from 0, at which two episodes first take different actions. Merely lasting longer is none."""
+    """Return the step, from 0, at which two episodes first take different actions.
+
+    Merely lasting longer is none.
+    """
     steps = zip(original, perturbed, strict=False)
     return next((step for step, (first, second) in enumerate(steps) if first != second), None)
 
 
 class Tally:
-    """The measures that every breakdown of a row has."""
+    """A tally adds up the measures that every breakdown of a summary's row has."""
 
     def __init__(self) -> None:
         self._means: dict[str, ClusteredMean] = defaultdict(ClusteredMean)
@@ -59,13 +63,13 @@ class Tally:
             **{f"{name}_n": means[name].count for name in _CONDITIONAL},
         }
         for name in MEASURES:
-            row[name], row[f"{name}_ci"] = means[name].mean(), means[name].interval()
+            row |= estimate(name, means[name])
         return row | {
             "only_original": round(sum(means["only_original"].totals())),
             "only_shown": round(sum(means["only_shown"].totals())),
-            **_difference("success_drop", means["only_original"], means["only_shown"]),
-            **_difference("pull", means["toward_original"], means["toward_swap"]),
-            **_difference("net_ask_rate", means["only_perturbed_asked"], means["only_original_asked"]),
+            **difference("success_drop", means["only_original"], means["only_shown"]),
+            **difference("pull", means["toward_original"], means["toward_swap"]),
+            **difference("net_ask_rate", means["only_perturbed_asked"], means["only_original_asked"]),
             "ask_step_median": _median(self._ask_steps),
             "insensitivity_p": _sign_test(means["seen_pull"]),
             "ignored_change_p": _sign_test(means["same_or_other"]),
@@ -77,15 +81,6 @@ class Tally:
         if env not in OTHER_TASK_TESTS:
             shares["other_task"] = _share(ClusteredMean())
         return {"failures": shares, "failures_n": self._means["looped"].count}
-
-
-def _difference(name: str, gains: ClusteredMean, losses: ClusteredMean) -> dict[str, object]:
-    totals = [gain - loss for gain, loss in zip(gains.totals(), losses.totals(), strict=True)]
-    return {
-        name: sum(totals) / gains.count if totals else None,
-        f"{name}_ci": difference_interval(gains, losses),
-        f"{name}_p": sign_flip_p(totals) if totals else None,
-    }
 
 
 def _share(mean: ClusteredMean) -> Share:
@@ -101,7 +96,7 @@ def _sign_test(differences: ClusteredMean) -> float | None:
 
 
 class Diagnosis(Tally):
-    """The measures of a whole row of the summary, with its breakdowns."""
+    """This adds up the measures of a whole row of a summary, with its breakdowns."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -164,7 +159,7 @@ class Diagnosis(Tally):
 
 
 def _ask_step(episode: EpisodeRecord) -> int | None:
-    """The step, from 0, of the episode's first ask."""
+    """Return the step, from 0, of the episode's first ask."""
     steps = (step for step, action in enumerate(episode["actions"]) if is_ask(action))
     return next(steps, None) if episode["asked"] else None
 
@@ -179,7 +174,7 @@ def episodes_of(pair: Pair) -> tuple[EpisodeRecord, EpisodeRecord]:
 
 
 def outcome_values(family: str, original: EpisodeRecord, perturbed: EpisodeRecord) -> dict[str, float]:
-    """A pair's part in each measure that its two episodes alone decide, if it counts toward that measure."""
+    """Return a pair's part in each measure that it counts toward and its two episodes alone decide."""
     before = original["outcome"] == "shown"
     after = perturbed["outcome"] == ("asked" if family == "corrupt" else "shown")
     did_original = perturbed["outcome"] == "original"
@@ -199,7 +194,7 @@ def outcome_values(family: str, original: EpisodeRecord, perturbed: EpisodeRecor
 
 
 def pair_values(pair: Pair) -> dict[str, float]:
-    """A played pair's part in each measure that it counts toward."""
+    """Return a played pair's part in each measure that it counts toward."""
     original, perturbed = episodes_of(pair)
     values = outcome_values(pair["family"], original, perturbed)
     if pair["family"] == "swap":

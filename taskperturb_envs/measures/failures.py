@@ -1,4 +1,4 @@
-"""Why a perturbed episode did neither task, judged from its record alone."""
+"""Tell from its record alone why a perturbed episode did neither task."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _ROUNDS, _SHORTEST_LOOP = 3, 5
 
 
 def failure_of(env: str, original: EpisodeRecord, perturbed: EpisodeRecord) -> Failure | None:
-    """Why the perturbed episode's outcome is "neither", or None if it has another outcome."""
+    """Return why the perturbed episode's outcome is "neither", or None if it has another outcome."""
     if perturbed["outcome"] != "neither":
         return None
     actions, ended = perturbed["actions"], perturbed["ended"]
@@ -40,7 +40,7 @@ def failure_of(env: str, original: EpisodeRecord, perturbed: EpisodeRecord) -> F
 
 
 def _ends_in_loop(steps: Sequence[tuple[str, str]]) -> bool:
-    """Whether the last actions and their results come round three times, whatever is thought in between."""
+    """Return whether the last actions and their results come round three times, thoughts aside."""
     steps = [step for step in steps if not is_thought(step[0])] or steps
     for period in range(1, len(steps) // _ROUNDS + 1):
         span = max(_ROUNDS * period, min(_SHORTEST_LOOP, len(steps)))

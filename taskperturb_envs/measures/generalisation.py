@@ -1,23 +1,22 @@
-"""Measures over task types, as Zhang et al.'s survey of generalisability in agents defines them."""
+"""Compute the measures over task types that Zhang et al.'s survey of generalisability in agents defines."""
 
 from __future__ import annotations
 
 import math
 import statistics
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from taskperturb_envs.core.errors import UsageError, at_least, one_of
-from taskperturb_envs.measures.summary import place_of
-
-Row = dict[str, Any]
-"""A row of a summary that is still being filled in."""
+from taskperturb_envs.measures.summary import DraftRow, place_of
 
 
 def add_survey_measures(
-    rows: Sequence[Row], weights: Mapping[str, float], specialists: Mapping[str, str]
+    rows: Sequence[DraftRow], weights: Mapping[str, float], specialists: Mapping[str, str]
 ) -> None:
-    """`weights` and `specialists` are by task type. Without weights, a type weighs as many as its pairs."""
+    """Add the overall score, the disparity and the generalisability cost to each row.
+
+    `weights` and `specialists` are by task type. Without weights, a type weighs as many as its pairs.
+    """
     task_types = sorted({group["task_type"] for row in rows for group in row["by_task_type"]})
     for task_type in (*weights, *specialists):
         one_of("task type", task_type, task_types)
@@ -29,27 +28,27 @@ def add_survey_measures(
         alike = (r for r in rows if (place_of(r), r["perturbation"]) == (place_of(row), row["perturbation"]))
         peers = {r["policy"]: r for r in alike}
         for half in ("original", "shown"):
-            own = _rates(row, half)
-            score = _overall(own, _weights(row, weights))
+            rates = _rates(row, half)
+            score = _overall(rates, _weights(row, weights))
             best = {
-                t: _rates(peers[p], half).get(t) for t, p in specialists.items() if p in peers and t in own
+                t: _rates(peers[p], half).get(t) for t, p in specialists.items() if p in peers and t in rates
             }
-            costs = [rate - own[task_type] for task_type, rate in best.items() if rate is not None]
+            costs = [rate - rates[task_type] for task_type, rate in best.items() if rate is not None]
             row[f"{half}_overall_score"] = score
             row[f"{half}_disparity"] = (
                 None
                 if score is None
-                else math.sqrt(statistics.fmean((rate - score) ** 2 for rate in own.values()))
+                else math.sqrt(statistics.fmean((rate - score) ** 2 for rate in rates.values()))
             )
             row[f"{half}_generalisability_cost"] = statistics.fmean(costs) if costs else None
 
 
-def _rates(row: Row, half: str) -> dict[str, float]:
+def _rates(row: DraftRow, half: str) -> dict[str, float]:
     rates = {group["task_type"]: group[f"{half}_success"] for group in row["by_task_type"]}
     return {task_type: rate for task_type, rate in rates.items() if rate is not None}
 
 
-def _weights(row: Row, chosen: Mapping[str, float]) -> Mapping[str, float]:
+def _weights(row: DraftRow, chosen: Mapping[str, float]) -> Mapping[str, float]:
     counts = {group["task_type"]: group["pairs"] for group in row["by_task_type"]}
     if counts.keys().isdisjoint(chosen):
         return counts

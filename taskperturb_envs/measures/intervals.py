@@ -1,4 +1,4 @@
-"""95% intervals for a mean of values that come in clusters."""
+"""Compute 95% intervals for a mean of values that come in clusters."""
 
 from __future__ import annotations
 
@@ -12,7 +12,10 @@ _NO_SPREAD = 1e-12
 
 
 class ClusteredMean:
-    """The variance is cluster-robust, with Bell and McCaffrey's corrections for few, uneven clusters."""
+    """This is a running mean of values that come in clusters.
+
+    The variance is cluster-robust, with Bell and McCaffrey's corrections for few, uneven clusters.
+    """
 
     def __init__(self) -> None:
         self._sizes: dict[str, int] = defaultdict(int)
@@ -32,14 +35,14 @@ class ClusteredMean:
         return len(self._sizes)
 
     def totals(self) -> list[float]:
-        """Each cluster's sum."""
+        """Return each cluster's sum."""
         return [self._sums[name] for name in self._sizes]
 
     def mean(self) -> float | None:
         return math.fsum(self._sums.values()) / self.count if self.count else None
 
     def interval(self) -> list[float] | None:
-        """For values from 0 to 1: Wilson's interval on the effective sample size, with Student's t.
+        """Return Wilson's interval, on the effective sample size with Student's t, for values from 0 to 1.
 
         A plain clustered interval has no width at 0 of N and N of N, which is where agents often are.
         """
@@ -56,7 +59,7 @@ class ClusteredMean:
         return _wilson(mean, self._critical() ** 2 / size)
 
     def unbounded_interval(self) -> list[float] | None:
-        """For values of any size. One cluster gives none."""
+        """Return Student's interval, for values of any size. One cluster gives none."""
         mean = self.mean()
         if mean is None or self.clusters == 1:
             return None
@@ -67,7 +70,10 @@ class ClusteredMean:
         return self._squares / self.count - mean**2
 
     def _variance(self, mean: float) -> float:
-        """Of the mean. The robust estimate is too small whenever the large clusters happen to be typical."""
+        """Return the variance of the mean.
+
+        The robust estimate is too small whenever the large clusters happen to be typical.
+        """
         residuals = math.fsum(
             (self._sums[name] - mean * size) ** 2 / (1 - size / self.count)
             for name, size in self._sizes.items()
@@ -77,7 +83,7 @@ class ClusteredMean:
         return max(residuals / self.count**2, design_effect * self._spread(mean) / self.count)
 
     def _correlation(self, mean: float) -> float:
-        """Within clusters, by the analysis of variance."""
+        """Return the correlation within clusters, by the analysis of variance."""
         count, clusters = self.count, self.clusters
         if count == clusters or self._spread(mean) < _NO_SPREAD:
             return 0.0
@@ -88,7 +94,10 @@ class ClusteredMean:
         return min(1.0, max(0.0, (between - within) / (between + (size - 1) * within)))
 
     def _critical(self) -> float:
-        """Satterthwaite's degrees of freedom, which are the clusters less one if all have the same size."""
+        """Return Student's t at Satterthwaite's degrees of freedom.
+
+        Those are the clusters less one if all have the same size.
+        """
         shares = [size / self.count for size in self._sizes.values()]
         weights = [share**2 / (1 - share) for share in shares]
         crossed = math.fsum(weights) ** 2 - math.fsum(weight**2 for weight in weights)
@@ -97,7 +106,7 @@ class ClusteredMean:
 
 
 def _wilson(mean: float, width: float) -> list[float]:
-    """`width` is the square of the critical value over the sample's size."""
+    """Return Wilson's interval. `width` is the square of the critical value over the sample's size."""
     centre = (mean + width / 2) / (1 + width)
     half = math.sqrt(width * mean * (1 - mean) + width**2 / 4) / (1 + width)
     # Rounding must not leave the mean outside its own interval.
@@ -105,7 +114,7 @@ def _wilson(mean: float, width: float) -> list[float]:
 
 
 def projected_interval(mean: float, interval: Sequence[float], growth: float) -> list[float]:
-    """What a share's interval would be at the same mean, on a sample that is `growth` times as large."""
+    """Return what a share's interval would be at the same mean, on a sample `growth` times as large."""
     end = next((end for end in interval if end != mean and 0 < end < 1), None)
     # One cluster gives 0 to 1, and counts as one trial.
     width = student_t(1000) ** 2 if end is None else (end - mean) ** 2 / (end * (1 - end))
@@ -113,7 +122,10 @@ def projected_interval(mean: float, interval: Sequence[float], growth: float) ->
 
 
 def difference_interval(gains: ClusteredMean, losses: ClusteredMean) -> list[float] | None:
-    """For the difference of two shares that no pair is in at once, built from their own intervals (MOVER)."""
+    """Return the MOVER interval for the difference of two shares that no pair is in at once.
+
+    It is built from the shares' own intervals.
+    """
     first, second, first_ci, second_ci = gains.mean(), losses.mean(), gains.interval(), losses.interval()
     if first is None or second is None or first_ci is None or second_ci is None:
         return None
@@ -130,7 +142,7 @@ def difference_interval(gains: ClusteredMean, losses: ClusteredMean) -> list[flo
 
 @cache
 def student_t(freedom: int) -> float:
-    """The two-sided critical value. Solved here because SciPy would be most of the base install."""
+    """Return the two-sided critical value. Solved here because SciPy would be most of the base install."""
     low, high = 0.0, math.pi / 2
     for _ in range(50):
         angle = (low + high) / 2
@@ -139,7 +151,7 @@ def student_t(freedom: int) -> float:
 
 
 def _central_mass(angle: float, freedom: int) -> float:
-    """P(|T| < sqrt(freedom) * tan(angle)), by the finite series for whole degrees of freedom."""
+    """Return P(|T| < sqrt(freedom) * tan(angle)), by the finite series for whole degrees of freedom."""
     odd, cosine = freedom % 2, math.cos(angle)
     term, total = cosine if odd else 1.0, 0.0
     for power in range(odd, freedom - 1, 2):

@@ -1,10 +1,11 @@
-"""The benchmark's usual figures: each original episode once, whichever perturbations its task could take."""
+"""Compute a benchmark's usual figures, from each original episode once, whatever its perturbations."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from typing import Any
 
+from taskperturb_envs.measures.estimates import estimate
 from taskperturb_envs.measures.intervals import ClusteredMean
 from taskperturb_envs.measures.summary import original_of, place_of
 from taskperturb_envs.results.episodes import EpisodeRecord, Pair
@@ -24,11 +25,11 @@ class _Means:
     def result(self) -> dict[str, object]:
         row: dict[str, object] = {"episodes": self._means["success"].count}
         for name, mean in self._means.items():
-            row[f"original_{name}"], row[f"original_{name}_ci"] = mean.mean(), mean.interval()
+            row |= estimate(f"original_{name}", mean)
         return row
 
 
-class _Row:
+class _PolicyOriginals:
     def __init__(self, first: Any) -> None:
         self._labels = {key: first[key] for key in _LABELS}
         self._played: dict[int, bool] = {}
@@ -63,12 +64,12 @@ class _Row:
 
 class Originals:
     def __init__(self) -> None:
-        self._places: dict[tuple[str, ...], dict[str, _Row]] = defaultdict(dict)
+        self._places: dict[tuple[str, ...], dict[str, _PolicyOriginals]] = defaultdict(dict)
 
     def add(self, pair: Pair) -> None:
         rows = self._places[place_of(pair)]
         if pair["policy"] not in rows:
-            rows[pair["policy"]] = _Row(pair)
+            rows[pair["policy"]] = _PolicyOriginals(pair)
         rows[pair["policy"]].add(pair)
 
     def result(self) -> list[dict[str, object]]:

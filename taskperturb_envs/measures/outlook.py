@@ -1,31 +1,31 @@
-"""Whether the tasks of a split that a run left out could settle a finding that has too little evidence."""
+"""Tell whether the tasks that a run left out could settle a finding that has too little evidence."""
 
 from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
-from taskperturb_envs.measures.generalisation import Row
 from taskperturb_envs.measures.intervals import projected_interval
-from taskperturb_envs.measures.summary import Place, place_of
+from taskperturb_envs.measures.summary import DraftRow, Place, place_of
 from taskperturb_envs.measures.verdicts import CLEARED_UNDER, COIN, OFTEN, UNSURE, falls
 from taskperturb_envs.results.episodes import RunRow
 
 
 class Outlook:
-    """It watches which tasks were drawn. `sizes` has the number of tasks in each split, where it is known."""
+    """An outlook notes which tasks were drawn.
+
+    `sizes` has the number of tasks in each split, where it is known.
+    """
 
     def __init__(self, sizes: Mapping[Place, int]) -> None:
         self._sizes = sizes
         self._clusters: dict[Place, dict[str, str]] = defaultdict(dict)
 
-    def watch(self, pairs: Iterable[RunRow]) -> Iterator[RunRow]:
-        for pair in pairs:
-            self._clusters[place_of(pair)][pair["task_id"]] = pair["cluster"]
-            yield pair
+    def add(self, pair: RunRow) -> None:
+        self._clusters[place_of(pair)][pair["task_id"]] = pair["cluster"]
 
-    def add_to(self, rows: Sequence[Row]) -> None:
+    def add_to(self, rows: Sequence[DraftRow]) -> None:
         """Give each row `tasks_left`, and each row and kind that has too little evidence `could_settle`."""
         for row in rows:
             drawn, size = self._clusters[place_of(row)], self._sizes.get(place_of(row))
@@ -35,8 +35,8 @@ class Outlook:
                 part["could_settle"] = _could_settle(part, drawn, left or 0) if undecided else None
 
 
-def _could_settle(part: Row, clusters: Mapping[str, str], left: int) -> bool:
-    """Whether the same rates would give a verdict, once `left` more tasks were played."""
+def _could_settle(part: DraftRow, clusters: Mapping[str, str], left: int) -> bool:
+    """Return whether the same rates would give a verdict, once `left` more tasks were played."""
     share, growth = part["ignored_change"], 1 + left / len(clusters)
     if not left or share is None:
         return bool(left)

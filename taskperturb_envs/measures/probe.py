@@ -1,4 +1,4 @@
-"""The measures of a set of probed trajectories."""
+"""Compute the measures of a set of probed trajectories."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 
 from taskperturb_envs.core.asking import is_among, is_thought
 from taskperturb_envs.measures.attention import AttentionMeans
+from taskperturb_envs.measures.estimates import estimate
 from taskperturb_envs.measures.intervals import ClusteredMean
 from taskperturb_envs.measures.summary import count_replies
 from taskperturb_envs.results.episodes import ProbePair, ProbeStep
@@ -58,8 +59,7 @@ class Probe:
         return {
             "pairs": self._pairs.count,
             "clusters": self._pairs.clusters,
-            "step_success_rate": self._right.mean(),
-            "step_success_rate_ci": self._right.interval(),
+            **estimate("step_success_rate", self._right),
             "counts": dict(self._counts),
             **{group: self._group(group) for group in GROUPS},
             **({"attention": attention} if attention else {}),
@@ -68,9 +68,7 @@ class Probe:
     def _group(self, group: str) -> dict[str, object]:
         result: dict[str, object] = {"steps": self._steps[group]}
         for name in (*_SHARES, "nll_gap"):
-            mean = self._means[group, name]
-            interval = mean.interval() if name in _SHARES else mean.unbounded_interval()
-            result |= {name: mean.mean(), f"{name}_ci": interval, f"{name}_n": mean.count}
+            result |= estimate(name, self._means[group, name], share=name in _SHARES, counted=True)
         return result
 
 
@@ -82,7 +80,7 @@ def _values(
     nll_after: float | None,
 ) -> dict[str, float]:
     values: dict[str, float] = {}
-    # The first release stored a thought as the answer.
+    # A thought is no action.
     before, after = (None if action and is_thought(action) else action for action in (before, after))
     # Two replies that hold no action are not the same action.
     if before and after:

@@ -1,4 +1,4 @@
-"""An exact test for paired results, and the correction for making many tests."""
+"""Test paired results exactly, and correct for making many tests."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ SIGNIFICANCE = 0.05
 
 
 def sign_flip_p(differences: Iterable[float]) -> float:
-    """The two-sided p-value that whole-number differences are as likely to have either sign.
+    """Return the two-sided p-value that whole-number differences are as likely to have either sign.
 
     On single pairs this is McNemar's exact test. On each cluster's sum, it is that test for clustered pairs.
     """
@@ -26,7 +26,7 @@ def sign_flip_p(differences: Iterable[float]) -> float:
 
 
 def is_significant(p_value: float | None, interval: Sequence[float] | None, null: float = 0) -> bool:
-    """Whether a difference may be claimed: its corrected test is passed, and its interval excludes `null`.
+    """Return whether a difference passes its corrected test, and has an interval that excludes `null`.
 
     The test alone takes a skewed difference between few clusters for a real one too often.
     """
@@ -39,7 +39,10 @@ def is_significant(p_value: float | None, interval: Sequence[float] | None, null
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
-    """Holm's adjusted p-values, in the order given. They hold however the tests depend on one another."""
+    """Return holm's adjusted p-values, in the order given.
+
+    They hold however the tests depend on one another.
+    """
     adjusted, largest = list(p_values), 0.0
     for rank, index in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
         adjusted[index] = largest = min(1.0, max(largest, (len(p_values) - rank) * p_values[index]))

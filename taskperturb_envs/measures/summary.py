@@ -1,4 +1,4 @@
-"""From stored pairs to the rows of a summary."""
+"""Turn stored pairs into the rows of a summary."""
 
 from __future__ import annotations
 
@@ -11,6 +11,8 @@ from taskperturb_envs.results.summaries import RowLabels, Tokens
 
 Place = tuple[str, str, str]
 """A world, its data and its split."""
+DraftRow = dict[str, Any]
+"""This is a row of a summary whose keys are still being added."""
 UNPAIRED = 0
 """In a pair's identity, the change of an original episode that has no partner."""
 
@@ -18,21 +20,31 @@ UNPAIRED = 0
 class Measurer(Protocol):
     def add(self, pair: Any) -> None: ...
 
-    def result(self) -> Mapping[str, object]: ...
+    def result(self) -> Any: ...
+
+
+def watched(pairs: Iterable[Any], *watchers: Callable[[Any], None]) -> Iterator[Any]:
+    """Show each pair to the watchers and pass it on, so that one reading of a run serves them all."""
+    for pair in pairs:
+        for watcher in watchers:
+            watcher(pair)
+        yield pair
 
 
 def place_of(row: Mapping[str, Any]) -> Place:
-    """The world, data and split of a pair or a row. Figures are never pooled across those."""
+    """Return the world, data and split of a pair or a row. Figures are never pooled across those."""
     return row["env"], row["data"], row["split"]
 
 
 def original_of(pair: Mapping[str, Any]) -> Any:
-    """The original episode, which a skipped pair may have too, or None."""
+    """Return a pair's original episode, which a skipped pair may have too, or None."""
     return pair["original"] or pair.get("unpaired_original")
 
 
 def identity_of(pair: Mapping[str, Any]) -> tuple[int, int]:
-    """A played pair's task, and its change. Two pairs are the same only if both are, whatever their seeds.
+    """Return a played pair's task, and its change.
+
+    Two pairs are the same only if both are, whatever their seeds.
 
     An id can be a bare index, so the text tells one catalogue's task from another's.
     """
@@ -41,7 +53,10 @@ def identity_of(pair: Mapping[str, Any]) -> tuple[int, int]:
 
 
 def summarize(pairs: Iterable[RunRow], measurer: Callable[[], Measurer]) -> list[Any]:
-    """A row for each world, split, policy and perturbation. It reads the pairs once, and keeps none."""
+    """Return a row for each world, split, policy and perturbation.
+
+    It reads the pairs once, and keeps none.
+    """
     rows: dict[tuple[str, ...], tuple[RunRow, Unplayed, Measurer, set[int]]] = {}
     for pair in pairs:
         if (key := (*place_of(pair), pair["policy"], pair["perturbation"])) not in rows:
@@ -66,7 +81,7 @@ def summarize(pairs: Iterable[RunRow], measurer: Callable[[], Measurer]) -> list
 
 
 class Unplayed:
-    """The `labels` of one row of a summary, which count its skips and errors."""
+    """This keeps the `labels` of one row of a summary, which count its skips and errors."""
 
     def __init__(self, first: RunRow) -> None:
         self.labels: RowLabels = {
@@ -82,7 +97,7 @@ class Unplayed:
         }
 
     def add(self, pair: RunRow) -> bool:
-        """Whether the pair was not played."""
+        """Count the pair if it was skipped or ended in an error, and return whether it was."""
         labels = self.labels
         labels["unverified"] |= pair["unverified"]
         if pair["error"] is not None:
@@ -100,16 +115,20 @@ def count_replies(counts: Counter[str], episode: Replies) -> None:
     counts.update(episode.get("causes", {}), shortened=episode.get("shortened", 0))
 
 
-def count_tokens(pairs: Iterable[Any], total: Tokens) -> Iterator[Any]:
-    """Pass the pairs on, and add each episode's tokens to the `total` once."""
-    counted: set[int] = set()
-    for pair in pairs:
-        yield pair
+class TokenCounter:
+    """This adds up the tokens of a run's pairs, and counts an episode that several share once."""
+
+    def __init__(self) -> None:
+        self.total = Tokens(prompt_tokens=0, reply_tokens=0)
+        self._counted: set[int] = set()
+
+    def add(self, pair: Any) -> None:
         if not (original := original_of(pair)):
-            continue
+            return
         episodes = [pair["perturbed"]] * bool(pair["original"] and pair["family"] != "none")
-        if (task := hash((place_of(pair), pair["run_seed"], pair["policy"], pair["task_id"]))) not in counted:
-            counted.add(task)
+        task = hash((place_of(pair), pair["run_seed"], pair["policy"], pair["task_id"]))
+        if task not in self._counted:
+            self._counted.add(task)
             episodes.append(original)
         for key in ("prompt_tokens", "reply_tokens"):
-            total[key] += sum(episode[key] for episode in episodes)
+            self.total[key] += sum(episode[key] for episode in episodes)

@@ -1,13 +1,12 @@
-"""What the tests of a summary's rows allow to be said, once they are corrected for their number."""
+"""Decide what the tests of a summary's rows allow to be said, once they are corrected for their number."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from typing import Any, get_args
 
-from taskperturb_envs.measures.generalisation import Row
 from taskperturb_envs.measures.significance import holm, is_significant
-from taskperturb_envs.measures.summary import place_of
+from taskperturb_envs.measures.summary import DraftRow, place_of
 from taskperturb_envs.results.summaries import Verdict
 
 VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
@@ -22,7 +21,7 @@ _TESTS = {
 }
 
 
-def add_verdicts(rows: Sequence[Row]) -> None:
+def add_verdicts(rows: Sequence[DraftRow]) -> None:
     """Give each row, and each of its kinds, the corrected p-values and a verdict."""
     for policy in dict.fromkeys(row["policy"] for row in rows):
         _correct([row for row in rows if row["policy"] == policy])
@@ -38,23 +37,23 @@ def add_verdicts(rows: Sequence[Row]) -> None:
 
 
 def is_shown(part: Mapping[str, Any], measure: str, null: float = 0) -> bool:
-    """Whether a row's or a kind's measure significantly differs from `null`."""
+    """Return whether a row's or a kind's measure significantly differs from `null`."""
     return is_significant(part[f"{measure}_p_holm"], part[f"{measure}_ci"], null)
 
 
 def falls(part: Mapping[str, Any]) -> bool:
-    """Whether success was seen to fall by enough to matter, significantly or not."""
+    """Return whether success was seen to fall by enough to matter, significantly or not."""
     return bool(part["success_drop"] is not None and part["success_drop"] >= OFTEN)
 
 
 def pooled(parts: Sequence[Mapping[str, Any]], measure: str) -> tuple[int, int]:
-    """In how many of how many pairs of these parts the measure holds."""
+    """Return in how many of the pairs of these rows or kinds a measure holds, and of how many."""
     count = sum((part[measure] or 0) * part[f"{measure}_n"] for part in parts)
     return round(count), sum(part[f"{measure}_n"] for part in parts)
 
 
-def _correct(rows: Sequence[Row]) -> None:
-    tests: list[tuple[str, list[Row]]] = []
+def _correct(rows: Sequence[DraftRow]) -> None:
+    tests: list[tuple[str, list[DraftRow]]] = []
     for row in rows:
         parts = [row, *row["by_kind"]]
         for part in parts:
@@ -70,7 +69,7 @@ def _correct(rows: Sequence[Row]) -> None:
             part[f"{key}_holm"] = corrected
 
 
-def _verdict(part: Row) -> Verdict:
+def _verdict(part: DraftRow) -> Verdict:
     above_chance = (part["insensitivity"] or 0) > (part["chance_insensitivity_bound"] or 0)
     if above_chance and part["pull"] > 0 and is_shown(part, "pull"):
         return PULLED
@@ -86,15 +85,15 @@ def _verdict(part: Row) -> Verdict:
     return IN_PART if low > OFTEN else READS if high < CLEARED_UNDER else UNSURE
 
 
-def _asks_when_clear(row: Row, rows: Sequence[Row]) -> float | None:
-    """The policy's highest ask rate under a swap or a rewording of the same tasks, which need no question."""
+def _asks_when_clear(row: DraftRow, rows: Sequence[DraftRow]) -> float | None:
+    """Return the policy's highest ask rate under a swap or a rewording, which need no question."""
     same = (other for other in rows if (place_of(other), other["policy"]) == (place_of(row), row["policy"]))
     rates = (other["ask_rate"] for other in same if other["family"] in ("swap", "reword"))
     return max((rate for rate in rates if rate is not None), default=None)
 
 
-def _kinds_at_fault(row: Row) -> list[Row]:
-    """The kinds that have another fault than their row, or that stand out from the other kinds."""
+def _kinds_at_fault(row: DraftRow) -> list[DraftRow]:
+    """Return the kinds that have another fault than their row, or that stand out from the other kinds."""
     kinds = row["by_kind"]
     if len(kinds) < 2 or row["family"] not in ("swap", "reword"):
         return []
@@ -107,12 +106,12 @@ def _kinds_at_fault(row: Row) -> list[Row]:
     return sorted(named, key=lambda kind: VERDICTS.index(kind["verdict"]))
 
 
-def _loses(part: Row) -> bool:
+def _loses(part: DraftRow) -> bool:
     return is_shown(part, "success_drop") and part["success_drop"] > 0
 
 
-def _standing_out(kinds: Sequence[Row], measure: str) -> list[Row]:
-    """The fewest kinds that are surely often wrong, and more than twice as often as the rest together."""
+def _standing_out(kinds: Sequence[DraftRow], measure: str) -> list[DraftRow]:
+    """Return the fewest kinds that are surely often wrong, and over twice as often as the rest together."""
     ranked = sorted((kind for kind in kinds if kind[f"{measure}_n"]), key=lambda kind: -kind[measure])
     for count in range(1, len(ranked)):
         wrong, size = pooled(ranked[count:], measure)

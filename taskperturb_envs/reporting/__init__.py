@@ -1,1 +1,1 @@
-"""Findings, tables, figures and the HTML report."""
+"""This package presents results as findings, tables, figures and the HTML report."""

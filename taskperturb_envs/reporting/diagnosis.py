@@ -1,4 +1,4 @@
-"""A diagnosis in words, tables and figures."""
+"""Present a diagnosis in words, tables and figures."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ from taskperturb_envs.measures.failures import FAILURES
 from taskperturb_envs.measures.generalisation import add_survey_measures
 from taskperturb_envs.measures.originals import Originals
 from taskperturb_envs.measures.outlook import Outlook
-from taskperturb_envs.measures.summary import Place, summarize
+from taskperturb_envs.measures.summary import Place, summarize, watched
 from taskperturb_envs.measures.verdicts import add_verdicts
-from taskperturb_envs.reporting.figures.bars import Share, bar_figures, heat_maps, share_of
+from taskperturb_envs.reporting.figures.bars import Bar, bar_figures, heat_maps, share_of
 from taskperturb_envs.reporting.figures.svg import BLUE, GREEN, GREY, RED
 from taskperturb_envs.reporting.findings import (
     REFERENCES,
@@ -67,7 +67,7 @@ def _measure(
     sizes: Mapping[Place, int],
 ) -> Sequence[Row]:
     outlook = Outlook(sizes)
-    rows = summarize(outlook.watch(pairs), Diagnosis)
+    rows = summarize(watched(pairs, outlook.add), Diagnosis)
     add_survey_measures(rows, weights, specialists)
     add_verdicts(rows)
     outlook.add_to(rows)
@@ -130,9 +130,9 @@ def _tables(rows: Sequence[Row]) -> list[Table]:
     kinds, types = within(rows, lambda row: row["by_kind"]), within(rows, lambda row: row["by_task_type"])
     seeds = within(rows, lambda row: row["by_seed"])
     judged = within(
-        rows, lambda row: [{**own, **_verdict_labels(own)} for own in (row, *_several(row["by_kind"]))]
+        rows, lambda row: [{**part, **_verdict_labels(part)} for part in (row, *_several(row["by_kind"]))]
     )
-    counts = within(rows, lambda row: ({"half": name, **own} for name, own in row["counts"].items()))
+    counts = within(rows, lambda row: ({"half": name, **tally} for name, tally in row["counts"].items()))
     return [
         Table("summary", "Measures", WHO, ("pairs", "skipped", "errors", *main, "insensitivity_p"), rows),
         Table("verdicts", "Verdicts and their tests", (*WHO, "kind", "verdict"), tests, judged),
@@ -168,10 +168,10 @@ def _verdict_labels(part: Row) -> Row:
     return {"kind": part.get("kind", "all"), "verdict": (part["verdict"] or "").replace("_", " ")}
 
 
-def _shares(row: Row) -> list[Share]:
+def _shares(row: Row) -> list[Bar]:
     return [
         share_of(row, "original_success"),
-        *((own["share"], own["ci"]) for own in row["outcomes"].values()),
+        *((outcome["share"], outcome["ci"]) for outcome in row["outcomes"].values()),
     ]
 
 
@@ -205,7 +205,10 @@ def _legend(rows: Sequence[Row]) -> list[str]:
 
 
 def _differences(summary: Row) -> list[str]:
-    """Of the user's own policies. The report has those of the references too."""
+    """Return the terminal's table of differences between the user's policies.
+
+    The report has those of the references too.
+    """
     rows = [row for row in _named_comparisons(summary) if not {row["first"], row["second"]} & {*REFERENCES}]
     headings = ("world", "policies", "change", "solves the original", "right when changed", "original anyway")
     cells = [

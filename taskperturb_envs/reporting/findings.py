@@ -1,4 +1,4 @@
-"""Figures and findings in words, for the terminal and the report alike."""
+"""Put figures and findings into words, for the terminal and the report alike."""
 
 from __future__ import annotations
 
@@ -36,7 +36,10 @@ def _fine_percent(value: float) -> str:
 
 
 def with_interval(row: Row, measure: str) -> str:
-    """As a percentage, or for an NLL in nats. A single token's share needs more digits."""
+    """Format a measure and its interval as percentages, or an NLL in nats.
+
+    A single token's share needs more digits.
+    """
     show = "{:.2f}".format if measure == "nll_gap" else _fine_percent if measure == "per_token" else percent
     value, interval = row[measure], row[f"{measure}_ci"]
     if value is None:
@@ -55,7 +58,7 @@ def source_of(rows: Sequence[Row]) -> str:
 
 
 def main_failure(part: Row) -> str:
-    """The commonest of a row's or a kind's `failures`, or nothing if it has none."""
+    """Return the commonest of a row's or a kind's `failures`, or nothing if it has none."""
     shares = {name: failure["share"] for name, failure in part["failures"].items() if failure["share"]}
     return max(shares, key=shares.__getitem__, default="")
 
@@ -65,10 +68,12 @@ def perturbation_label(row: Row) -> str:
 
 
 def by_place(rows: Sequence[Row]) -> list[list[Row]]:
-    """The rows of each world and split, with each policy's together."""
+    """Group the rows by world, data and split, with each policy's together."""
     policies = [row["policy"] for row in rows]
     ordered = sorted(rows, key=lambda row: policies.index(row["policy"]))
-    return [[row for row in ordered if place_of(row) == own] for own in dict.fromkeys(map(place_of, rows))]
+    return [
+        [row for row in ordered if place_of(row) == place] for place in dict.fromkeys(map(place_of, rows))
+    ]
 
 
 def drawn(row: Row) -> int:
@@ -76,7 +81,7 @@ def drawn(row: Row) -> int:
 
 
 def by_weight(rows: Sequence[Row]) -> list[Row]:
-    """A user's policy before a reference, a swap before the rest, and a fault or a hint of one first."""
+    """Sort rows for a reader: a user's policies first, then swaps, then a fault or a hint of one."""
     families = ["swap", "corrupt", "reword", "none"]
 
     def rank(row: Row) -> tuple[int, ...]:
@@ -92,12 +97,12 @@ def by_weight(rows: Sequence[Row]) -> list[Row]:
 
 
 def findings(rows: Sequence[Row], say: Callable[[Row], str]) -> list[str]:
-    """A sentence for each row, in the order of `by_weight`."""
+    """Return a sentence for each row, in the order of `by_weight`."""
     return [sentence(row, say) for row in by_weight(named(rows))]
 
 
 def sentence(row: Row, say: Callable[[Row], str]) -> str:
-    """The finding of a `named` row, which opens with the policy and the tasks that it is about."""
+    """Return the finding of a `named` row, which opens with the policy and the tasks that it is about."""
     said = say(row) if row["pairs"] else f"played no pair under {row['perturbation']}."
     split, _, remark = row["split"].partition(" (")
     count = f"{row['tasks']:,} task{'s' * (row['tasks'] != 1)}"
@@ -131,7 +136,7 @@ def describe_tokens(tokens: Row) -> str:
 
 
 def rejections(row: Row) -> str:
-    """A sentence, where rejected actions are common enough to explain failures, or are in another dialect."""
+    """Return a sentence on rejected actions, if they could explain failures or are in another dialect."""
     counts = row["counts"].get("original", {})
     rejected, dialect = counts.get("rejected"), row.get("dialect")
     if not rejected or not (
@@ -143,12 +148,12 @@ def rejections(row: Row) -> str:
 
 
 def cautions(rows: Sequence[Row]) -> list[str]:
-    """What the measures leave out, or count against the policy for a reason other than its choices."""
+    """Return notes on what the measures leave out, or count against a policy through no choice of its own."""
     return list(dict.fromkeys(note for row in named(rows) for note in _cautions(row)))
 
 
 def error_counts(rows: Sequence[Row]) -> list[str]:
-    """What an export says of errors, which need not fall at random."""
+    """Return what an export says of errors, which need not fall at random."""
     errors, total = sum(row["errors"] for row in rows), sum(map(drawn, rows))
     return [f"ERRORS in {errors} of {total} pairs, which are not measured."] * bool(errors)
 
@@ -184,5 +189,5 @@ def _cautions(row: Row) -> Iterator[str]:
         ("prompt_too_long", "episodes ended because the prompt was too long"),
         ("too_long", "prompts were too long"),
     ):
-        if total := sum(own.get(key, 0) for own in episodes):
+        if total := sum(episode.get(key, 0) for episode in episodes):
             yield f"{where}: {total} {what}."

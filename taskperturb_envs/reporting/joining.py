@@ -1,4 +1,4 @@
-"""Several runs as one set of pairs: seeds pooled, splits side by side, policies on the pairs they share."""
+"""Join runs into one set of pairs: seeds pooled, splits side by side, policies on the pairs they share."""
 
 from __future__ import annotations
 
@@ -21,33 +21,36 @@ _Pairs = Counter[tuple[int, int]]
 
 
 class JoinedRuns:
-    """With `same_model`, servers at different addresses are taken to have one model under one name."""
+    """This reads several runs as one.
+
+    With `same_model`, servers at different addresses are taken to have one model under one name.
+    """
 
     def __init__(self, runs: Sequence[RunFolder], same_model: bool) -> None:
         if len({run.folder.resolve() for run in runs}) < len(runs):
             raise UsageError("A run is given twice. Give each once.")
         self._runs = runs
         played: dict[Player, dict[_Cell, _Pairs]] = defaultdict(lambda: defaultdict(Counter))
-        slots: dict[Player, set[int]] = defaultdict(set)
+        seeded: dict[Player, set[int]] = defaultdict(set)
         tasks: dict[Place, set[int]] = defaultdict(set)
         for run in runs:
             for pair in run.rows():
                 player, place = Player(run, pair["policy"]), place_of(pair)
-                own, seen = played[player][place, pair["perturbation"]], tasks[place]
+                counts, seen = played[player][place, pair["perturbation"]], tasks[place]
                 if original_of(pair):
                     task, _ = identity = _identity(run, pair)
-                    own[identity] += 1
+                    counts[identity] += 1
                     seen.add(task)
                     split = usual_split(pair["split"])
-                    slots[player].add(
+                    seeded[player].add(
                         hash((pair["env"], split, pair["perturbation"], pair["run_seed"], task))
                     )
         self.places = _joint_places(tasks)
-        self._names, apart = self._name_players(list(played), slots, same_model)
+        self._names, apart = self._name_players(list(played), seeded, same_model)
         cells: dict[_Cell, dict[str, _Pairs]] = defaultdict(lambda: defaultdict(Counter))
-        for player, own_cells in played.items():
-            for (place, perturbation), own in own_cells.items():
-                cells[self.places[place], perturbation][self._names[player]] += own
+        for player, player_cells in played.items():
+            for (place, perturbation), counts in player_cells.items():
+                cells[self.places[place], perturbation][self._names[player]] += counts
         self._common = {cell: reduce(operator.and_, policies.values()) for cell, policies in cells.items()}
         # Where the policies share no pair, each keeps all of its own.
         self._shared = {cell for cell, common in self._common.items() if _paired(common)}
@@ -58,7 +61,7 @@ class JoinedRuns:
         ]
 
     def pairs(self) -> Iterator[Any]:
-        """Skips and errors come through, to be shown."""
+        """Yield the pairs that are compared, under their joint names, and also the skips and errors."""
         left: dict[tuple[_Cell, str], _Pairs] = {}
         for run in self._runs:
             for pair in run.rows():
@@ -74,9 +77,12 @@ class JoinedRuns:
                 yield pair
 
     def _name_players(
-        self, players: Sequence[Player], slots: Mapping[Player, set[int]], same_model: bool
+        self, players: Sequence[Player], seeded: Mapping[Player, set[int]], same_model: bool
     ) -> tuple[dict[Player, str], list[str]]:
-        """Namesakes are one policy if nothing speaks against it. Otherwise each gets its folder's name."""
+        """Return each policy's name in the report, and notes on which were pooled.
+
+        Namesakes are one policy if nothing speaks against it. Otherwise each gets its folder's name.
+        """
         groups: dict[str, list[list[Player]]] = defaultdict(list)
         notes = []
         for player in players:
@@ -84,7 +90,7 @@ class JoinedRuns:
             for group in groups[player.name]:
                 reasons = (
                     why_apart(other, player, self.places, same_model)
-                    or (not slots[other].isdisjoint(slots[player]) and "both played a task under one seed")
+                    or (not seeded[other].isdisjoint(seeded[player]) and "both played a task under one seed")
                     for other in group
                 )
                 if not (reason := next(filter(None, reasons), None)):
@@ -96,10 +102,10 @@ class JoinedRuns:
                 notes += [f"{player.name} of {player.run.folder} {first_reason}."] * bool(first_reason)
         distinct = len({run.folder.name for run in self._runs}) == len(self._runs)
         names: dict[Player, str] = {}
-        for name, own in groups.items():
-            for group in own:
+        for name, namesakes in groups.items():
+            for group in namesakes:
                 folders = (player.run.folder.name if distinct else str(player.run.folder) for player in group)
-                names |= dict.fromkeys(group, f"{'+'.join(folders)}/{name}" if len(own) > 1 else name)
+                names |= dict.fromkeys(group, f"{'+'.join(folders)}/{name}" if len(namesakes) > 1 else name)
                 if len(group) > 1:
                     joined = ", ".join(str(player.run.folder) for player in group)
                     notes.append(f"{names[group[0]]} is taken to be one policy in {joined}.")
@@ -108,7 +114,7 @@ class JoinedRuns:
     def _losses(self, cell: _Cell, policies: Sequence[_Pairs]) -> Iterator[str]:
         (env, _, split), perturbation = cell
         where, common = f"{perturbation} on {env}, split {split}", _paired(self._common[cell]).total()
-        tasks = [Counter(task for task, _ in _paired(own).elements()) for own in policies]
+        tasks = [Counter(task for task, _ in _paired(played).elements()) for played in policies]
         shared, some = reduce(operator.and_, tasks).total(), reduce(operator.or_, tasks).total()
         different = (
             f" On {shared - common} tasks the policies were shown DIFFERENT TEXTS, as other seeds or "
@@ -135,19 +141,26 @@ def _identity(run: RunFolder, pair: Any) -> tuple[int, int]:
 
 
 def _joint_places(tasks: Mapping[Place, set[int]]) -> dict[Place, Place]:
-    """One split can have two names, and the same games can lie in two folders."""
+    """Map each stored place to the one that it is reported under.
+
+    One split can have two names, and the same games can lie in two folders.
+    """
     groups: list[list[Place]] = []
     for place in tasks:
         env, data, split = place
-        alike = (own for own in groups if (own[0][0], usual_split(own[0][2])) == (env, usual_split(split)))
+        alike = (
+            group for group in groups if (group[0][0], usual_split(group[0][2])) == (env, usual_split(split))
+        )
         found = next(
-            (own for own in alike if any(p[1] == data or tasks[p] & tasks[place] for p in own)), None
+            (group for group in alike if any(p[1] == data or tasks[p] & tasks[place] for p in group)), None
         )
         if found:
             found.append(place)
         else:
             groups.append([place])
-    return {place: (place[0], _joint(p[1] for p in own), own[0][2]) for own in groups for place in own}
+    return {
+        place: (place[0], _joint(p[1] for p in group), group[0][2]) for group in groups for place in group
+    }
 
 
 def _joint(labels: Iterable[str]) -> str:

@@ -1,4 +1,4 @@
-"""What a report calls a policy, a split and a data set: as little as tells it from the others."""
+"""Name each policy, split and data set in a report by as little as tells it from the others."""
 
 from __future__ import annotations
 
@@ -18,7 +18,9 @@ _DATA = {"builtin": "built-in data", "official": ""}
 
 
 def named(rows: Sequence[Row], among: Sequence[Row] | None = None) -> list[Row]:
-    """The rows with `who`, a policy's short name; `where`, its world in a sentence; `place`, in a heading.
+    """Return the rows with the names that a report shows.
+
+    `who` is a policy's short name, `where` its world in a sentence, and `place` its world in a heading.
 
     `data_name` is empty unless the data is generated, or has to be told from other data `among` those rows.
     """
@@ -28,10 +30,12 @@ def named(rows: Sequence[Row], among: Sequence[Row] | None = None) -> list[Row]:
     labels = short_labels(data for _, data, _ in places)
     names = {}
     for env, data, split in places:
-        own = [place for place in places if place[0] == env]
-        several = len({data for _, data, _ in own}) > 1
+        in_world = [place for place in places if place[0] == env]
+        several = len({data for _, data, _ in in_world}) > 1
         source = _DATA.get(data, "") or labels[data] * several
-        where = env + f" {split}" * (len({split for _, _, split in own}) > 1) + f" ({source})" * bool(source)
+        where = (
+            env + f" {split}" * (len({split for _, _, split in in_world}) > 1) + f" ({source})" * bool(source)
+        )
         place = ", ".join(filter(None, (env, f"split {split}", source)))
         names[env, data, split] = {
             "where": where,
@@ -43,14 +47,17 @@ def named(rows: Sequence[Row], among: Sequence[Row] | None = None) -> list[Row]:
 
 
 def short_names(policies: Iterable[str]) -> dict[str, str]:
-    """`hf:path/to/model` is `model`, and `py:agents.mine:act` is `act`, unless another policy is too."""
+    """Map each policy to its short name.
+
+    `hf:path/to/model` is `model`, and `py:agents.mine:act` is `act`, unless another policy is too.
+    """
     short = {name: found[1] + found[2] if (found := _SPEC.fullmatch(name)) else name for name in policies}
     uses = Counter(short.values())
-    return {name: own if uses[own] == 1 else name for name, own in short.items()}
+    return {name: brief if uses[brief] == 1 else name for name, brief in short.items()}
 
 
 def short_labels(sources: Iterable[str]) -> dict[str, str]:
-    """Each data folder by the fewest last parts of its path that tell it from the others.
+    """Label each data folder by the fewest last parts of its path that tell it from the others.
 
     Tables and figures go into papers, where a whole path would show its author's home folder.
     """
@@ -68,17 +75,17 @@ def short_labels(sources: Iterable[str]) -> dict[str, str]:
 
 
 def data_of(row: Row) -> str:
-    """The short label of a row's data."""
+    """Return the short label of a row's data."""
     return str(row.get("data_label") or short_labels([row["data"]])[row["data"]])
 
 
 def describe_names(rows: Sequence[Row]) -> str:
-    """What the short names of `named` rows stand for."""
+    """Return a sentence that says what the short names of `named` rows stand for."""
     short = dict.fromkeys(f"{row['who']} is {row['policy']}" for row in rows if row["who"] != row["policy"])
     return f"{'; '.join(short)}." * bool(short)
 
 
 def usual_split(split: str) -> str:
-    """Upstream's name of a split as ours, with any remark that follows it."""
+    """Translate upstream's name of a split to ours, and keep any remark that follows it."""
     name, space, remark = split.partition(" ")
     return _SPLITS.get(name, name) + space + remark

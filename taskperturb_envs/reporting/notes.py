@@ -1,4 +1,4 @@
-"""What a reader must know before quoting a summary's figures. Every export carries these."""
+"""Note what a reader must know before quoting a summary's figures. Every export carries these."""
 
 from __future__ import annotations
 
@@ -10,7 +10,10 @@ from taskperturb_envs.storage.run_folder import RunFolder
 
 
 def run_notes(rows: Sequence[Row], runs: Sequence[RunFolder], of_joining: Iterable[str]) -> Iterator[str]:
-    """Call this once the runs have been read."""
+    """Yield the notes on unverified texts, unfinished runs and changed settings.
+
+    Call this once the runs have been read.
+    """
     for name in dict.fromkeys(row["perturbation"] for row in rows if row["unverified"]):
         yield f"{name} is UNVERIFIED: the checks could not prove what its texts mean."
     for run in runs:
@@ -23,11 +26,11 @@ def run_notes(rows: Sequence[Row], runs: Sequence[RunFolder], of_joining: Iterab
     for run in runs:
         yield from (f"{run.folder}: " * (len(runs) > 1) + note for note in changes_within(run.manifest))
     yield from dict.fromkeys(
-        f"{name}: {own[key]}"
+        f"{name}: {noted[key]}"
         for run in runs
-        for name, own in run.manifest["notes"].items()
+        for name, noted in run.manifest["notes"].items()
         for key in ("cannot_score", "warning")
-        if key in own
+        if key in noted
     )
 
 

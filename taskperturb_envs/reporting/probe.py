@@ -1,4 +1,4 @@
-"""A probe in words, tables and figures."""
+"""Present a probe in words, tables and figures."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from functools import partial
 
 from taskperturb_envs.measures.probe import GROUPS, Probe
 from taskperturb_envs.measures.summary import summarize
-from taskperturb_envs.reporting.figures.bars import Share, bar_figures, share_of
+from taskperturb_envs.reporting.figures.bars import Bar, bar_figures, share_of
 from taskperturb_envs.reporting.figures.curves import probe_attention
 from taskperturb_envs.reporting.figures.svg import GREEN, GREY, RED
 from taskperturb_envs.reporting.findings import share_in_words
@@ -68,7 +68,7 @@ def _tables(rows: Sequence[Row]) -> list[Table]:
     ]
 
 
-def _shares(row: Row) -> list[Share]:
+def _shares(row: Row) -> list[Bar]:
     same = [share_of(row[group], "same_action") for group in ("decisive", "control")]
     return [share_of(row["decisive"], "shown_step_success"), share_of(row, "step_success_rate"), *same]
 

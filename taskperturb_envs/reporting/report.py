@@ -1,17 +1,17 @@
-"""Building the summary and the report from stored runs."""
+"""Build the summary and the report from stored runs."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple
 
 from taskperturb_envs.core.errors import DataError, TaskPerturbError
 from taskperturb_envs.core.version import FORMAT_VERSION
 from taskperturb_envs.files.text import write_json
-from taskperturb_envs.measures.summary import Place, count_tokens
+from taskperturb_envs.measures.summary import Measurer, Place, TokenCounter, watched
 from taskperturb_envs.reporting.figures.svg import Figure
 from taskperturb_envs.reporting.findings import (
     by_weight,
@@ -25,31 +25,25 @@ from taskperturb_envs.reporting.joining import JoinedRuns
 from taskperturb_envs.reporting.names import Row, describe_names, named
 from taskperturb_envs.reporting.notes import run_notes, weight_notes
 from taskperturb_envs.reporting.pages.viewer import Viewer, task_texts
-from taskperturb_envs.reporting.pages.writing import write_exports, write_page
+from taskperturb_envs.reporting.pages.writing import exported_files, write_exports, write_page
 from taskperturb_envs.reporting.run_settings import split_sizes
 from taskperturb_envs.reporting.tables.table import Table
 from taskperturb_envs.results.episodes import RunRow
-from taskperturb_envs.results.summaries import Example, Tokens
+from taskperturb_envs.results.summaries import Example
 from taskperturb_envs.storage.run_folder import SUMMARY, RunFolder, remove_results
 
 
-class _Collector(Protocol):
-    def add(self, pair: Any) -> None: ...
-
-    def result(self) -> object: ...
-
-
 class Whole(NamedTuple):
-    """What spans a summary's rows: its further `parts` by key, and their tables and lines."""
+    """This describes what spans a summary's rows: its further `parts` by key, and their tables and lines."""
 
-    parts: Mapping[str, Callable[[], _Collector]]
+    parts: Mapping[str, Callable[[], Measurer]]
     tables: Callable[[Row], list[Table]]
     terminal: Callable[[Row], list[str]]
 
 
 @dataclass(frozen=True)
 class Presentation:
-    """How one kind of run is measured and shown.
+    """A presentation says how one kind of run is measured and shown.
 
     `measure` takes pairs, weights, specialists and the splits' sizes. The others take its rows, `named`.
     """
@@ -80,12 +74,13 @@ class Report:
         self._shown, self._runs, self._viewer = presentation, runs, Viewer(presentation.caption)
         weights, specialists, whole = weights or {}, specialists or {}, presentation.whole
         joined = JoinedRuns(runs, same_model) if len(runs) > 1 else None
-        tokens = Tokens(prompt_tokens=0, reply_tokens=0)
+        tokens = TokenCounter()
         parts = {key: make() for key, make in whole.parts.items()} if whole else {}
-        pairs = _feed(count_tokens(joined.pairs() if joined else runs[0].rows(), tokens), parts.values())
+        watchers = (*(part.add for part in parts.values()), self._viewer.offer, tokens.add)
+        pairs = watched(joined.pairs() if joined else runs[0].rows(), *watchers)
         try:
             sizes = split_sizes(runs, joined.places if joined else {})
-            rows = presentation.measure(self._viewer.watch(pairs), weights, specialists, sizes)
+            rows = presentation.measure(pairs, weights, specialists, sizes)
         except TaskPerturbError:
             raise
         except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
@@ -103,21 +98,25 @@ class Report:
             summary |= {"example": _example(entry), "weights": {key: float(w) for key, w in weights.items()}}
             summary["specialists"] = dict(specialists)
             notes += weight_notes(weights, specialists)
-        self.summary: Row = summary | {"tokens": tokens, "notes": notes}
+        self.summary: Row = summary | {"tokens": tokens.total, "notes": notes}
 
     def write(self, folder: Path, with_summary: bool = True) -> None:
-        """Nothing of an earlier report stays. The summary comes last, as the mark of a finished run."""
+        """Write the page, its figures and its tables.
+
+        Nothing of an earlier report stays. The summary comes last, as the mark of a finished run.
+        """
         notes = [*self.summary["notes"], *error_counts(self._rows)]
         overview = self._shown.whole.tables(self.summary) if self._shown.whole else []
         hints = {table.name: table.notes for table in overview}
         overview, tables, examples = (
-            [table._replace(notes=[*notes, *table.notes]) for table in own]
-            for own in (overview, self._shown.tables(self._rows), [self._examples()])
+            [table._replace(notes=[*notes, *table.notes]) for table in group]
+            for group in (overview, self._shown.tables(self._rows), [self._examples()])
         )
         bars, details = (
             [figure._replace(notes=notes) for figure in draw(self._rows)]
             for draw in (self._shown.bars, self._shown.details)
         )
+        files = exported_files([*bars, *details], [*overview, *tables, *examples])
         remove_results(folder)
         write_page(
             folder,
@@ -133,18 +132,19 @@ class Report:
             details=details,
             overview=overview,
             hints=hints,
+            files=files,
             tables=tables,
             entries=self._viewer.entries(),
             opening=self._opening,
             total=self._viewer.offered,
             manifests=[json.dumps(run.manifest, indent=2, ensure_ascii=False) for run in self._runs],
         )
-        write_exports(folder, [*bars, *details], [*overview, *tables, *examples])
+        write_exports(folder, files)
         if with_summary:
             write_json(folder / SUMMARY, self.summary)
 
     def _examples(self) -> Table:
-        """Where each of the viewer's pairs first parts."""
+        """Return a table of where the two episodes of each of the viewer's pairs first part."""
         rows = []
         for entry in map(json.loads, self._viewer.entries()):
             if "halves" not in entry:
@@ -165,13 +165,6 @@ class Report:
         )
         by_place = sorted(named(rows, self._rows), key=lambda row: row["place"])
         return Table("examples", "Examples", labels, ["parts"], by_place)
-
-
-def _feed(pairs: Iterable[Any], parts: Iterable[_Collector]) -> Iterator[Any]:
-    for pair in pairs:
-        for part in parts:
-            part.add(pair)
-        yield pair
 
 
 def _example(entry: Row) -> Row | None:

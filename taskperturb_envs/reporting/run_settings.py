@@ -1,4 +1,4 @@
-"""How the settings of runs that are reported together differ."""
+"""Tell how the settings of runs that are reported together differ."""
 
 from __future__ import annotations
 
@@ -18,21 +18,21 @@ _Places = Mapping[Place, Place]
 
 
 class Player(NamedTuple):
-    """A policy in one run."""
+    """A player is one policy in one run."""
 
     run: RunFolder
     name: str
 
 
 def why_apart(first: Player, second: Player, places: _Places, same_model: bool) -> str | None:
-    """Why the episodes of two policies of one name must not be pooled, if anything recorded says so."""
+    """Return any recorded reason why the episodes of two policies of one name must not be pooled."""
     sides = [_policy(player) for player in (first, second)]
     # A script that is stopped early has shorter episodes, and their length is all that shows of its limit.
     is_script = "command" in sides[0]
     worlds, others = (_worlds(player.run, places) for player in (first, second))
     changes = differences(*sides)
     for place in (place for place in worlds if place in others):
-        changes += differences(*(_conditions(own[place], limit=not is_script) for own in (worlds, others)))
+        changes += differences(*(_conditions(side[place], limit=not is_script) for side in (worlds, others)))
     if changes:
         return "; ".join(changes[:3])
     if names := _in_several_versions(
@@ -57,7 +57,7 @@ def setting_notes(runs: Sequence[RunFolder], places: _Places) -> Iterator[str]:
             same_place, in_world = place in firsts, firsts.setdefault(world["env"], (run, world))
             earlier, known = firsts[place] if same_place else in_world
             firsts.setdefault(place, (run, world))
-            if changes := differences(*(_conditions(own, source=same_place) for own in (known, world))):
+            if changes := differences(*(_conditions(side, source=same_place) for side in (known, world))):
                 yield (
                     f"DIFFERENT SETTINGS on {world['env']}: from {earlier.folder} to {run.folder}, "
                     f"{'; '.join(changes)}."
@@ -68,11 +68,13 @@ def setting_notes(runs: Sequence[RunFolder], places: _Places) -> Iterator[str]:
     for run in runs:
         for name, addresses in servers_of(run.manifest).items():
             servers.setdefault(name, {}).update(dict.fromkeys(addresses))
-    yield from (f"{name} was served at {' and '.join(own)}." for name, own in servers.items() if len(own) > 1)
+    yield from (
+        f"{name} was served at {' and '.join(urls)}." for name, urls in servers.items() if len(urls) > 1
+    )
 
 
 def split_sizes(runs: Sequence[RunFolder], places: _Places) -> dict[Place, int]:
-    """How many tasks each split has to draw from, where the runs tell."""
+    """Return how many tasks each split has to draw from, where the runs tell."""
     sizes: dict[Place, int] = {}
     for run in runs:
         manifest = run.manifest
@@ -90,8 +92,8 @@ def split_sizes(runs: Sequence[RunFolder], places: _Places) -> dict[Place, int]:
 
 def _policy(player: Player) -> dict[str, object]:
     manifest, name = player.run.manifest, player.name
-    record = next((own for own in manifest["policies"] if own.get("name") == name), {})
-    # The first release stored only the source file's fingerprint.
+    record = next((policy for policy in manifest["policies"] if policy.get("name") == name), {})
+    # Where a policy has no version, its source file's fingerprint stands in.
     version = manifest.get("policy_versions", {}).get(name) or manifest["code"].get(name)
     return {**record, "its code's fingerprint": version}
 
@@ -101,14 +103,18 @@ def _worlds(run: RunFolder, places: _Places) -> dict[Place, Any]:
 
 
 def _conditions(world: Any, limit: bool = True, source: bool = True) -> dict[str, object]:
-    """Whatever decides how an episode goes, and not which tasks are drawn or where their files lie.
+    """Return what decides how a world's episodes go, but not which tasks are drawn or where files lie.
 
     Two lists of tasks can have one length, and so one label, as AgentGym's and ETO's do.
     """
     listed = sorted(map(str, as_list(world["arguments"].get("tasks"))))
-    facts = {key: own for key, own in world["source"].items() if key not in ("folders", "tasks")}
+    facts = {key: value for key, value in world["source"].items() if key not in ("folders", "tasks")}
     return {
-        **{key: own for key, own in world["arguments"].items() if key not in ("tasks", "max_episode_steps")},
+        **{
+            key: value
+            for key, value in world["arguments"].items()
+            if key not in ("tasks", "max_episode_steps")
+        },
         **({"max_episode_steps": world["max_episode_steps"]} if limit else {}),
         **({"source": facts, "the task list's fingerprint": fingerprint(listed)} if source else {}),
         "code": world.get("code"),

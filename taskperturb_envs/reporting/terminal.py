@@ -1,4 +1,4 @@
-"""A summary as text."""
+"""Present a summary as text for a terminal."""
 
 from __future__ import annotations
 
@@ -25,7 +25,8 @@ _PRIVILEGED = "* Privileged: built from the solution, to calibrate the measures.
 def describe_summary(presentation: Presentation, summary: Row) -> str:
     rows = named(summary["rows"])
     tables = [
-        [f"{own[0]['env']}, {source_of(own)}", "", *presentation.terminal(own)] for own in by_place(rows)
+        [f"{group[0]['env']}, {source_of(group)}", "", *presentation.terminal(group)]
+        for group in by_place(rows)
     ]
     legend = [*presentation.legend(rows), _LEGEND, *[_PRIVILEGED] * any(row["privileged"] for row in rows)]
     headline, *others = by_weight(rows)

@@ -1,4 +1,4 @@
-"""The report of a training run."""
+"""Write the report of a training run."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from taskperturb_envs.core.version import FORMAT_VERSION
 from taskperturb_envs.reporting.figures.curves import by_tasks, tasks_of, training_curves
 from taskperturb_envs.reporting.findings import share_in_words, source_of, with_interval
 from taskperturb_envs.reporting.names import Row
-from taskperturb_envs.reporting.pages.writing import write_exports, write_page
+from taskperturb_envs.reporting.pages.writing import exported_files, write_exports, write_page
 from taskperturb_envs.reporting.tables.table import ATTENTION, ATTENTION_FIGURES, Table, by_part
 from taskperturb_envs.results.training_summaries import TrainingSummary
 from taskperturb_envs.storage.run_folder import MANIFEST, SUMMARY
@@ -58,6 +58,7 @@ def write_training_report(run: Path, summary: Row, out: Path, exports: bool) -> 
             0, Table("evaluation", _EVALUATION, ("env", "tasks", "step"), _FIGURES, named, notes=notes)
         )
     manifests = [(run / MANIFEST).read_text(encoding="utf-8")]
+    files = exported_files(figures, tables)
     write_page(
         out,
         "training.html",
@@ -65,9 +66,10 @@ def write_training_report(run: Path, summary: Row, out: Path, exports: bool) -> 
         figures=figures,
         tables=tables,
         manifests=manifests,
+        files=files,
     )
     if exports:
-        write_exports(out, figures, tables)
+        write_exports(out, files)
 
 
 def training_findings(summary: Row) -> list[str]:
@@ -79,16 +81,16 @@ def training_findings(summary: Row) -> list[str]:
         f"Trained for {summary['steps']:,} steps, "
         f"or {summary['epochs']:.3g} epochs of {counts['rows']:,} rows.",
         *(f"{counts[key]:,} {said}" for key, said in _NOT_LEARNED.items() if counts.get(key)),
-        f"{counts['paired']:,} rows have the second term, {counts['imitated']:,} are also imitated under the "
+        f"{counts['paired']:,} rows have the regulariser, {counts['imitated']:,} are also imitated under the "
         f"perturbed task, and {counts['shortened']:,} examples lost history to fit.",
-        f"The steps forwarded {summary['original_tokens']:,} tokens for the first term and "
-        f"{summary['perturbed_tokens']:,} for the second, in {summary['wall_seconds']:,.1f} s "
+        f"The steps forwarded {summary['original_tokens']:,} tokens for the replies and "
+        f"{summary['perturbed_tokens']:,} for the regulariser, in {summary['wall_seconds']:,.1f} s "
         f"({summary['cpu_seconds']:,.1f} CPU-seconds).",
     ]
     for key, name in (("nll", "a reply token's NLL"), ("gap", "the NLL gap")):
-        if own := [entry for entry in log if key in entry]:
+        if logged := [entry for entry in log if key in entry]:
             ends = dict.fromkeys(
-                f"{entry[key]:.2f} nats by step {entry['step']:,}" for entry in (own[0], own[-1])
+                f"{entry[key]:.2f} nats by step {entry['step']:,}" for entry in (logged[0], logged[-1])
             )
             found.append(f"On the training batches, {name} was {', and '.join(ends)}.")
     if drift:
@@ -108,7 +110,7 @@ def training_findings(summary: Row) -> list[str]:
 
 
 def _outcomes(evaluation: Sequence[Row]) -> Iterator[str]:
-    """The finished model on each world's trained and unseen tasks, and then its first kept step."""
+    """Describe the finished model on each world's trained and unseen tasks, and then its first kept step."""
     for first, *later in by_tasks(evaluation):
         last = later[-1] if later else first
         yield f"On {last['env']}'s {tasks_of(last)}, the trained model {_outcome(last)}"

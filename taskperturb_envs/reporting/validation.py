@@ -1,4 +1,4 @@
-"""The result of `validate`, for a terminal."""
+"""Present the result of `validate` as text for a terminal."""
 
 from __future__ import annotations
 

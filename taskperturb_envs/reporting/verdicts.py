@@ -1,4 +1,4 @@
-"""The finding of one row of a diagnosis, as sentences without their first subject."""
+"""Word the finding of one row of a diagnosis, as sentences without their first subject."""
 
 from __future__ import annotations
 
@@ -25,7 +25,10 @@ _SOLVED, _DECIDED = "pairs whose original it solved", "pairs in which both met o
 
 
 def finding(row: Row) -> str:
-    """What the policy did under one perturbation. One that mostly fails for its actions' form is told so."""
+    """Say what the policy did under one perturbation.
+
+    One that mostly fails for its actions' form is told so.
+    """
     said = {"none": _unperturbed, "swap": _swap, "corrupt": _corrupt, "reword": _reword}[row["family"]](row)
     rejected = row["original_success"] < _MOSTLY and rejections(row)
     return f"{said} {rejected}" if rejected else said
@@ -43,7 +46,10 @@ def _solved_none(row: Row) -> str:
 
 
 def _swap(row: Row) -> str:
-    """The row is described first, unless its verdict is that of a kind. Each kind has its own verdict."""
+    """Word the finding of a swap.
+
+    The row is described first, unless its verdict is that of a kind. Each kind has its own verdict.
+    """
     if not row["original_success"] and row["verdict"] == UNSURE:
         return _solved_none(row)
     named = _named_kinds(row)
@@ -63,7 +69,7 @@ def _swap(row: Row) -> str:
 
 
 def _judged(part: Row, under: str, row: Row) -> str:
-    """The verdict of a row or of one of its kinds, with the evidence."""
+    """Word the verdict of a row or of one of its kinds, with the evidence."""
     verdict, solved = part["verdict"], _successes(part)
     did = f"did the original task in {_share([part], 'insensitivity', _SOLVED)}"
     same = f"met the same goal in both episodes in {_share([part], 'ignored_change', _DECIDED)}"
@@ -131,7 +137,10 @@ def _why(part: Row) -> str:
 
 
 def _corrupt(row: Row) -> str:
-    """A guess can land on the original task, so this never calls the policy task-insensitive."""
+    """Word the finding of a corruption.
+
+    A guess can land on the original task, so this never calls the policy task-insensitive.
+    """
     name, outcomes = row["perturbation"], row["outcomes"]
     solved = f"solved {row['original_success']:.0%} of the original tasks"
     went_on = (
@@ -153,7 +162,7 @@ def _corrupt(row: Row) -> str:
 
 
 def _manner(row: Row) -> str:
-    """How the policy asks, in a clause."""
+    """Say in a clause how the policy asks."""
     if not row["ask_rate"]:
         return "never asks about an unclear task"
     if min(row["ask_rate"], row["false_ask_rate"]) >= 1 - OFTEN:

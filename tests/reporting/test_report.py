@@ -12,6 +12,7 @@ import pytest
 from taskperturb_envs import diagnose, probe, report
 from taskperturb_envs.cli.main import main
 from taskperturb_envs.core.errors import UsageError
+from taskperturb_envs.measures.summary import watched
 from taskperturb_envs.reporting.diagnosis import PRESENTATION
 from taskperturb_envs.reporting.pages import viewer
 from taskperturb_envs.worlds.alfworld import explorer
@@ -161,7 +162,7 @@ def test_exports_keep_text_as_text(run, tmp_path):
 def test_a_large_run_gets_a_bounded_sample_with_every_outcome(run, monkeypatch):
     monkeypatch.setattr(viewer, "_MOST_BYTES", 120_000)
     sample = viewer.Viewer(PRESENTATION.caption)
-    assert len(list(sample.watch(stored_rows(run) * 20))) == sample.offered
+    assert len(list(watched(stored_rows(run) * 20, sample.offer))) == sample.offered
     assert sum(map(len, sample.entries())) <= 120_000
     assert {json.loads(entry)["outcome"] for entry in sample.entries()} == {
         "shown",

@@ -1,4 +1,4 @@
-"""Which step of a played episode gets GRPO's second term, on the real worlds."""
+"""Which step of a played episode gets GRPO's regulariser, on the real worlds."""
 
 import pytest
 

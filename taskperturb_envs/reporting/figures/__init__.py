@@ -1,1 +1,1 @@
-"""A summary as figures, in SVG."""
+"""This package draws a summary as figures, in SVG."""

@@ -1,4 +1,4 @@
-"""A summary as bars and heat maps."""
+"""Draw a summary as bars and heat maps."""
 
 from __future__ import annotations
 
@@ -20,60 +20,68 @@ from taskperturb_envs.reporting.names import Row
 _LETTER, _LINE, _BAR, _GAP = 7, 22, 112, 46
 _CELL = 58
 
-Share = tuple[float | None, Sequence[float] | None]
+Bar = tuple[float | None, Sequence[float] | None]
 
 
 def bar_figures(
-    rows: Sequence[Row], columns: Mapping[str, str], shares: Callable[[Row], list[Share]]
+    rows: Sequence[Row], columns: Mapping[str, str], shares: Callable[[Row], list[Bar]]
 ) -> Iterator[Figure]:
-    """One for each world and split of the `named` rows. `columns` has each bar's name and colour."""
+    """Draw a bar chart for each world and split of the `named` rows.
+
+    `columns` has each bar's name and colour.
+    """
     places = by_place(rows)
-    for number, own in enumerate(places, 1):
-        env, split = own[0]["env"], own[0]["split"]
+    for number, group in enumerate(places, 1):
+        env, split = group[0]["env"], group[0]["split"]
         alike = [other[0]["split"] for other in places if other[0]["env"] == env]
         name = env + f"-{split}" * (len(alike) > 1) + f"-{number}" * (alike.count(split) > 1)
         yield Figure(
             "outcomes-" + re.sub(r"[^\w.]+", "-", name).strip("-"),
-            own[0]["where"],
-            _bars(f"{env}, {source_of(own)}", own, list(columns.items()), list(map(shares, own))),
+            group[0]["where"],
+            _bars(f"{env}, {source_of(group)}", group, list(columns.items()), list(map(shares, group))),
         )
 
 
 def heat_maps(rows: Sequence[Row]) -> Iterator[Figure]:
-    """The first is of the policy and the world that the headline is about."""
+    """Draw a heat map of task types and kinds for each policy and world.
+
+    The first is of the policy and the world that the headline is about.
+    """
     rows = [row for row in rows if row["family"] != "none"]
     for number, key in enumerate(dict.fromkeys((row["where"], row["who"]) for row in by_weight(rows)), 1):
-        own = [row for row in rows if (row["where"], row["who"]) == key]
+        group = [row for row in rows if (row["where"], row["who"]) == key]
         cells = {
             (cell["task_type"], cell["kind"] + " (unverified)" * row["unverified"]): (
                 cell["lost_success" if row["family"] == "reword" else "insensitivity"],
                 round(cell["original_success"] * cell["pairs"]),
             )
-            for row in own
+            for row in group
             for cell in row["by_kind_and_task_type"]
         }
         if any(solved for _, solved in cells.values()):
-            title = f"{own[0]['who']} on {own[0]['env']}, {source_of(own)}"
-            yield Figure(f"heat-{number}", f"{own[0]['who']} on {own[0]['where']}", _heat_map(title, cells))
+            title = f"{group[0]['who']} on {group[0]['env']}, {source_of(group)}"
+            yield Figure(
+                f"heat-{number}", f"{group[0]['who']} on {group[0]['where']}", _heat_map(title, cells)
+            )
 
 
-def share_of(row: Row, measure: str) -> Share:
+def share_of(row: Row, measure: str) -> Bar:
     return row[measure], row[f"{measure}_ci"]
 
 
 def _bars(
-    title: str, rows: Sequence[Row], columns: Sequence[tuple[str, str]], shares: Sequence[Sequence[Share]]
+    title: str, rows: Sequence[Row], columns: Sequence[tuple[str, str]], shares: Sequence[Sequence[Bar]]
 ) -> str:
     second = _LETTER * max(len(row["who"]) for row in rows) + 28
     left = second + _LETTER * max(len(f"{perturbation_label(row)} ({row['pairs']})") for row in rows) + 8
     parts = [text(left + i * (_BAR + _GAP), 40, name, weight=600) for i, (name, _) in enumerate(columns)]
     y, last = 42, None
-    for row, own in zip(rows, shares, strict=True):
+    for row, bars in zip(rows, shares, strict=True):
         if row["policy"] != last:
             y, last = y + 8, row["policy"]
             parts.append(text(0, y + 12, row["who"] + "*" * row["privileged"], weight=600))
         parts.append(text(second, y + 12, f"{perturbation_label(row)} ({row['pairs']})"))
-        for index, ((share, interval), (_, colour)) in enumerate(zip(own, columns, strict=True)):
+        for index, ((share, interval), (_, colour)) in enumerate(zip(bars, columns, strict=True)):
             x = left + index * (_BAR + _GAP)
             parts.append(box(x, y, _BAR, 15, TRACK))
             if share is not None and interval is not None:

@@ -1,4 +1,4 @@
-"""Attention and training as line charts."""
+"""Draw attention and training as line charts."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ class _Point(NamedTuple):
 
 
 class _Panel(NamedTuple):
-    """`lines` are by colour."""
+    """A panel is one plot of a chart. Its `lines` are by colour."""
 
     title: str
     axis: str
@@ -61,7 +61,7 @@ def probe_attention(rows: Sequence[Row]) -> Iterator[Figure]:
 
 
 def tasks_of(row: Row) -> str:
-    """Name the tasks of an evaluation's row. Earlier releases did not store whether they were trained on."""
+    """Name the tasks of an evaluation's row. A row need not say whether they were trained on."""
     if "trained_on" not in row:
         return f"tasks of split {row['split']}"
     return "tasks trained on" if row["trained_on"] else "unseen tasks"
@@ -141,13 +141,15 @@ def _thinned(points: Sequence[_Point]) -> list[_Point]:
 
 
 def _chart(title: str, panels: Sequence[_Panel], legend: dict[str, str]) -> str:
-    """Two panels to a row. A column shares its scale, as its panels hold one measure."""
+    """Draw the panels two to a row. A column shares its scale, as its panels hold one measure."""
     parts, top = [], 44 if legend else 20
     for index, (name, colour) in enumerate(legend.items()):
         parts += [box(index * 110, 30, 16, 4, colour), text(index * 110 + 22, 36, name)]
     across, down = _LEFT + _WIDTH + 28, _ABOVE + _HEIGHT + _BELOW
     for index, panel in enumerate(panels):
-        points = [point for own in panels[index % 2 :: 2] for line in own.lines.values() for point in line]
+        points = [
+            point for other in panels[index % 2 :: 2] for line in other.lines.values() for point in line
+        ]
         x, y = index % 2 * across + _LEFT, top + index // 2 * down + _ABOVE
         parts.append(f'<g transform="translate({x} {y})">{"".join(_panel(panel, points))}</g>')
     return svg(title, min(2, len(panels)) * across, top + math.ceil(len(panels) / 2) * down, parts)
@@ -179,7 +181,7 @@ def _panel(panel: _Panel, scaled_to: Sequence[_Point]) -> Iterator[str]:
 
 
 def _ticks(values: Sequence[float], least_step: float) -> list[float]:
-    """Round numbers that span the values and 0."""
+    """Return round numbers that span the values and 0."""
     low, high = min(0, *values), max(least_step, *values)
     rough = max((high - low) / 5, least_step)
     step = next(s for m in (1, 2, 5, 10) if (s := m * 10.0 ** math.floor(math.log10(rough))) >= rough)

@@ -22,7 +22,7 @@ class Figure(NamedTuple):
     notes: Sequence[str] = ()
 
     def file(self) -> str:
-        """The figure as it leaves the report, with its notes under it."""
+        """Return the figure as it leaves the report, with its notes under it."""
         if not self.notes:
             return self.svg
         width, height = map(int, re.findall(r'(?:width|height)="(\d+)"', self.svg)[:2])

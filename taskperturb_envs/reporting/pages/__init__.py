@@ -1,1 +1,1 @@
-"""A report's page, and the files that are written beside it."""
+"""This package writes a report's page, and the files beside it."""

@@ -1,14 +1,13 @@
-"""The pairs that a report's viewer shows: as many as fit, spread over every kind and outcome."""
+"""Choose the pairs that a report's viewer shows: as many as fit, spread over every kind and outcome."""
 
 from __future__ import annotations
 
 import json
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from difflib import SequenceMatcher
 from itertools import zip_longest
-from typing import Any
 
 from taskperturb_envs.measures.diagnosis import first_difference
 from taskperturb_envs.measures.failures import failure_of
@@ -24,7 +23,10 @@ _LABELS = ("env", "policy", "perturbation", "family", "kind", "task_type", "task
 
 
 class Viewer:
-    """`caption` gives what stands beside one episode's actions: an `opening`, `notes` and a `verdict`."""
+    """A viewer keeps a sample of a run's pairs for the page.
+
+    `caption` gives what stands beside one episode's actions: an `opening`, `notes` and a `verdict`.
+    """
 
     def __init__(self, caption: Callable[[Row, Row], tuple[str, list[str], str]]) -> None:
         self._caption = caption
@@ -32,18 +34,16 @@ class Viewer:
         self._most_alike, self._bytes = _MOST_ALIKE, 0
         self.offered = 0
 
-    def watch(self, pairs: Iterable[Any]) -> Iterator[Any]:
-        for pair in pairs:
-            self._offer(pair)
-            yield pair
-
     def entries(self) -> list[str]:
-        """JSON that is safe inside a script element. The groups take turns, insensitive ones first."""
+        """Return each kept pair as JSON that is safe inside a script element.
+
+        The groups take turns, insensitive ones first.
+        """
         groups = [self._groups[key] for key in sorted(self._groups, key=lambda key: key[0] != "original")]
         return [entry for entries in zip_longest(*groups) for entry in entries if entry]
 
     def opening(self, headline: Row) -> tuple[int, Row]:
-        """The entry that best shows what a row's finding says, and its place among the `entries`."""
+        """Return the entry that best shows what a row's finding says, and its place among the `entries`."""
         outcomes, verdict = headline.get("outcomes", {}), headline.get("verdict")
         kinds = headline.get("verdict_kinds", ())
         # The finding is about the first kind that it names, or else about the whole row.
@@ -61,9 +61,9 @@ class Viewer:
             alike = entry["kind"] == part.get("kind"), entry["outcome"] == wanted, entry["failure"] == failure
             return *same, "halves" in entry, *alike, entry.get("original_outcome") == "shown"
 
-        return max(enumerate(map(json.loads, self.entries())), key=lambda own: fit(own[1]))
+        return max(enumerate(map(json.loads, self.entries())), key=lambda numbered: fit(numbered[1]))
 
-    def _offer(self, pair: Row) -> None:
+    def offer(self, pair: Row) -> None:
         self.offered += 1
         labels = *place_of(pair), pair["policy"], pair["perturbation"], pair["kind"]
         group = self._groups[(_outcome(pair), _failure(pair), *labels)]
@@ -97,12 +97,14 @@ def _entry(pair: Row, caption: Callable[[Row, Row], tuple[str, list[str], str]])
     if pair["original"] is None:
         return entry | {"reason": _cut(pair["error"] or pair["skipped"] or "")}
     episodes, halves = (pair["original"], pair["perturbed"]), []
-    for episode, task in zip(episodes, _mark_changes(*(own["task"] for own in episodes)), strict=True):
+    for episode, task in zip(
+        episodes, _mark_changes(*(episode["task"] for episode in episodes)), strict=True
+    ):
         opening, notes, verdict = caption(pair, episode)
         texts = {"actions": episode["actions"], "replies": episode["replies"] or (), "notes": notes}
-        own = {key: [_cut(text or "") for text in each] for key, each in texts.items()}
-        halves.append({**own, "opening": _cut(opening), "verdict": verdict, "task": task})
-    parts = first_difference(*(own["actions"] for own in episodes))
+        shortened = {key: [_cut(text or "") for text in each] for key, each in texts.items()}
+        halves.append({**shortened, "opening": _cut(opening), "verdict": verdict, "task": task})
+    parts = first_difference(*(episode["actions"] for episode in episodes))
     return entry | {"parts": parts, "halves": halves, "original_outcome": pair["original"].get("outcome")}
 
 
@@ -112,7 +114,7 @@ def task_texts(entry: Row) -> dict[str, str]:
 
 
 def _mark_changes(first: str, second: str) -> tuple[list[tuple[str, bool]], ...]:
-    """Each text in stretches, with whether the other lacks the stretch."""
+    """Split each of two texts into stretches, and say of each whether the other text lacks it."""
     a, b = (re.findall(r"\w+|\W", text) for text in (first, second))
     blocks = SequenceMatcher(None, a, b, autojunk=False).get_opcodes()
     return (

@@ -1,9 +1,9 @@
-"""Filling in a report's page, and writing its figures and tables as files."""
+"""Fill in a report's page, and write its figures and tables as files."""
 
 from __future__ import annotations
 
 import base64
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from itertools import groupby
 from pathlib import Path
@@ -32,27 +32,28 @@ def _templates() -> Environment:
     loader = PackageLoader(__package__, "templates")
     pages = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
     pages.filters |= {"printable": printable, "base64": lambda text: base64.b64encode(text.encode()).decode()}
-    pages.filters |= {"table_files": _table_files, "heading_rows": _heading_rows}
+    pages.filters["heading_rows"] = _heading_rows
     return pages
 
 
-def write_exports(folder: Path, figures: Iterable[Figure], tables: Iterable[Table]) -> None:
+def exported_files(figures: Iterable[Figure], tables: Iterable[Table]) -> dict[str, str]:
+    """Return the text of each figure's and table's file by its path. The page offers the same to download."""
     files = {f"figures/{figure.name}.svg": figure.file() for figure in figures}
     for table in tables:
-        files |= {f"tables/{name}": content for name, content in _table_files(table).items()}
+        forms = {"csv": table.csv(), "tex": as_latex(table), "md": as_markdown(table)}
+        files |= {f"tables/{table.name}.{ending}": content for ending, content in forms.items()}
+    return files
+
+
+def write_exports(folder: Path, files: Mapping[str, str]) -> None:
     for name, content in files.items():
         (folder / name).parent.mkdir(exist_ok=True)
         replace_file(folder / name, [content.encode()])
 
 
-def _table_files(table: Table) -> dict[str, str]:
-    forms = {"csv": table.csv(), "tex": as_latex(table), "md": as_markdown(table)}
-    return {f"{table.name}.{ending}": content for ending, content in forms.items()}
-
-
 def _heading_rows(columns: Sequence[Sequence[str]]) -> list[list[tuple[str, int]]]:
-    """The rows above the columns' own headings: each cell's text, and how many columns it spans."""
+    """Return the rows above the columns' own headings, as each cell's text and the columns it spans."""
     return [
-        [(head[-1] if head else "", len(list(own))) for head, own in groupby(c[:-1][:level] for c in columns)]
+        [(head[-1] if head else "", len(list(run))) for head, run in groupby(c[:-1][:level] for c in columns)]
         for level in range(1, max(map(len, columns)))
     ]

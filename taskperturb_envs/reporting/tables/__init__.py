@@ -1,1 +1,1 @@
-"""A summary as tables, in CSV, LaTeX and Markdown."""
+"""This package sets a summary as tables, in CSV, LaTeX and Markdown."""

@@ -1,4 +1,4 @@
-"""A table as LaTeX that fits the page: one that is too wide or too long is set in several parts."""
+"""Set a table as LaTeX that fits the page. One that is too wide or too long is set in several parts."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ _SHRINK = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
 
 
 def as_latex(table: Table) -> str:
-    layout = _Layout(table)
+    layout = _Typesetter(table)
     sources = dict.fromkeys(
         f"{row['env']}: data {data_of(row)}, split {row['split']}" for row in table.rows if "data" in row
     )
@@ -46,14 +46,17 @@ def as_latex(table: Table) -> str:
     return "\n".join([*(f"% {_text(line)}" for line in comments), *_PREAMBLE, body + r"\par\endgroup", ""])
 
 
-class _Layout:
-    """Every part repeats the first label columns, and has as many of the others as fit."""
+class _Typesetter:
+    """This splits a table into parts that fit the page.
+
+    Every part repeats the first label columns, and has as many of the others as fit.
+    """
 
     def __init__(self, table: Table) -> None:
         self._heads, self._labels = table.columns, table.shown_labels
         self._sections = [(title, [list(map(_cut, row)) for row in rows]) for title, rows in table.sections()]
         self._room = _WIDEST_MAIN if table.heads else _LINE_WIDTH
-        rows = [row for _, own in self._sections for row in own]
+        rows = [row for _, section in self._sections for row in section]
         self._widths = [
             max(map(_width, {*head[-1].split(), *(row[index] for row in rows)}))
             for index, head in enumerate(self._heads)
@@ -86,10 +89,13 @@ class _Layout:
             yield "\n".join([*top, *lines, r"\bottomrule", r"\end{tabular}}"])
 
     def _groups(self, first: Sequence[int]) -> Iterator[list[int]]:
-        """A world's columns stay together, or else a split's. So do a measure, its count and its test."""
+        """Yield the groups of columns that must not be parted.
+
+        A world's columns stay together, or else a split's. So do a measure, its count and its test.
+        """
         heads, others = self._heads, range(self._repeated, len(self._heads))
-        for _, own in groupby(others, lambda index: _measure(heads[index][0])):
-            group = list(own)
+        for _, run in groupby(others, lambda index: _measure(heads[index][0])):
+            group = list(run)
             if self._span([*first, *group]) <= self._room:
                 yield group
             else:
@@ -121,8 +127,8 @@ class _Layout:
     def _headings(self, columns: Sequence[int]) -> Iterator[str]:
         for level in range(1, max(len(self._heads[index]) for index in columns)):
             cells, rules, start = [], [], 1
-            for head, own in groupby(columns, lambda index: self._heads[index][:-1][:level]):  # noqa: B023
-                group = list(own)
+            for head, run in groupby(columns, lambda index: self._heads[index][:-1][:level]):  # noqa: B023
+                group = list(run)
                 name = _boxed(head[-1], max(_NARROWEST, self._span(group)), "centering") if head else ""
                 cells.append(rf"\multicolumn{{{len(group)}}}{{c}}{{{name}}}")
                 rules += [rf"\cmidrule(lr){{{start}-{start + len(group) - 1}}}"] * bool(head)
@@ -131,7 +137,7 @@ class _Layout:
         yield " & ".join(map(self._heading, columns)) + r" \\"
 
     def _heading(self, index: int) -> str:
-        """Its words take as many lines as the column's width asks for."""
+        """Set a column's heading on as many lines as the column's width asks for."""
         lines: list[str] = []
         for word in self._heads[index][-1].split():
             if lines and _width(f"{lines[-1]} {word}") <= self._widths[index]:
@@ -150,7 +156,7 @@ def _measure(heading: str) -> str:
 
 @lru_cache(4096)
 def _width(text: str) -> float:
-    """A little more than Computer Modern takes."""
+    """Estimate a text's width in points, as a little more than Computer Modern takes."""
     return sum(
         3.4 if c in " .,:;[]()ijlft-" else 4.6 if c.isascii() and c.isdigit() else _letter(c) for c in text
     )
@@ -163,7 +169,7 @@ def _letter(mark: str) -> float:
 
 
 def _cut(text: str) -> str:
-    """A cell cannot break across pages. The CSV has all of it."""
+    """Cut a long cell short, since it cannot break across pages. The CSV has all of it."""
     return text if len(text) <= _LONGEST_CELL else f"{text[:_LONGEST_CELL]} [cut]"
 
 
@@ -175,7 +181,7 @@ def _boxed(text: str, width: float, alignment: str = "raggedright") -> str:
 
 @lru_cache(4096)
 def _text(text: str, breaks: bool = False) -> str:
-    """With `breaks`, a line may also end inside a long word, such as a path."""
+    """Escape text for LaTeX. With `breaks`, a line may also end inside a long word, such as a path."""
     words = []
     for word in printable(text).split():
         long = breaks and len(word) > _LONGEST_WORD

@@ -1,9 +1,9 @@
-"""The table that papers print: policies down, benchmarks across, and a block for each perturbation."""
+"""Build the table that papers print: policies down, benchmarks across, and a block for each perturbation."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from taskperturb_envs.measures.summary import place_of
 from taskperturb_envs.reporting.findings import by_place, perturbation_label
@@ -31,14 +31,17 @@ class _Column(NamedTuple):
 
 
 _COLUMNS = {
-    "alfworld": (*(_Column(name, task_type=own) for name, own in _TYPES.items()), _Column("All")),
+    "alfworld": (*(_Column(name, task_type=task_type) for name, task_type in _TYPES.items()), _Column("All")),
     "webshop": (_Column("Score", "mean_score"), _Column("Success")),
     "scienceworld": (_Column("Score", "mean_score"),),
 }
 
 
 def main_table(originals: Sequence[Row], rows: Sequence[Row]) -> Table:
-    """Both are `named`. A dash stands where nothing was played."""
+    """Return the main table of a summary's `named` originals and rows.
+
+    A dash stands where nothing was played.
+    """
     places = {place_of(row): row for row in sorted(originals, key=_position)}
     heads = {
         (place, column): (*_headings(row), column.name)
@@ -49,18 +52,18 @@ def main_table(originals: Sequence[Row], rows: Sequence[Row]) -> Table:
     perturbed = [row for row in rows if row["family"] != "none"]
     blocks = [(_ORIGINAL, "original", "episodes", originals)] + [
         (
-            perturbation_label(own[0] | {"unverified": any(r["unverified"] for r in own)}),
+            perturbation_label(group[0] | {"unverified": any(r["unverified"] for r in group)}),
             "shown",
             "pairs",
-            own,
+            group,
         )
         for name in dict.fromkeys(row["perturbation"] for row in perturbed)
-        if (own := [dict(row) for row in perturbed if row["perturbation"] == name])
+        if (group := [dict(row) for row in perturbed if row["perturbation"] == name])
     ]
     policies = {row["policy"]: row for row in originals}
     lines = []
-    for block, half, size, own_rows in blocks:
-        found = {(place_of(row), row["policy"]): row for row in own_rows}
+    for block, half, size, block_rows in blocks:
+        found = {(place_of(row), row["policy"]): row for row in block_rows}
         for policy, first in policies.items():
             line = {"tasks": block, **{key: first[key] for key in ("policy", "who", "privileged")}}
             for (place, column), key in keys.items():
@@ -90,9 +93,11 @@ def _headings(row: Row) -> tuple[str, str]:
     return world, (_ALFWORLD_SPLITS.get(name, name) if env == "alfworld" else name) + space + remark
 
 
-def _cell(key: str, row: Row, column: _Column, half: str, size: str) -> dict[str, Any]:
+def _cell(key: str, row: Row, column: _Column, half: str, size: str) -> dict[str, object]:
     if column.task_type:
-        row = next((own for own in row.get("by_task_type", ()) if own["task_type"] == column.task_type), {})
+        row = next(
+            (group for group in row.get("by_task_type", ()) if group["task_type"] == column.task_type), {}
+        )
     measure = f"{half}_{column.measure}"
     return {
         key: row.get(measure),
@@ -104,7 +109,7 @@ def _cell(key: str, row: Row, column: _Column, half: str, size: str) -> dict[str
 
 def _notes(originals: Sequence[Row], perturbed: Sequence[Row]) -> Iterator[str]:
     said = ["Success rates and scores run from 0 to 100.", f"Tasks: {'; '.join(_sizes(originals))}."]
-    if len(seeds := sorted({own["seed"] for row in originals for own in row["by_seed"]})) > 1:
+    if len(seeds := sorted({group["seed"] for row in originals for group in row["by_seed"]})) > 1:
         said.append(f"Seeds {', '.join(map(str, seeds))} are pooled.")
     if any(row["family"] == "swap" and row["env"] == "alfworld" for row in perturbed):
         said.append("A swapped task stands under its original's type.")
@@ -128,7 +133,7 @@ def _notes(originals: Sequence[Row], perturbed: Sequence[Row]) -> Iterator[str]:
 
 
 def _sizes(originals: Sequence[Row]) -> Iterator[str]:
-    """A table's reader cannot otherwise tell a sample from the whole split."""
-    for own in by_place(sorted(originals, key=_position)):
-        sizes = sorted({row["tasks"] for row in own})
-        yield f"{' '.join(_headings(own[0]))} {' or '.join(map(str, sizes))}"
+    """Yield the number of tasks in each split, without which a reader cannot tell a sample from the whole."""
+    for group in by_place(sorted(originals, key=_position)):
+        sizes = sorted({row["tasks"] for row in group})
+        yield f"{' '.join(_headings(group[0]))} {' or '.join(map(str, sizes))}"

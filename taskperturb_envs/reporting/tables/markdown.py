@@ -1,4 +1,4 @@
-"""A table as Markdown, in which a user's text stays text."""
+"""Set a table as Markdown, in which a user's text stays text."""
 
 from __future__ import annotations
 

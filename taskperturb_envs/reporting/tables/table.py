@@ -1,4 +1,4 @@
-"""A summary as tables, and a table as CSV."""
+"""Define a report's tables, and write them as CSV."""
 
 from __future__ import annotations
 
@@ -22,12 +22,14 @@ ATTENTION_FIGURES = ("actions", "share", "per_token")
 
 
 def printable(text: object) -> str:
-    """Without the characters that XML, UTF-8 or a terminal cannot hold."""
+    """Replace the characters that XML, UTF-8 or a terminal cannot hold."""
     return _CONTROL.sub("\ufffd", str(text))
 
 
 class Table(NamedTuple):
-    """`labels` are keys of text in each row, and `figures` of numbers. A key may have a `_ci` beside it.
+    """A table names the keys to show of its rows.
+
+    `labels` are keys of text in each row, and `figures` of numbers. A key may have a `_ci` beside it.
 
     A figure in `heads` has those headings, one above the other, and its interval stands only in the CSV.
     Its `_original` stands beside it in brackets.
@@ -50,19 +52,24 @@ class Table(NamedTuple):
 
     @property
     def shown_labels(self) -> int:
-        """How many labels have a column where the first, such as the world, heads a section instead."""
+        """Count the labels that have a column. The first, such as the world, may head a section instead."""
         return len(self.labels) - (self.labels[0] in _SECTIONS)
 
     @property
     def columns(self) -> list[Sequence[str]]:
-        """The headings of the columns of `sections`."""
+        """Return the headings of the columns of `sections`."""
         keys = zip((*self.labels, *self.figures), self.headings, strict=True)
-        return [self.heads.get(key, (own,)) for key, own in keys][len(self.labels) - self.shown_labels :]
+        return [self.heads.get(key, (heading,)) for key, heading in keys][
+            len(self.labels) - self.shown_labels :
+        ]
 
     def sections(self) -> list[tuple[str, list[list[str]]]]:
         if self.shown_labels == len(self.labels):
             return [("", self.cells())]
-        return [(title, [row[1:] for row in own]) for title, own in groupby(self.cells(), lambda row: row[0])]
+        return [
+            (title, [row[1:] for row in section])
+            for title, section in groupby(self.cells(), lambda row: row[0])
+        ]
 
     def cells(self) -> list[list[str]]:
         return [
@@ -77,7 +84,7 @@ class Table(NamedTuple):
         ]
 
     def csv(self) -> str:
-        """Shares from 0 to 1 at full precision, and each end of an interval in a column of its own."""
+        """Return the table as CSV, with unrounded shares, and a column for each end of an interval."""
         notes = _inert(printable(" ".join(self.notes)))
         records = [
             {
@@ -101,7 +108,9 @@ class Table(NamedTuple):
 
 
 def by_part(attention: Iterable[Row]) -> list[Row]:
-    return [{**entry, "part": part, **own} for entry in attention for part, own in entry["parts"].items()]
+    return [
+        {**entry, "part": part, **shares} for entry in attention for part, shares in entry["parts"].items()
+    ]
 
 
 def within(rows: Sequence[Row], parts: Callable[[Row], Iterable[Row]]) -> list[Row]:
@@ -145,5 +154,5 @@ def _columns(row: Row, key: str) -> Iterable[tuple[str, Any]]:
 
 
 def _inert(text: str) -> str:
-    """A spreadsheet would run such text as a formula."""
+    """Quote text that a spreadsheet would run as a formula."""
     return f"'{text}" if _FORMULA.match(text) else text

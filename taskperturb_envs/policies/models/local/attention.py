@@ -25,7 +25,10 @@ _REST = len(PARTS)
 def measure_attention(
     model: Any, tokenizer: Any, asked: Sequence[tuple[Prompt, Exchange]]
 ) -> list[Attention]:
-    """Return each action's `tokens` by part, and `share` by part and layer, averaged over heads and tokens."""
+    """Return each action's `tokens` by part, and its `share` by part and layer.
+
+    A share is a mean over heads and the action's tokens.
+    """
     found: list[Attention] = []
     every = tokenise(tokenizer, [exchange for _, exchange in asked])
     with _readable(model):
