@@ -68,7 +68,7 @@ def known_arguments(policy: object) -> tuple[str, ...]:
     return (*_SHARED, *_BY_KIND[kind]) if colon and kind in _BY_KIND else ()
 
 
-class _Asked(NamedTuple):
+class _PromptedTurn(NamedTuple):
     """This is a turn with the prompt that fits it. The reply is to be `lead + action + end`."""
 
     turn: Turn
@@ -171,7 +171,7 @@ class LanguageModel(BatchPolicy):
             (turn,) = turns
             return [self._shorten(turn)]
 
-    def _with_attention(self, asked: Sequence[_Asked], replies: list[Reply]) -> list[Reply]:
+    def _with_attention(self, asked: Sequence[_PromptedTurn], replies: list[Reply]) -> list[Reply]:
         if not (self._attends and isinstance(self._prompter, Prompter)):
             return replies
         scored = {
@@ -198,7 +198,7 @@ class LanguageModel(BatchPolicy):
             self._backend.explain_refusal(Query(fitting[-1].prompt), self._max_tokens, self._temperature)
         return Reply("", too_long=True, may_ask=self._ask)
 
-    def _fitting(self, turn: Turn) -> Iterator[_Asked]:
+    def _fitting(self, turn: Turn) -> Iterator[_PromptedTurn]:
         room = _ACTION_TOKENS if self.picks else self._max_tokens
         # What a model that picks has written is a search query, and no reply.
         for number, prompt in enumerate(
@@ -207,16 +207,16 @@ class LanguageModel(BatchPolicy):
             lead, end = self._prompter.frame_for(prompt)
             end = self._closing or end
             if length(prompt) <= self._most_chars and self._backend.fits(Query(prompt, lead), room):
-                yield _Asked(turn, prompt, lead, end, number > 0)
+                yield _PromptedTurn(turn, prompt, lead, end, number > 0)
 
-    def _replies(self, asked: Sequence[_Asked]) -> list[Reply]:
+    def _replies(self, asked: Sequence[_PromptedTurn]) -> list[Reply]:
         replies = self._pick(asked) if self.picks else self._generate(asked)
         return [
             reply._replace(shortened=one.shortened, may_ask=self._permits_asking(one))
             for one, reply in zip(asked, replies, strict=True)
         ]
 
-    def _permits_asking(self, asked: _Asked) -> bool:
+    def _permits_asking(self, asked: _PromptedTurn) -> bool:
         """Return whether the prompt tells the model that it may ask.
 
         A template is checked when it is read, but what a user's function says shows only in its prompt.
@@ -228,7 +228,7 @@ class LanguageModel(BatchPolicy):
             said = said.replace(seen["text"], "")
         return bool(_MENTIONS_ASKING.search(said.replace(asked.turn.observation["task"], "")))
 
-    def _generate(self, asked: Sequence[_Asked]) -> list[Reply]:
+    def _generate(self, asked: Sequence[_PromptedTurn]) -> list[Reply]:
         queries = [Query(one.prompt, seed=one.turn.seed) for one in asked]
         written = self._backend.generate(
             queries, self._max_tokens, self._temperature, [self._stop(one) for one in asked]
@@ -242,13 +242,13 @@ class LanguageModel(BatchPolicy):
                 replies[index] = replies[index]._replace(nll=score.nlls[0])
         return replies
 
-    def _stop(self, asked: _Asked) -> Stop:
+    def _stop(self, asked: _PromptedTurn) -> Stop:
         # An inquiry may follow the action.
         if self._parse or (self._ask and INQUIRY in instructions(asked.prompt)):
             return lambda reply: False
         return partial(is_complete, offered=asked.turn.observation["actions"], tagged=OPEN in asked.lead)
 
-    def _read(self, asked: _Asked, completion: Completion) -> Reply:
+    def _read(self, asked: _PromptedTurn, completion: Completion) -> Reply:
         text, prompt_tokens, reply_tokens, ended, reasoning = completion
         observation, cut_off = asked.turn.observation, ended == CUT_OFF
         # A server's parser files the whole reply as reasoning if the model never marks its end.
@@ -278,7 +278,7 @@ class LanguageModel(BatchPolicy):
             raise UsageError(f"parse must return an action as text, or None, not {action!r:.80}.")
         return action and action.strip()
 
-    def _pick(self, asked: Sequence[_Asked]) -> list[Reply]:
+    def _pick(self, asked: Sequence[_PromptedTurn]) -> list[Reply]:
         menus = [self._menu(one) for one in asked]
         extras = [[] if one.turn.scored is None else [one.turn.scored + one.end] for one in asked]
         noises = [
@@ -312,7 +312,7 @@ class LanguageModel(BatchPolicy):
                 )
         return replies
 
-    def _menu(self, asked: _Asked) -> list[str]:
+    def _menu(self, asked: _PromptedTurn) -> list[str]:
         """Return each action to pick from with its ending, so that `shelf 1` gains nothing from `shelf 10`.
 
         An action with a blank is scored by its opening, and written out if it wins.

@@ -43,7 +43,7 @@ _SENTENCE = re.compile(r"I[ '].*|[*#\s]*[A-Z].*[.!?:][*\s]*")
 _LATEST_CHARS = 32
 
 
-class _Mention(NamedTuple):
+class _ActionMention(NamedTuple):
     """A mention is a place where a reply names an action.
 
     It spans `answer[start:end]`, and the action's words begin at `inner`.
@@ -122,9 +122,9 @@ def _is_fence(line: str) -> bool:
     return bool(re.fullmatch(r"\s*```\w*\s*", line))
 
 
-def _mentions(answer: str, offered: Sequence[str], tagged: bool) -> list[_Mention]:
+def _mentions(answer: str, offered: Sequence[str], tagged: bool) -> list[_ActionMention]:
     tags = [
-        _Mention(found.start(), found.start(1), found.end(), plain_action(found[1], offered), True)
+        _ActionMention(found.start(), found.start(1), found.end(), plain_action(found[1], offered), True)
         for found in _TAGGED.finditer(answer)
     ]
     # Several lines in one pair of tags are a mention that gives no action. A blank is no mention.
@@ -132,7 +132,7 @@ def _mentions(answer: str, offered: Sequence[str], tagged: bool) -> list[_Mentio
     # Where tags were asked for, a label before them only retells an earlier step.
     start = tags[-1].end if tags and tagged else 0
     others = [
-        _Mention(found.start(), found.start(1), found.end(), action, False)
+        _ActionMention(found.start(), found.start(1), found.end(), action, False)
         for found, written in _untagged(answer, start)
         if (action := plain_action(written, offered))
         and not any(tag.start < found.end() and found.start() < tag.end for tag in tags)
@@ -153,7 +153,7 @@ def _untagged(answer: str, start: int) -> Iterator[tuple[re.Match[str], str]]:
             yield found, f"{found[1]}[{json.loads(found[2])}]"
 
 
-def _settle(answer: str, mentions: Sequence[_Mention]) -> _Mention:
+def _settle(answer: str, mentions: Sequence[_ActionMention]) -> _ActionMention:
     """Return the first mention that is neither only weighed nor taken back.
 
     What follows it is a plan or an invention.
@@ -169,7 +169,7 @@ def _settle(answer: str, mentions: Sequence[_Mention]) -> _Mention:
     return chosen
 
 
-def _stands(answer: str, mention: _Mention, doubtful: bool) -> bool:
+def _stands(answer: str, mention: _ActionMention, doubtful: bool) -> bool:
     """Return whether the action was decided before the reply was cut off."""
     after, *invented = INVENTED_STEP.split(answer[mention.end :], maxsplit=1)
     if is_hedged(answer, mention.start) or _RETRACTION.search(after):
