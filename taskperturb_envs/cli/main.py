@@ -3,20 +3,16 @@
 from __future__ import annotations
 
 import argparse
-import inspect
 import io
 import sys
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 
-from taskperturb_envs.cli import commands
-from taskperturb_envs.cli.commands import SCRIPT
-from taskperturb_envs.cli.options import FLAGS, add_flags, read_flags
-from taskperturb_envs.cli.serve import SERVE
+from taskperturb_envs.cli.commands import COMMANDS, SCRIPT, Command
+from taskperturb_envs.cli.options import add_flags, flags_of
 from taskperturb_envs.core.errors import FailedPairsWarning, TaskPerturbError, UsageError
 from taskperturb_envs.core.version import __version__
 
-COMMANDS = {**commands.COMMANDS, "serve": SERVE}
 _MISTAKE, _INTERRUPTED = 2, 130
 
 
@@ -27,8 +23,9 @@ def command_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=__version__)
     parsers = parser.add_subparsers(dest="command", required=True)
     for name, command in COMMANDS.items():
-        own = parsers.add_parser(name, help=command.about, description=command.about, epilog=command.epilog)
-        add_flags(own, command.call, command.preset, command.flags)
+        about = command.about
+        subparser = parsers.add_parser(name, help=about, description=about, epilog=command.epilog)
+        add_flags(subparser, [command.call, *command.documented_by], command.preset)
     return parser
 
 
@@ -41,28 +38,28 @@ def split_script(argv: Sequence[str]) -> tuple[list[str], list[str] | None]:
     return words[:end], words[end + 1 :]
 
 
-def _check_script_flags(names: Iterable[str]) -> None:
-    for name in names:
-        if name not in inspect.signature(SCRIPT.call).parameters:
-            flag = FLAGS[name].name or f"--{name.replace('_', '-')}"
-            raise UsageError(
-                f"{flag} does not go with a script, which chooses its own agent, data and limits. "
-                "Before --, give only --perturbation, --tasks, --seed, --env-arg, --out and --same-model."
-            )
+def _arguments(name: str, command: Command, given: Mapping[str, object]) -> dict[str, object]:
+    flags = flags_of(command.call)
+    if foreign := [argument for argument in given if argument not in flags]:
+        raise UsageError(
+            f"{flags_of(COMMANDS[name].call)[foreign[0]].option} does not go with a script, which chooses "
+            "its own agent, data and limits. "
+            "Before --, give only --perturbation, --tasks, --seed, --env-arg, --out and --same-model."
+        )
+    return {**command.preset, **{argument: flags[argument].value(value) for argument, value in given.items()}}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    own, script = split_script(sys.argv[1:] if argv is None else argv)
-    flags = vars(command_parser().parse_args(own))
+    words, script = split_script(sys.argv[1:] if argv is None else argv)
+    flags = vars(command_parser().parse_args(words))
     name = flags.pop("command")
     command = COMMANDS[name] if script is None else SCRIPT
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Task text is any Unicode, and a terminal may not be.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        given = {**command.preset, **read_flags(flags, command.flags)}
+        given = _arguments(name, command, flags)
         if script is not None:
-            _check_script_flags(flags)
             given["command"] = script
         with warnings.catch_warnings():
             # What is printed names the errors.

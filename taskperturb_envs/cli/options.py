@@ -1,50 +1,122 @@
-"""Each argument of the Python calls as a flag. One that is not given keeps the call's own default."""
+"""This module makes a flag of each argument of a Python call, from the call's signature and docstring."""
 
 from __future__ import annotations
 
 import argparse
 import inspect
 import json
-from collections.abc import Callable, Iterable, Mapping
-from functools import partial
-from pathlib import Path
-from typing import Any
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from types import NoneType, UnionType
+from typing import Any, Union, get_args, get_origin, get_type_hints
 
 from taskperturb_envs.core.errors import UsageError
-from taskperturb_envs.datasets.forms import FORMS
 from taskperturb_envs.envs.arguments import DataArgument
 from taskperturb_envs.envs.registration import WORLDS
-from taskperturb_envs.policies.loading import POLICY_FORMS
-from taskperturb_envs.training.recipe import FULL_RATE, LORA_RATE
 
+Function = Callable[..., object]
 _ALWAYS_TEXT = ("data", "split", "prompt", "task_key")
+_RENAMED = {"runs": "runs", "ask": "--no-ask", "chat_template_kwargs": "--chat-template-arg"}
+_ARGUMENT = re.compile(r"^    (\w+): (.*(?:\n {8}.*)*)", re.MULTILINE)
 
 
 class Flag:
-    """`name` is needed where it is not the argument's. `read` turns what was given into the argument."""
+    """A flag stands for one argument. If it is not given, the argument keeps the call's own default."""
 
-    def __init__(
-        self, help: str, name: str = "", read: Callable[[Any], Any] | None = None, **keywords: Any
-    ) -> None:
-        self.help, self.name, self.read, self.keywords = help, name, read, keywords
+    def __init__(self, argument: str, annotation: object) -> None:
+        self.argument, self._members = argument, _members(annotation)
+        self._types = {get_origin(member) or member for member in self._members}
+        self._is_mapping = self._types == {Mapping}
+        self._repeats = not self._types.isdisjoint({Sequence, Iterable, Mapping})
+        singular = argument.removesuffix("s") if self._is_mapping else argument
+        self.option = _RENAMED.get(argument, f"--{singular.replace('_', '-')}")
 
-    def option(self, argument: str) -> str:
-        return self.name or f"--{argument.replace('_', '-')}"
+    def add_to(self, parser: argparse.ArgumentParser, help: str, default: object) -> None:
+        shown = " ".join(default) if isinstance(default, tuple) else default
+        if self.option == "--no-ask":
+            help = f"Turn this off: {help[:1].lower()}{help[1:]}"
+        help += " Repeats." * self._repeats
+        help += f" (default: {shown})" if shown and type(shown) in (str, int, float) else ""
+        keywords: Any = {"help": help.replace("%", "%%"), "default": argparse.SUPPRESS}
+        if self.option == self.argument:
+            keywords |= {"nargs": "+", "metavar": "RUN"}
+        else:
+            keywords |= {"dest": self.argument, "required": default is inspect.Parameter.empty}
+            keywords |= self._parsing()
+        parser.add_argument(self.option, **keywords)
 
-    @property
-    def takes_one(self) -> bool:
-        """Its values are gathered all the same, since argparse would keep the last and say nothing."""
-        return "action" not in self.keywords and self.name != "runs"
+    def _parsing(self) -> Mapping[str, object]:
+        if bool in self._types:
+            return {"action": "store_false" if self.option.startswith("--no-") else "store_true"}
+        if self._members == [Sequence[int]]:
+            return {"action": "extend", "nargs": "+", "type": int, "metavar": "N"}
+        # A single value is gathered too, since argparse would keep the last and say nothing.
+        parsing: dict[str, object] = {"action": "append"}
+        if int in self._types:
+            parsing |= {"type": _count_or_word if str in self._types else int, "metavar": "N"}
+        elif float in self._types:
+            parsing["type"] = float
+        elif self._is_mapping:
+            parsing["metavar"] = "KEY=VALUE"
+        elif self._types == {str, os.PathLike} and self.argument not in ("model", "prompt"):
+            parsing["metavar"] = "PATH"
+        return parsing
 
-    def value(self, argument: str, given: Any) -> object:
-        if self.takes_one:
-            if other := [own for own in given if own != given[0]]:
-                raise UsageError(
-                    f"{self.option(argument)} is given twice, as {given[0]} and {other[0]}. "
-                    "This command takes one."
-                )
-            given = given[0]
-        return self.read(given) if self.read else given
+    def value(self, given: Any) -> object:
+        """Return the argument that the flag's gathered values stand for."""
+        if self._is_mapping:
+            pairs = _text_pairs(self.option, given)
+            if self._members == [Mapping[str, str]]:
+                return pairs
+            return {key: _json_or_text(key, text) for key, text in pairs.items()}
+        if self.argument == "data":
+            return _data(given)
+        if self._repeats or bool in self._types:
+            return given
+        if others := [value for value in given if value != given[0]]:
+            raise UsageError(
+                f"{self.option} is given twice, as {given[0]} and {others[0]}. This command takes one."
+            )
+        return given[0]
+
+
+def flags_of(call: Function) -> dict[str, Flag]:
+    """Return a flag for each argument of the call, by the argument's name."""
+    hints = get_type_hints(call)
+    return {name: Flag(name, hint) for name, hint in hints.items() if name not in ("return", "progress")}
+
+
+def add_flags(
+    parser: argparse.ArgumentParser, calls: Sequence[Function], preset: Mapping[str, object]
+) -> None:
+    """Add the first call's flags. Each takes its help from the first of the `calls` that documents it.
+
+    `preset` has the defaults that only the command has.
+    """
+    flags, parameters = flags_of(calls[0]), inspect.signature(calls[0]).parameters
+    helps: dict[str, str] = {}
+    for call in reversed(calls):
+        for name, text in _ARGUMENT.findall(inspect.getdoc(call) or ""):
+            helps[name] = " ".join(text.split()).replace("As for `diagnose`.", helps.get(name, ""))
+    for name, flag in flags.items():
+        help = re.sub(
+            "`([^`]+)`",
+            lambda code: flags[code[1]].option if code[1] in flags else code[1],
+            helps.get(name, ""),
+        )
+        help = help.replace("generate_pairs", "taskperturb pairs").replace("same call", "same command")
+        flag.add_to(parser, help, preset.get(name, parameters[name].default))
+
+
+def _members(annotation: object) -> list[object]:
+    """Return the types that an annotation allows, other than None."""
+    is_union = get_origin(annotation) in (Union, UnionType)
+    return [each for each in (get_args(annotation) if is_union else [annotation]) if each is not NoneType]
+
+
+def _count_or_word(text: str) -> int | str:
+    return int(text) if text.isdecimal() else text
 
 
 def _text_pairs(flag: str, values: Iterable[str]) -> dict[str, str]:
@@ -59,17 +131,9 @@ def _text_pairs(flag: str, values: Iterable[str]) -> dict[str, str]:
     return pairs
 
 
-def _json_pairs(flag: str, values: Iterable[str]) -> dict[str, object]:
-    """A value that reads as JSON is taken as that, and any other as text."""
-    return {
-        key: text if key.rpartition(".")[2] in _ALWAYS_TEXT else _value(text)
-        for key, text in _text_pairs(flag, values).items()
-    }
-
-
-def _value(text: str) -> object:
+def _json_or_text(key: str, text: str) -> object:
     try:
-        return json.loads(text)
+        return text if key.rpartition(".")[2] in _ALWAYS_TEXT else json.loads(text)
     except (ValueError, RecursionError):
         return text
 
@@ -83,133 +147,3 @@ def _data(values: list[str]) -> DataArgument:
             f"Give one --data PATH, or repeat it as ENV=PATH with ENV one of: {', '.join(WORLDS)}."
         )
     return values[0]
-
-
-def _pairs(
-    name: str, help: str, metavar: str = "KEY=VALUE", read: Callable[..., object] = _json_pairs
-) -> Flag:
-    return Flag(f"{help}; repeats", name, partial(read, name), action="append", metavar=metavar)
-
-
-_repeated, _switch = partial(Flag, action="append"), partial(Flag, action="store_true")
-_count, _number, _path = (
-    partial(Flag, type=int, metavar="N"),
-    partial(Flag, type=float),
-    partial(Flag, type=Path, metavar="PATH"),
-)
-FLAGS = {
-    "policy": _repeated(f"{', '.join(POLICY_FORMS)}; or NAME= and any of those"),
-    "policy_args": _pairs(
-        "--policy-arg",
-        "a language model's setting, such as prompt=react, or NAME.prompt=react for one policy",
-    ),
-    "env": _repeated(f"the world: {', '.join(WORLDS)}, py:module:Class, or a Gymnasium id"),
-    "data": _repeated("builtin, official or a folder; or ENV=PATH, repeated", read=_data, metavar="PATH"),
-    "split": Flag("train, valid, test, all, or upstream's own name (default: test, or train for training)"),
-    "tasks": _repeated(
-        "a list of the tasks to play, in whichever split: plain, AgentGym's, AgentBench's or ETO's; "
-        "or paired data, a trained model's folder or conversations, for the tasks trained on; "
-        "or ENV=FILE; repeats",
-        metavar="FILE",
-    ),
-    "step_limits": _repeated(
-        "a step limit for each task type: a JSON file such as ETO's max_steps.json, or TYPE=N; repeats",
-        metavar="FILE|TYPE=N",
-    ),
-    "env_args": _pairs("--env-arg", "any gym.make argument"),
-    "perturbation": _repeated(
-        "none, a family (swap, corrupt, reword), a kind such as swap.object, py:module:object, "
-        "or a CSV or JSON Lines file with task_id, family and text"
-    ),
-    "holdout": _repeated(
-        "an out-of-distribution split: instruction, task, environment or domain=WORLD", metavar="LEVEL[=WHAT]"
-    ),
-    "side": Flag("the holdout's side: kept (what is trained on) or held"),
-    "task_key": Flag("the key under which another Gymnasium environment's observation holds its task"),
-    "success": Flag("that environment's rule for success", metavar="py:module:function"),
-    "task_id": Flag("the task to play (default: drawn by --seed)"),
-    "episodes": Flag(
-        "the most tasks to draw from each world and split. Unless it is given, all listed tasks are played",
-        type=lambda text: int(text) if text.isdecimal() else text,
-        metavar="N|all",
-    ),
-    "seed": _count("fixes every draw (default: 0)"),
-    "swapped_episodes": _count(
-        "also winning episodes of up to N swaps of each task (default: 4, or 1 in ScienceWorld)"
-    ),
-    "trajectories": _path(
-        "a file of conversations (ShareGPT or messages), or a stored diagnosis (default: a demonstrator)"
-    ),
-    "attention": _switch("also measure where each hf: policy looks as it acts"),
-    "out": _path("the folder to write to"),
-    "same_model": _switch("the servers at a policy's different addresses have the same model"),
-    "workers": _count("processes that play"),
-    "executor": Flag("local, or ray for a running cluster"),
-    "concurrency": _count("the most episodes that wait on a policy at once"),
-    "runs": _path("a folder that diagnose, probe or train wrote", "runs", nargs="+", metavar="RUN"),
-    "weights": _pairs("--weight", "for the overall score", "TASK_TYPE=W"),
-    "specialists": _pairs(
-        "--specialist", "the policy trained on that type alone", "TASK_TYPE=POLICY", _text_pairs
-    ),
-    "prompt": Flag("step, react, or a template file: what the examples are worded with"),
-    "ask": Flag("prompts do not say that the agent may ask", "--no-ask", action="store_false"),
-    "max_prompt_chars": _count("longer prompts lose old steps"),
-    "form": Flag(", ".join(FORMS)),
-    "format": Flag("jsonl, json or parquet"),
-    "model": Flag("a hub name or a folder"),
-    "examples": _path("a folder that pairs wrote, or a JSON Lines or Parquet file"),
-    "weight": _number("of the second term (default: 0, plain fine-tuning)"),
-    "margin": _number("the gap in nats"),
-    "rows": Flag("which get the second term: undiverged (default), decisive or all"),
-    "imitate": _switch("also learn each perturbed_action under its perturbed_prompt"),
-    "lora": _count("train a LoRA adapter instead of all the weights", metavar="RANK"),
-    "dtype": Flag("of the weights: float32, or bfloat16 for half the memory"),
-    "fsdp": _switch("shard the weights and the optimiser over the launcher's processes"),
-    "max_length": _count("tokens in an example (default: the model's context)"),
-    "steps": _count("optimiser steps, instead of --epochs"),
-    "epochs": _number("passes over the examples (default: 1)"),
-    "batch_size": _count("examples at once in each process"),
-    "learning_rate": _number(f"default: {FULL_RATE:g}, or {LORA_RATE:g} with --lora", metavar="RATE"),
-    "keep": _count("also save OUT/step-STEP", nargs="+", action="extend", metavar="STEP"),
-    "trainer_args": _pairs("--trainer-arg", "any of Transformers' TrainingArguments, such as bf16=true"),
-    "chat_template_kwargs": _pairs(
-        "--chat-template-arg", "a setting of the model's chat template, such as enable_thinking=false"
-    ),
-    "evaluate": _count("then probe and play the model and its kept steps on N trained and N unseen tasks"),
-    "evaluate_split": Flag("where those tasks are from", metavar="SPLIT"),
-    "attention_every": _count("measure attention after every N steps"),
-    "attention_examples": _path("on these (default: the training examples)"),
-    "download": _switch("download the official data of --env"),
-    "mirror": Flag("a web folder that holds the same archives", metavar="URL"),
-    "skip_checksum": _switch("accept archives that were packed anew, if they are whole"),
-    "swaps": Flag("check the swaps of this split of ScienceWorld ahead", metavar="SPLIT"),
-}
-
-SPLITS = {"split": _repeated("train, valid, test, all, or upstream's own name (default: test); repeats")}
-SPLITS_AND_SEEDS = SPLITS | {
-    "seed": _repeated("fixes every draw (default: 0); repeats, to pool seeds", type=int, metavar="N")
-}
-
-
-def add_flags(
-    parser: argparse.ArgumentParser,
-    call: Callable[..., object],
-    preset: Mapping[str, object],
-    own: Mapping[str, Flag],
-) -> None:
-    """A flag for each of the call's arguments. `preset` has the defaults that only the command has."""
-    for name, parameter in inspect.signature(call).parameters.items():
-        if name == "progress":
-            continue
-        flag, default = own.get(name) or FLAGS[name], preset.get(name, parameter.default)
-        shown = " ".join(default) if isinstance(default, tuple) else default
-        told = f" (default: {shown})" if shown and type(shown) in (str, int, float) else ""
-        option = flag.option(name)
-        named: Any = {"dest": name, "required": default is parameter.empty} if option != name else {}
-        keywords: Any = flag.keywords | ({"action": "append"} if flag.takes_one else {})
-        parser.add_argument(option, help=flag.help + told, default=argparse.SUPPRESS, **named, **keywords)
-
-
-def read_flags(given: Mapping[str, object], own: Mapping[str, Flag]) -> dict[str, object]:
-    flags = {**FLAGS, **own}
-    return {name: flags[name].value(name, value) for name, value in given.items()}

@@ -11,7 +11,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from taskperturb_envs.datasets.conversations.messages import as_sharegpt, as_written
-from taskperturb_envs.datasets.examples import Example
+from taskperturb_envs.datasets.examples import StepExample
 from taskperturb_envs.datasets.writers import Columns, Record, TypeOf
 from taskperturb_envs.policies.models.prompting.conversation import as_messages, length, plain_text
 from taskperturb_envs.results.episodes import Manifest
@@ -47,7 +47,7 @@ class _Chat(NamedTuple):
     call_ids: Sequence[str]
 
 
-def _chats(examples: Iterable[Example], style: RowStyle) -> Iterator[tuple[dict[str, object], _Chat]]:
+def _chats(examples: Iterable[StepExample], style: RowStyle) -> Iterator[tuple[dict[str, object], _Chat]]:
     """Yield each episode whose every reply is right, after its labels."""
     for (env, task_id), group in groupby(examples, lambda each: (each.row["env"], each.row["task_id"])):
         episodes: dict[tuple[int, str, str], list[_Chat]] = {}
@@ -71,7 +71,7 @@ def _chats(examples: Iterable[Example], style: RowStyle) -> Iterator[tuple[dict[
             yield {**names, "conversation": number, "kind": kind, "task": task}, chat
 
 
-def _add_turn(chats: list[_Chat], example: Example, perturbed: bool, style: RowStyle) -> None:
+def _add_turn(chats: list[_Chat], example: StepExample, perturbed: bool, style: RowStyle) -> None:
     """Each turn keeps the message that it answered, though later prompts drop its list of actions."""
     row = example.row
     prompt = as_messages(row["perturbed_prompt"] if perturbed else row["prompt"])
@@ -105,7 +105,7 @@ def sharegpt_columns(style: RowStyle) -> Columns:
     return {**_LABELS, "conversations": [turn], **({"tools": str} if "tools" in style.shape else {})}
 
 
-def sharegpt_rows(examples: Iterable[Example], style: RowStyle) -> Iterator[Record]:
+def sharegpt_rows(examples: Iterable[StepExample], style: RowStyle) -> Iterator[Record]:
     tools = {"tools": style.shape["tools"]} if "tools" in style.shape else {}
     for labels, chat in _chats(examples, style):
         turns = []
@@ -141,7 +141,7 @@ def messages_columns(style: RowStyle) -> Columns:
     return {**_LABELS, "messages": [message], **tools_column(style.shape)}
 
 
-def messages_rows(examples: Iterable[Example], style: RowStyle) -> Iterator[Record]:
+def messages_rows(examples: Iterable[StepExample], style: RowStyle) -> Iterator[Record]:
     tools = tools_of(style.shape)
     for labels, chat in _chats(examples, style):
         messages = list(as_written(chat.messages, style.shape, chat.call_ids))
@@ -157,7 +157,7 @@ def alpaca_columns(style: RowStyle) -> Columns:
     return {**_LABELS, **dict.fromkeys(texts, str), **({"history": [[str]]} if style.has_history else {})}
 
 
-def alpaca_rows(examples: Iterable[Example], style: RowStyle) -> Iterator[Record]:
+def alpaca_rows(examples: Iterable[StepExample], style: RowStyle) -> Iterator[Record]:
     (prompt, reply), columns = style.shape.get("step_keys", _ALPACA), alpaca_columns(style)
     for labels, chat in _chats(examples, style):
         system = "\n".join(message["content"] for message in chat.messages if message["role"] == "system")

@@ -47,7 +47,7 @@ _Parts = tuple[str, str, str]
 _Prompts = dict[tuple[int, bool], Prompt]
 
 
-class Example(NamedTuple):
+class StepExample(NamedTuple):
     """`serves_both` is whether the row's `perturbed_action` would do for the original task too.
 
     A `shortened` prompt has lost old steps, and `call_ids` are those of its conversation's tool calls.
@@ -70,7 +70,7 @@ class ExampleMaker:
         self._originals: list[tuple[Turn, _Prompts]] = []
         self.left_out = {"rejected_action": 0, "prompt_too_long": 0}
 
-    def examples(self, pair: Demonstration) -> Iterator[Example]:
+    def examples(self, pair: Demonstration) -> Iterator[StepExample]:
         original, perturbed, steps = pair["original"], pair["perturbed"], pair["steps"]
         if not (original and perturbed and steps):
             return
@@ -126,7 +126,7 @@ class ExampleMaker:
                 if self._layout:
                     row["reply_start"], row["reply_end"] = reply[0], reply[2]
                     row["perturbed_reply_start"] = row["perturbed_action_start"] = other_reply[0]
-                yield Example(row, step["serves_both"], shortened)
+                yield StepExample(row, step["serves_both"], shortened)
             told |= thinks and step["perturbed_action"] != step["action"]
 
     def _replies(self, number: int, step: DemonstratedStep, shared: Any) -> tuple[_Parts, _Parts]:
@@ -140,11 +140,11 @@ class ExampleMaker:
 
     def _retold(
         self, told: StoredConversation, steps: Sequence[DemonstratedStep], shared: Any
-    ) -> Iterator[Example]:
+    ) -> Iterator[StepExample]:
         messages, places = told["messages"], [reply["place"] for reply in told["replies"]]
         others = [
-            own if new is None else Message(role=own["role"], content=new)
-            for own, new in zip(messages, told["perturbed"], strict=True)
+            old if new is None else Message(role=old["role"], content=new)
+            for old, new in zip(messages, told["perturbed"], strict=True)
         ]
         sides = (messages, told["stated"]), (others, told["perturbed_stated"])
         stepwise = told.get("stepwise")
@@ -158,7 +158,7 @@ class ExampleMaker:
             if not step["accepted"]:
                 self.left_out["rejected_action"] += 1
             elif not (
-                prompts := next((p for p in shortened if all(len(own.text) <= most for own in p)), None)
+                prompts := next((p for p in shortened if all(len(each.text) <= most for each in p)), None)
             ):
                 self.left_out["prompt_too_long"] += 1
             else:
@@ -186,7 +186,7 @@ class ExampleMaker:
                     "conversation": told["number"],
                 }
                 is_cut = len(prompts[0].roles) < place - first
-                yield Example(
+                yield StepExample(
                     row, step["serves_both"], is_cut, told.get("call_ids", [])[number * bool(stepwise) :]
                 )
 
@@ -210,7 +210,7 @@ def _plain_thought(step: int, task: str) -> str:
 
 def changes(text: str, new: str, spans: Sequence[Sequence[Any]]) -> list[Change]:
     tokens = _TOKEN.findall(text), _TOKEN.findall(new)
-    old_ends, new_ends = (list(accumulate(map(len, own), initial=0)) for own in tokens)
+    old_ends, new_ends = (list(accumulate(map(len, side), initial=0)) for side in tokens)
     found: list[Change] = []
     for tag, first, last, new_first, new_last in Levenshtein.opcodes(*tokens).as_list():
         if tag == "equal":
@@ -234,14 +234,14 @@ def changes(text: str, new: str, spans: Sequence[Sequence[Any]]) -> list[Change]
 def _turns(
     steps: Sequence[DemonstratedStep],
     original: DemonstratedEpisode,
-    own: DemonstratedEpisode,
+    episode: DemonstratedEpisode,
     briefing: Briefing,
     replies: Sequence[str],
 ) -> list[Turn]:
-    task, turns = own["task"], []
+    task, turns = episode["task"], []
     history: list[tuple[Observation, str]] = []
     for number, step in enumerate(steps):
-        text, offered = own["observations"][number], own["offered"][number]
+        text, offered = episode["observations"][number], episode["offered"][number]
         observation: Observation = {
             "task": task,
             "text": original["observations"][number] or "" if text is None else text,

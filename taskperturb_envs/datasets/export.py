@@ -6,6 +6,7 @@ import json
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
+from pathlib import Path
 from typing import Any
 
 from taskperturb_envs.core.errors import DataError
@@ -14,17 +15,17 @@ from taskperturb_envs.core.version import FORMAT_VERSION
 from taskperturb_envs.datasets.audit import Audit
 from taskperturb_envs.datasets.card import CARD, COUNTS, card
 from taskperturb_envs.datasets.chats import RowStyle
-from taskperturb_envs.datasets.examples import Example, ExampleMaker
+from taskperturb_envs.datasets.examples import ExampleMaker, StepExample
 from taskperturb_envs.datasets.forms import FORMS
 from taskperturb_envs.datasets.overlap import OverlapAudit
 from taskperturb_envs.datasets.writers import FORMATS, Record, writer
 from taskperturb_envs.files.text import replace_file, write_json
 from taskperturb_envs.measures.summary import Unplayed
 from taskperturb_envs.perturbations.holdout import KEPT, Holdout
-from taskperturb_envs.perturbations.selection import BUILT_IN
 from taskperturb_envs.policies.models.prompting.conversation import length
 from taskperturb_envs.policies.models.prompting.layout import stored_prompter
 from taskperturb_envs.results.training_summaries import ExportedFile, PairsSummary
+from taskperturb_envs.storage.migrations import migrate_pairs_summary
 from taskperturb_envs.storage.run_folder import SUMMARY, RunFolder
 
 EXPORTS = tuple(f"{form.stem}.{format}" for form in FORMS.values() for format in FORMATS)
@@ -38,10 +39,10 @@ def export(run: RunFolder, form: str, format: str) -> PairsSummary:
     """Add this file to the folder unless it is there, and return the summary."""
     name = file_name(form, format)
     files: dict[str, ExportedFile] = {}
-    if stored := _stored_summary(run):
+    if stored := stored_summary(run.folder):
         files = {name: file for name, file in stored["files"].items() if (run.folder / name).exists()}
         if "overlap" not in stored:
-            stored = _audit_earlier_files(run, {**stored, "files": files})
+            stored = _audit_stored_files(run, {**stored, "files": files})
             files = stored["files"]
         if name in files:
             return stored
@@ -74,8 +75,8 @@ def _store(run: RunFolder, summary: PairsSummary) -> PairsSummary:
     return summary
 
 
-def _audit_earlier_files(run: RunFolder, summary: PairsSummary) -> PairsSummary:
-    """Earlier releases had no such audit. Their files are written again only if it leaves a pair out."""
+def _audit_stored_files(run: RunFolder, summary: PairsSummary) -> PairsSummary:
+    """Audit files whose summary has no audit, and write them again only if it leaves a pair out."""
     with closing(OverlapAudit(run.manifest["worlds"])) as overlap:
         left_out = sum(not overlap.admits(pair) for pair in run.rows())
     summary["overlap"] = list(overlap.findings.values())
@@ -84,14 +85,13 @@ def _audit_earlier_files(run: RunFolder, summary: PairsSummary) -> PairsSummary:
     return _store(run, summary)
 
 
-def _stored_summary(run: RunFolder) -> PairsSummary | None:
+def stored_summary(folder: Path) -> PairsSummary | None:
+    """Return the summary of a folder of paired data, or None if it has no whole one."""
     try:
-        summary: PairsSummary = json.loads((run.folder / SUMMARY).read_bytes())
+        summary: PairsSummary = json.loads((folder / SUMMARY).read_bytes())
     except (FileNotFoundError, ValueError):
         return None
-    for row in summary["rows"]:
-        # The first release did not store this.
-        row.setdefault("unverified", row["perturbation"] not in BUILT_IN)
+    migrate_pairs_summary(summary)
     return summary
 
 
@@ -110,7 +110,7 @@ class _Reading:
         self._rows: dict[tuple[str, str], tuple[Unplayed, Counter[str]]] = {}
         self._longest = 0
 
-    def examples(self) -> Iterator[Example]:
+    def examples(self) -> Iterator[StepExample]:
         for pair in self._run.rows():
             if (key := (pair["env"], pair["perturbation"])) not in self._rows:
                 self._rows[key] = Unplayed(pair), Counter()
@@ -157,7 +157,8 @@ class _Reading:
 
     def summary(self, files: dict[str, ExportedFile]) -> PairsSummary:
         rows: list[Any] = [
-            {**{key: own[key] for key in COUNTS}, **unplayed.labels} for unplayed, own in self._rows.values()
+            {**{key: counts[key] for key in COUNTS}, **unplayed.labels}
+            for unplayed, counts in self._rows.values()
         ]
         summary: PairsSummary = {
             "format_version": FORMAT_VERSION,

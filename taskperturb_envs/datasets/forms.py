@@ -13,7 +13,7 @@ from taskperturb_envs.core.asking import ASK
 from taskperturb_envs.datasets import chats
 from taskperturb_envs.datasets.chats import RowStyle
 from taskperturb_envs.datasets.conversations.messages import as_written
-from taskperturb_envs.datasets.examples import MULTI_TURN_KEYS, Example
+from taskperturb_envs.datasets.examples import MULTI_TURN_KEYS, StepExample
 from taskperturb_envs.datasets.writers import Columns, Record
 from taskperturb_envs.policies.models.prompting.conversation import as_messages, plain_text
 from taskperturb_envs.results.examples import ExampleRow, Message
@@ -34,14 +34,17 @@ class Form(NamedTuple):
 
     stem: str
     columns: Callable[[RowStyle], Columns]
-    rows: Callable[[Iterable[Example], RowStyle], Iterator[Record]]
+    rows: Callable[[Iterable[StepExample], RowStyle], Iterator[Record]]
     about: str
 
 
 def _trl_form(
-    stem: str, replies: tuple[str, ...], lessons: Callable[[Iterable[Example]], Iterator[_Lesson]], about: str
+    stem: str,
+    replies: tuple[str, ...],
+    lessons: Callable[[Iterable[StepExample]], Iterator[_Target]],
+    about: str,
 ) -> dict[str, Form]:
-    def rows(examples: Iterable[Example], style: RowStyle, chat: bool) -> Iterator[Record]:
+    def rows(examples: Iterable[StepExample], style: RowStyle, chat: bool) -> Iterator[Record]:
         tools = chats.tools_of(style.shape) if chat else {}
         has_fields = "reasoning" in style.shape or "arguments" in style.shape
         for row, perturbed, actions in lessons(examples):
@@ -74,7 +77,7 @@ def _trl_form(
     }
 
 
-class _Lesson(NamedTuple):
+class _Target(NamedTuple):
     """The right action under one of a row's prompts, and then any wrong one."""
 
     row: ExampleRow
@@ -82,30 +85,30 @@ class _Lesson(NamedTuple):
     actions: tuple[str, ...]
 
 
-def _completions(examples: Iterable[Example]) -> Iterator[_Lesson]:
-    for _, own in groupby(examples, lambda example: (example.row["env"], example.row["task_id"])):
+def _completions(examples: Iterable[StepExample]) -> Iterator[_Target]:
+    for _, of_task in groupby(examples, lambda example: (example.row["env"], example.row["task_id"])):
         taught = set()
-        for row, *_ in own:
+        for row, *_ in of_task:
             if row["swapped"]:
-                yield _Lesson(row, False, (row["action"],))
+                yield _Target(row, False, (row["action"],))
                 continue
             # Each perturbation of a task repeats its original steps.
             if (step := (row.get("conversation"), row["step"])) not in taught:
                 taught.add(step)
-                yield _Lesson(row, False, (row["action"],))
+                yield _Target(row, False, (row["action"],))
             if row["perturbed_action"] is not None and row["kind"] != "none":
-                yield _Lesson(row, True, (row["perturbed_action"],))
+                yield _Target(row, True, (row["perturbed_action"],))
 
 
-def _preferences(examples: Iterable[Example]) -> Iterator[_Lesson]:
+def _preferences(examples: Iterable[StepExample]) -> Iterator[_Target]:
     for row, serves_both, *_ in examples:
         action, other = row["action"], row["perturbed_action"]
         if row["family"] == "reword":
-            yield _Lesson(row, True, (action, ASK))
+            yield _Target(row, True, (action, ASK))
         elif row["decisive"] and other is not None:
-            yield _Lesson(row, True, (other, action))
+            yield _Target(row, True, (other, action))
             if not serves_both:
-                yield _Lesson(row, False, (action, other))
+                yield _Target(row, False, (action, other))
 
 
 FORMS = {

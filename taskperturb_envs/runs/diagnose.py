@@ -56,31 +56,40 @@ def diagnose(
 ) -> Summary:
     """Play each task with and without each perturbation, and return what `summary.json` holds.
 
+    A list of policies, worlds, perturbations or splits gives rows for each. Only Python can give these: a
+    policy as a function `(observation, history) -> action` or an `agent`; a dict that names the policies,
+    where a model may be `(spec, settings)`; a world's class, or another environment or a function that makes
+    it; a perturbation as an object; `tasks` as a list; and `data` or `step_limits` as a mapping.
+
     Args:
-        policy: A function `(observation, history) -> action`, an `agent`, a reference policy's name,
-            "py:module:function", "hf:MODEL" or "openai:MODEL". A list gives rows for each, as it does for
-            `env` and `perturbation`. A dict also names them, and a model there may be `(spec, settings)`.
-        env: A world's short name or class. Or another Gymnasium environment, its id, or a function that
-            makes it, with `task_key` and `success`. The default is "alfworld".
-        perturbation: "none", a family, a kind, a user's object, or a task file.
-        data: "builtin" (the default), "official", a folder, or a mapping of those by world.
-        split: As for `gym.make`. A list gives rows for each.
-        tasks: The tasks to play, in whichever split: a file, several files, or a list. Paired data, a folder
-            that `train` wrote, or a file of conversations stands for the tasks trained on.
-        step_limits: A step limit for each task type, as a mapping or a JSON file.
-        holdout: An out-of-distribution split, such as "task" or ["environment", "domain=webshop"].
-        side: The holdout's side to play: "kept" or "held".
-        task_key: The key under which another environment's observation holds its task.
-        success: For such an environment, a function of what `step` returns that says if the task is done.
+        policy: "expert", "memorizer", "random", "always-ask", "py:module:function", "hf:MODEL" or
+            "openai:MODEL". "NAME=" before one names it.
+        env: The world: "alfworld" (the default), "scienceworld", "webshop", "py:module:Class", or the id of
+            another Gymnasium environment.
+        perturbation: "none", a family ("swap", "corrupt", "reword"), a kind such as "swap.object",
+            "py:module:object", or a CSV or JSON Lines file with task_id, family and text.
+        data: "builtin" (the default), "official" or a folder. On the command line, ENV=PATH gives one
+            world's.
+        split: "train", "valid", "test" (the default), "all", or upstream's own name.
+        tasks: A file of the tasks to play, in whichever split: plain, AgentGym's, AgentBench's or ETO's.
+            "ENV=FILE" gives one world's. Paired data, a folder that `train` wrote, or a file of
+            conversations stands for the tasks trained on.
+        step_limits: A step limit for each task type: a JSON file such as ETO's max_steps.json, or "TYPE=N".
+        holdout: An out-of-distribution split: "instruction", "task", "environment" or "domain=WORLD". Each
+            may be followed by "=" and what to hold out.
+        side: The holdout's side to play: "kept" (what is trained on) or "held".
+        task_key: The key under which another Gymnasium environment's observation holds its task.
+        success: For such an environment, a function of what `step` returns that says if the task is done,
+            which may be named as "py:module:function".
         episodes: The most tasks to draw from each world and split, or "all". The default is every listed
             task, or else 100.
-        seed: Fixes the tasks, their perturbations, and the seeds that policies get. With a list, the first
+        seed: Fixes the tasks, their perturbations, and the seeds that policies get. Of several, the first
             draws the tasks, each plays them all, and the figures are pooled.
         env_args: Any other `gym.make` arguments.
-        policy_args: Settings of the language models, such as `prompt`, `ask` and `mode`. "NAME.KEY" is
+        policy_args: Settings of the language models, such as prompt=react. The key "NAME.prompt" is
             for one policy alone.
         out: A folder to store the run in. The same call again resumes a run that is there.
-        same_model: Whether a server whose address has changed since then has the same model.
+        same_model: Whether a server whose address has changed since the run began has the same model.
         workers: How many processes play.
         executor: "local", or "ray" for the running Ray cluster.
         concurrency: The most episodes that wait on a policy at once, over all workers. A function or an
@@ -89,11 +98,8 @@ def diagnose(
     """
     scale = Scale(workers, executor, concurrency, progress)
     shared = join_arguments(env_args, holdout=holdout, side=side, task_key=task_key, success=success)
-    shared = join_arguments(shared, tasks=tasks, step_limits=step_limits)
-    worlds, policies = (
-        read_worlds(env, data, split, shared),
-        load_policies(policy, policy_args or {}),
-    )
+    worlds = read_worlds(env, data, split, join_arguments(shared, tasks=tasks, step_limits=step_limits))
+    policies = load_policies(policy, policy_args or {})
     briefed = any(policy.reads_prompts for policy in policies)
     plan = Plan.make(worlds, policies, perturbation, episodes, seed, briefed, repeats=True)
     summary: Summary = DIAGNOSE.run(plan, out, scale, same_model)

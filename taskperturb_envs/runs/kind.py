@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 import warnings
-from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from taskperturb_envs.core.errors import FailedPairsWarning, UsageError, as_list, switch
+from taskperturb_envs.core.errors import FailedPairsWarning, as_list, switch
 from taskperturb_envs.perturbations.requests import Request
 from taskperturb_envs.perturbations.task_file import TaskFile
 from taskperturb_envs.policies.policy import Policy
 from taskperturb_envs.reporting.report import Presentation, Report
-from taskperturb_envs.reporting.terminal import describe_summary
 from taskperturb_envs.results.episodes import Manifest, Settings
 from taskperturb_envs.results.summaries import RowLabels
 from taskperturb_envs.runs.execution.runner import Scale, complete_run
@@ -29,40 +26,17 @@ from taskperturb_envs.storage.run_folder import REPORT, SUMMARY, RunFolder, lock
 _PACKAGES = ("gymnasium", "numpy", "alfworld", "textworld", "scienceworld", "torch", "transformers", "peft")
 
 
-class ReportOptions(NamedTuple):
-    weights: Mapping[str, float]
-    specialists: Mapping[str, str]
-    same_model: bool
-
-
 @dataclass(frozen=True)
-class RunKind(ABC):
-    """`name` is the command's, and what a manifest calls it."""
+class RunKind:
+    """`name` is the command's, as a manifest has it, and `runner` plays one task's rows in any worker."""
 
     name: str
-
-    @abstractmethod
-    def describe(self, summary: Any) -> str:
-        """The summary, for a terminal."""
-
-    def reported_as(self, folder: Path) -> tuple[RunKind, Path]:
-        """The kind of run that reports a stored one of this kind, and the folder that it reads."""
-        return self, folder
-
-    def report(self, folders: Sequence[Path], out: Path, options: ReportOptions) -> Any:
-        """Write the report of stored runs of this kind, and return their summary."""
-        raise UsageError(f"{folders[0]} was written by `{self.name}`, which has no report.")
-
-
-@dataclass(frozen=True)
-class PlayedKind(RunKind):
-    """Its `runner` plays one task's rows, in any worker."""
-
     runner: type[TaskRunner]
 
     def manifest(self, plan: Plan, **others: object) -> Manifest:
         settings = {
-            "policies": list(map(_policy_record, plan.policies)),
+            "policies": list(map(_policy_record, plan.policies))
+            or [{"name": plan.played_by, "privileged": False}],
             "policy_versions": {p.name: [p.version] for p in plan.policies if p.version},
             "worlds": plan.records,
             "code": {policy.name: policy.code for policy in plan.policies if policy.code},
@@ -80,37 +54,26 @@ class PlayedKind(RunKind):
 
 
 @dataclass(frozen=True)
-class ScoredKind(PlayedKind):
+class ScoredKind(RunKind):
     """It scores policies. With `needs_nll`, a language model is also asked to score actions."""
 
     presentation: Presentation
     needs_nll: bool = False
 
-    def run(self, plan: Plan, out: Out, scale: Scale, same_model: bool = False, **own: object) -> Any:
+    def run(self, plan: Plan, out: Out, scale: Scale, same_model: bool = False, **recorded: object) -> Any:
         """Finish the run, and return its summary. A folder that is complete is left as it is."""
         notes = {policy.name: policy.batch.check(self.needs_nll) for policy in plan.policies if policy.batch}
         if unsolved := dict.fromkeys(draw.name for draw in plan.draws if not draw.has_solver):
             idle = {"warning": f"It needs a solver, and only waits in {', '.join(unsolved)}, which has none."}
             notes |= {policy.name: idle for policy in plan.policies if policy.privileged}
         if servers := ambient_servers(policy.name for policy in plan.policies if policy.version):
-            own["servers"] = servers
-        manifest = self.manifest(plan, notes=notes, **own)
+            recorded["servers"] = servers
+        manifest = self.manifest(plan, notes=notes, **recorded)
         with self.play(plan, manifest, out, scale, switch("same_model", same_model)) as run:
             built = Report(self.presentation, [run])
             if out is not None and not all((run.folder / name).exists() for name in (REPORT, SUMMARY)):
                 built.write(run.folder)
         warn_of_errors(built.summary["rows"], "are not measured", stacklevel=4)
-        return built.summary
-
-    def describe(self, summary: Any) -> str:
-        return describe_summary(self.presentation, summary)
-
-    def report(self, folders: Sequence[Path], out: Path, options: ReportOptions) -> Any:
-        runs = list(map(RunFolder, folders))
-        with lock_folder(out):
-            built = Report(self.presentation, runs, *options)
-            # In a run's own folder, a summary is the mark of a finished run.
-            built.write(out, with_summary=not (built.unfinished and out.resolve() == folders[0].resolve()))
         return built.summary
 
 

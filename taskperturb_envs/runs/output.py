@@ -55,11 +55,10 @@ def _unfinished(manifest: Manifest, same_model: bool) -> Path | None:
         # A folder that is damaged, or that another command is writing to, is passed over.
         with suppress(DataError, UsageError):
             stored = RunFolder(path.parent).manifest
-            # The first release stored only the first of these.
-            same_code = all(stored.get(key, manifest[key]) == manifest[key] for key in _CODE)
+            same_code = all(stored[key].items() <= manifest[key].items() for key in _CODE)
             # A script chooses its own worlds, so they are no settings of its run.
-            own = stored if manifest["worlds"] else {**stored, "worlds": [], "rows": 0}
-            if not same_code or differences(own, manifest):
+            settings = stored if manifest["worlds"] else {**stored, "worlds": [], "rows": 0}
+            if not same_code or differences(settings, manifest):
                 continue
             with lock_folder(path.parent):
                 if _is_finished(path.parent, retries=bool(manifest["worlds"])):

@@ -24,6 +24,7 @@ from taskperturb_envs.core.errors import (
 from taskperturb_envs.core.seeding import derive_rng
 from taskperturb_envs.core.views import data_label
 from taskperturb_envs.core.world import World
+from taskperturb_envs.datasets.conversations.replaying import Replay
 from taskperturb_envs.envs.env import TaskPerturbEnv, check_ids_differ, takes_argument
 from taskperturb_envs.envs.registration import WorldEntry, make, step_limit_in, world_entry
 from taskperturb_envs.perturbations.holdout import Holdout
@@ -31,7 +32,6 @@ from taskperturb_envs.perturbations.requests import Request, requests_of
 from taskperturb_envs.perturbations.task_file import TaskFile
 from taskperturb_envs.policies.policy import Policy
 from taskperturb_envs.results.episodes import RunRow, Settings, WorldRecord
-from taskperturb_envs.runs.replays.wins import Recording
 
 DEFAULT_PERTURBATIONS = ("swap", "corrupt", "reword")
 DEFAULT_EPISODES = 100
@@ -157,6 +157,15 @@ def _each(what: str, given: object, repeats: bool) -> list[object]:
     return values
 
 
+class Recording(NamedTuple):
+    """This is a win of a task that someone else played. A `conversation` keeps its own observations."""
+
+    actions: Sequence[str]
+    observations: Sequence[str]
+    privileged: bool
+    conversation: Replay | None = None
+
+
 class PairKey(NamedTuple):
     """Which pair of a run, by positions in its `Plan`."""
 
@@ -168,20 +177,25 @@ class PairKey(NamedTuple):
 
 @dataclass(frozen=True)
 class Plan:
-    """`seed` is the first, which drew the tasks. `recorded` are wins that others played, by env and task."""
+    """A plan holds all that a run will play, and numbers its rows.
+
+    `seed` is the first, which drew the tasks. `recorded` are wins that others played, by env and task. A run
+    that has no policy says in its rows that they were `played_by` someone else.
+    """
 
     draws: Sequence[Draw]
     policies: Sequence[Policy]
     requests: Sequence[Request]
     seed: int
     episodes: int | str
+    played_by: str = ""
     recorded: Mapping[tuple[str, str], Sequence[Recording]] | None = None
 
     @classmethod
     def make(
         cls,
         worlds: Worlds,
-        policies: Sequence[Policy],
+        players: Sequence[Policy] | str,
         perturbation: object,
         episodes: int | str | None,
         seed: int | Sequence[int],
@@ -198,12 +212,20 @@ class Plan:
         requests = requests_of(perturbation)
         drawn = draw_tasks(worlds, episodes, seeds[0], requests, briefed)
         draws = [replace(draw, seed=each) for draw in drawn for each in seeds]
-        return cls(
-            draws, policies, requests, seeds[0], _usual_episodes(worlds) if episodes is None else episodes
-        )
+        policies, played_by = ((), players) if isinstance(players, str) else (players, "")
+        episodes = _usual_episodes(worlds) if episodes is None else episodes
+        return cls(draws, policies, requests, seeds[0], episodes, played_by)
 
     def __len__(self) -> int:
         return self._size
+
+    @cached_property
+    def players(self) -> list[str]:
+        """Return what the rows hold as their `policy`."""
+        return [policy.name for policy in self.policies] or [self.played_by]
+
+    def policy_of(self, key: PairKey) -> Policy | None:
+        return self.policies[key.policy] if self.policies else None
 
     @property
     def seeds(self) -> list[int]:
@@ -232,7 +254,7 @@ class Plan:
     def number(self, key: PairKey) -> int:
         """Pairs are stored in the order of their numbers."""
         world, task, policy, request = key
-        return self._starts[world] + (task * len(self.policies) + policy) * len(self.requests) + request
+        return self._starts[world] + (task * len(self.players) + policy) * len(self.requests) + request
 
     def number_of(self, row: RunRow) -> int:
         column = self._columns[row["policy"], row["perturbation"], row["variant"]]
@@ -247,11 +269,11 @@ class Plan:
         covered = (
             r.covers(task_id) for draw in self.draws for task_id in draw.task_ids for r in self.requests
         )
-        return sum(covered) * len(self.policies)
+        return sum(covered) * len(self.players)
 
     @cached_property
     def _starts(self) -> list[int]:
-        per_task = len(self.policies) * len(self.requests)
+        per_task = len(self.players) * len(self.requests)
         return list(accumulate((len(draw.task_ids) * per_task for draw in self.draws), initial=0))
 
     @cached_property
@@ -265,7 +287,7 @@ class Plan:
     @cached_property
     def _columns(self) -> dict[tuple[str, str, int], tuple[int, int]]:
         return {
-            (policy.name, request.name, request.variant): (p, r)
-            for p, policy in enumerate(self.policies)
+            (player, request.name, request.variant): (p, r)
+            for p, player in enumerate(self.players)
             for r, request in enumerate(self.requests)
         }

@@ -40,7 +40,11 @@ def play(
 ) -> Info:
     """Play one episode by typing its actions, and return its last `info`.
 
-    Without a `task_id`, the `seed` draws the task. The other arguments are those of `diagnose`.
+    The other arguments are those of `diagnose`.
+
+    Args:
+        task_id: The task to play. Without it, the `seed` draws one.
+        seed: Fixes the task and its perturbation.
     """
     shared = join_arguments(
         env_args, holdout=holdout, side=side, perturbation=perturbation, tasks=tasks, step_limits=step_limits

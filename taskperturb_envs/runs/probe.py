@@ -70,6 +70,7 @@ def probe(
     Args:
         trajectories: A stored diagnosis or a file of conversations, as for `generate_pairs`. Each task's
             first win stands in for the demonstrator's.
+        seed: Fixes the tasks, their perturbations, and the seeds that policies get. The default is 0.
         attention: Whether to measure where each `hf:` policy looks as it acts.
     """
     scale, source = Scale(workers, executor, concurrency, progress), source_of(trajectories)
@@ -111,20 +112,20 @@ class _Prober(PolicyRunner[ProbeRecord]):
         rollout = Rollout(env, self.settle(env, request))
         actor, replies, answers = policy.actor_for(env) if policy.actor_for else None, [], []
         for observation, history, action in replay(rollout, actions):
-            own = [(yield from self.ask_policy(env, policy, actor, observation, history, action))]
+            tries = [(yield from self.ask_policy(env, policy, actor, observation, history, action))]
             # A thought is no answer, so the policy is asked again with it in the history.
-            while is_thought(own[-1].action) and len(own) <= _MOST_THOUGHTS:
-                thoughts = [(observation, reply.action) for reply in own]
-                said = [*[None] * len(history), *(reply.text for reply in own)]
-                own.append(
+            while is_thought(tries[-1].action) and len(tries) <= _MOST_THOUGHTS:
+                thoughts = [(observation, reply.action) for reply in tries]
+                said = [*[None] * len(history), *(reply.text for reply in tries)]
+                tries.append(
                     (
                         yield from self.ask_policy(
                             env, policy, actor, observation, history + thoughts, None, said
                         )
                     )
                 )
-            replies += own
-            answers.append(_join(own))
+            replies += tries
+            answers.append(_join(tries))
         record: ProbeRecord = {
             "task": rollout.observations[0]["task"],
             "actions": [

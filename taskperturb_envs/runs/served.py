@@ -5,9 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from taskperturb_envs.core.errors import DataError, UsageError
 from taskperturb_envs.core.version import __version__
@@ -21,7 +19,7 @@ from taskperturb_envs.perturbations.kinds import NONE
 from taskperturb_envs.perturbations.requests import Request
 from taskperturb_envs.results.episodes import Pair, Settings, WorldRecord
 from taskperturb_envs.runs.diagnose import DIAGNOSE
-from taskperturb_envs.runs.kind import RunKind, run_manifest
+from taskperturb_envs.runs.kind import run_manifest
 from taskperturb_envs.storage.manifest import as_json, begin_folder, check_same_settings, differences
 from taskperturb_envs.storage.resuming import record_versions
 from taskperturb_envs.storage.run_folder import (
@@ -33,7 +31,7 @@ from taskperturb_envs.storage.run_folder import (
     remove_results,
 )
 
-EPISODES, PAIRED = "episodes", "paired"
+SERVE, EPISODES, PAIRED = "serve", "episodes", "paired"
 _STAMP = ".episodes"
 _OPEN = (
     "{:,} of {:,} episodes were neither finished nor closed, and are scored as they stand. That is right if "
@@ -47,9 +45,9 @@ def begin_recording(
     """Several servers may record in one folder, together or in turn, each with its own perturbation."""
     from filelock import FileLock
 
-    wanted = run_manifest(SERVED.name, seed, "all", [], worlds=[world], protocol=protocol)
+    wanted = run_manifest(SERVE, seed, "all", [], worlds=[world], protocol=protocol)
     folder.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder / f".{SERVED.name}.lock"):
+    with FileLock(folder / f".{SERVE}.lock"):
         begin_folder(folder, wanted, EPISODES, PAIRED)
         stored = read_manifest(folder)
         check_same_settings(folder, stored, wanted)
@@ -154,15 +152,3 @@ def _reopen(world: WorldRecord, arguments: Settings) -> TaskPerturbEnv:
         env.close()
         raise DataError(f"{needs}, and that has changed: {'; '.join(changes)}. Restore it.")
     return env
-
-
-@dataclass(frozen=True)
-class _Served(RunKind):
-    def describe(self, summary: Any) -> str:
-        return DIAGNOSE.describe(summary)
-
-    def reported_as(self, folder: Path) -> tuple[RunKind, Path]:
-        return DIAGNOSE, pair_episodes(folder)
-
-
-SERVED = _Served("serve")

@@ -13,7 +13,7 @@ import msgspec
 from typing_extensions import TypedDict
 
 from taskperturb_envs.core.errors import DataError, UsageError, as_list
-from taskperturb_envs.datasets.conversations.finding import task_ids_in
+from taskperturb_envs.datasets.conversations.finding import task_ids_in, with_tasks
 from taskperturb_envs.datasets.conversations.harnesses import likeliest_world
 from taskperturb_envs.datasets.conversations.reading import holds_conversations, read_conversations
 from taskperturb_envs.envs.arguments import DEFAULT_ENV, DataArgument, arguments_by_world
@@ -73,7 +73,7 @@ def read_worlds(
         raise UsageError(f"The tasks that were trained on are {stored[0][0]}'s. Leave out the env.")
     for name, trained in stored:
         if name in worlds:
-            worlds[name] = _with_tasks(name, _as_trained(name, trained, worlds[name]), trained["task_ids"])
+            worlds[name] = _add_tasks(name, _as_trained(name, trained, worlds[name]), trained["task_ids"])
     for path in files:
         name, *several = worlds
         if several:
@@ -81,7 +81,7 @@ def read_worlds(
         searched = {key: value for key, value in worlds.get(name, {}).items() if key != "tasks"}
         if name not in worlds or not (task_ids := task_ids_in(path, name, searched)):
             raise DataError(f"No conversation of {path} matches a task of {name}. Give its env and its data.")
-        worlds[name] = _with_tasks(name, worlds[name], task_ids)
+        worlds[name] = _add_tasks(name, worlds[name], task_ids)
     return worlds
 
 
@@ -130,9 +130,10 @@ def _as_trained(name: str, trained: TrainedTasks, given: Settings) -> dict[str, 
     return stored | dict(given)
 
 
-def _with_tasks(name: str, arguments: dict[str, Any], task_ids: Sequence[str]) -> dict[str, Any]:
-    """These ids are of the goals that the world has by default, which a bare list of numbers need not be."""
-    if name == "webshop" and "goals" not in arguments:
-        with closing(make(name, {**arguments, "split": "all", "tasks": None})) as env:
-            arguments = {**arguments, "goals": env.world.source.details["goals"]}
-    return {**arguments, "tasks": list(dict.fromkeys([*arguments.get("tasks", ()), *task_ids]))}
+def _add_tasks(name: str, arguments: Settings, task_ids: Sequence[str]) -> dict[str, Any]:
+    """Add tasks to any that are listed. In WebShop, these are of the goals that the world has by default."""
+    task_ids = [*arguments.get("tasks", ()), *task_ids]
+    if name != "webshop" or "goals" in arguments:
+        return with_tasks(arguments, task_ids)
+    with closing(make(name, {**arguments, "split": "all", "tasks": None})) as env:
+        return with_tasks(arguments, task_ids, env.world)

@@ -7,7 +7,6 @@ import json
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
 from typing import Any
@@ -24,13 +23,11 @@ from taskperturb_envs.perturbations.holdout import HoldoutArgument
 from taskperturb_envs.perturbations.kinds import KINDS, NONE
 from taskperturb_envs.perturbations.requests import Request
 from taskperturb_envs.perturbations.selection import PerturbationArgument
-from taskperturb_envs.policies.policy import Policy
-from taskperturb_envs.reporting.validation import describe_validation
 from taskperturb_envs.results.episodes import Settings
 from taskperturb_envs.results.summaries import Validation, WorldValidation
 from taskperturb_envs.runs.execution.runner import Scale
 from taskperturb_envs.runs.execution.task_runner import Play, TaskRunner
-from taskperturb_envs.runs.kind import PlayedKind
+from taskperturb_envs.runs.kind import RunKind
 from taskperturb_envs.runs.output import Out, output_folder
 from taskperturb_envs.runs.plan import DEFAULT_PERTURBATIONS, Draw, Plan
 from taskperturb_envs.runs.trained_tasks import read_worlds
@@ -66,16 +63,21 @@ def validate(
 ) -> Validation:
     """Check perturbations on every task drawn, by playing them, and return what `validation.json` holds.
 
-    A broken rule does not raise: read `passed`. The arguments are those of `diagnose`, with one `seed`.
-    Validity is judged within each world's own step limit, whatever limits are given.
+    A broken rule does not raise: read `passed`. The other arguments are those of `diagnose`.
+
+    Args:
+        step_limits: These are ignored, since validity is judged within each world's own step limit.
+        episodes: The most tasks to draw from each world and split, or "all".
+        seed: Fixes the tasks and their perturbations.
+        out: A folder for `validation.json`, in which the same call again resumes a sweep.
     """
     scale = Scale(workers, executor, None, progress)
     shared = join_arguments(env_args, holdout=holdout, side=side, task_key=task_key, success=success)
-    shared = join_arguments(shared, tasks=tasks, step_limits=step_limits)
+    shared = join_arguments(shared, tasks=tasks)
     shared.pop("max_episode_steps", None)
     shared.pop("step_limits", None)
     worlds, seed = read_worlds(env, data, split, shared), whole_number("seed", seed, 0)
-    plan = Plan.make(worlds, [Policy("checks")], perturbation, episodes, seed, repeats=True)
+    plan = Plan.make(worlds, "checks", perturbation, episodes, seed, repeats=True)
     manifest = VALIDATE.manifest(plan)
     # Named after the settings, so that a sweep with other ones neither reads nor harms this one's rows.
     settings = json.dumps({**manifest, "created": None}, sort_keys=True)
@@ -178,10 +180,4 @@ def _conclude_world(
     return as_json({**draw.record, "unsupported": unsupported, "repeated": repeated, **tally.result()}), tally
 
 
-@dataclass(frozen=True)
-class _Validate(PlayedKind):
-    def describe(self, summary: Validation) -> str:
-        return describe_validation(summary)
-
-
-VALIDATE = _Validate("validate", _Examiner)
+VALIDATE = RunKind("validate", _Examiner)

@@ -55,9 +55,12 @@ def serve(
 
     Args:
         protocol: "agentgym" or "openenv".
+        split: "train", "valid", "test", "all", or upstream's own name. The default is "test", or "all" where
+            AgentGym's numbers or `tasks` name the tasks.
+        seed: Fixes every draw.
         rate: The share of draws that are perturbed. The default is 1.
         redraw_seconds: A task gets a new draw at a reset that comes so long after its last step.
-            `math.inf` is never.
+            With `inf` it never does.
         out: A folder to record episodes in, which `report` pairs.
         host: The address to listen on. Any but a loopback one needs a `token` or `trusted_network`.
         port: The port, or 0 for a free one.

@@ -23,7 +23,7 @@ from taskperturb_envs.storage.run_folder import (
 _ABSENT = -1
 
 
-class Numbering(Protocol):
+class RowNumbering(Protocol):
     """Gives each of a run's `len()` rows a number below `capacity`, which is its place in a finished file."""
 
     @property
@@ -41,7 +41,7 @@ class Journal:
     It changes no stored run until `make_room` is called.
     """
 
-    def __init__(self, folder: Path, plan: Numbering, manifest: Manifest) -> None:
+    def __init__(self, folder: Path, plan: RowNumbering, manifest: Manifest) -> None:
         begin_folder(folder, manifest)
         self.run, self._plan = RunFolder(folder), plan
         check_same_settings(folder, self.run.manifest, manifest)

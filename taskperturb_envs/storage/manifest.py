@@ -14,10 +14,11 @@ from taskperturb_envs.core.fingerprints import fingerprint, installed_version
 from taskperturb_envs.core.secrets import hide_secrets
 from taskperturb_envs.core.version import FORMAT_VERSION, __version__
 from taskperturb_envs.files.text import write_json
+from taskperturb_envs.storage.migrations import is_unrecorded
 from taskperturb_envs.storage.run_folder import MANIFEST, REPORT, ROW_FILES, SUMMARY
 
 _NOT_SETTINGS = (
-    *("created", "versions", "resumed", "servers", "notes"),
+    *("created", "versions", "resumed", "servers", "notes", "screened"),
     *("code", "policy_versions", "perturbation_versions"),
 )
 
@@ -38,7 +39,7 @@ def new_manifest(command: str, packages: Sequence[str], settings: Mapping[str, o
 def as_json(value: object) -> Any:
     """An object that prints only its address is known by its fingerprint."""
     return json.loads(
-        json.dumps(value, default=lambda own: fingerprint(own) if " at 0x" in str(own) else str(own))
+        json.dumps(value, default=lambda item: fingerprint(item) if " at 0x" in str(item) else str(item))
     )
 
 
@@ -71,13 +72,12 @@ def _differences(name: str, old: Any, new: Any) -> Iterator[str]:
         # What was given as `data` and `split` is compared by the labels and fingerprint that it led to.
         for key in (key for key in {**old, **new} if not (key == "given" and "env" in new)):
             yield from _differences(f"{name}.{key}".lstrip("."), old.get(key), new.get(key))
-    elif name.endswith("source.traj_data_sha256") and None in (old, new):
-        # The first release did not store it.
+    elif is_unrecorded(name, old, new):
         return
     elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
         for index, (before, after) in enumerate(zip(old, new, strict=True)):
             yield from _differences(f"{name}[{index}]", before, after)
-    # The first release stored a key that was among a policy's settings.
+    # A secret is no setting, whether or not either side hides it.
     elif old != new and hide_secrets(repr(old)) != hide_secrets(repr(new)):
         yield f"{name} was {_brief(old)}, and is now {_brief(new)}"
 

@@ -1,18 +1,68 @@
-"""Bringing what an earlier release stored into today's shape. It is done once, as a run is opened."""
+"""This module brings what an earlier release stored into today's shape, once, as a run is opened."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
+from taskperturb_envs.core.asking import is_thought
 from taskperturb_envs.perturbations.selection import BUILT_IN
 from taskperturb_envs.results.episodes import EpisodeRecord, Manifest
+from taskperturb_envs.results.training_summaries import PairsSummary
 
 _EPISODES = ("original", "perturbed", "unpaired_original")
 
 
+def migrate_manifest(manifest: Any) -> None:
+    """Update the manifest of any command in place.
+
+    A run that is not `screened` began before data was kept to the train split, and goes on as it began.
+    """
+    if manifest["command"] == "train":
+        for key, value in {"fsdp": False, "split": "all", "screened": False}.items():
+            manifest.setdefault(key, value)
+        return
+    if manifest["command"] == "pairs":
+        manifest["screened"] = "swapped_episodes" in manifest
+    # The first release took fingerprints only of source files.
+    manifest.setdefault("policy_versions", {})
+    manifest.setdefault("perturbation_versions", {})
+    # A manifest that has not this shape is reported by whichever command needs its worlds.
+    with suppress(LookupError, TypeError, AttributeError):
+        for world in manifest["worlds"]:
+            # The first release stored only the labels, and the split's goes on to describe any holdout.
+            world.setdefault("given", {"data": world["data"], "split": world["split"].partition(" (")[0]})
+            arguments = world["arguments"]
+            listed = world["env"] == "webshop" and world["data"] != "builtin" and "tasks" in arguments
+            if listed and arguments.get("engine") != "upstream":
+                # Earlier releases took WebShop's listed numbers for synthetic goals, with no such argument.
+                arguments.setdefault("goals", world["source"]["goals"])
+
+
+def is_unrecorded(setting: str, *values: object) -> bool:
+    """Return whether a run lacks this fingerprint of ALFWorld's files, as the first release's do."""
+    return setting.endswith("source.traj_data_sha256") and None in values
+
+
+def unscreened_swap_count(manifest: Mapping[str, Any], other_rows: int, tasks: int) -> int:
+    """Return the swapped episodes for each task of paired data that is not `screened`.
+
+    Its manifest has only the number of rows, and only if a task had several of one perturbation.
+    """
+    if "swapped-episodes" not in manifest["perturbations"]:
+        return 0
+    return max(1, int(manifest.get("rows", 0) - other_rows) // tasks)
+
+
+def migrate_pairs_summary(summary: PairsSummary) -> None:
+    """Update the summary of paired data in place. The first release proved only its own perturbations."""
+    for row in summary["rows"]:
+        row.setdefault("unverified", row["perturbation"] not in BUILT_IN)
+
+
 def row_migration(manifest: Manifest) -> Callable[[Any], None]:
-    """The function that updates, in place, a row of the run with this manifest."""
+    """Return the function that updates, in place, a row of the run with this manifest."""
     # A model's settings hold the sentence that permits asking, or None.
     never_told = {policy.get("name") for policy in manifest["policies"] if policy.get("ask", "") is None}
 
@@ -30,11 +80,16 @@ def row_migration(manifest: Manifest) -> Callable[[Any], None]:
         for key in _EPISODES:
             if not isinstance(episode := row.get(key), dict):
                 continue
+            if manifest["command"] == "probe":
+                # The first release stored a thought as the answer.
+                episode["actions"] = [None if a and is_thought(a) else a for a in episode["actions"]]
             if episode.get("earlier_attempts") and not episode.get("actions"):
                 row[key] = episode = _last_real_attempt(episode)
                 if key == "original" and row["family"] == "swap" and episode["outcome"] != "shown":
                     # Its actions were never tried on the swap, so they may have met it.
                     row["original_cut_short"] = True
+            if manifest["command"] == "diagnose":
+                episode.setdefault("rejected", 0)
             if str(row["policy"]) in never_told:
                 episode["may_ask"] = False
 
@@ -42,7 +97,7 @@ def row_migration(manifest: Manifest) -> Callable[[Any], None]:
 
 
 def _last_real_attempt(episode: Any) -> EpisodeRecord:
-    """An agent's reset with no step after it was once scored as its last attempt."""
+    """Return an agent's episode without a last reset that no step followed, which was once scored."""
     if not (attempts := [attempt for attempt in episode["earlier_attempts"] if attempt["actions"]]):
         attempts = [episode]
     *earlier, last = attempts

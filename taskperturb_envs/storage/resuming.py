@@ -25,14 +25,18 @@ def ambient_servers(policies: Iterable[str]) -> dict[str, list[str]]:
 
 def servers_of(manifest: Stored) -> dict[str, list[str]]:
     """By policy, each address that has answered for it."""
-    first = {name: [own["url"]] for name, own in manifest.get("notes", {}).items() if "url" in own}
+    first = {name: [note["url"]] for name, note in manifest.get("notes", {}).items() if "url" in note}
     return {**first, **manifest.get("servers", {})}
 
 
 def moved_servers(stored: Stored, wanted: Stored) -> dict[str, str]:
     """By policy, an address that the stored run does not know."""
     known = servers_of(stored)
-    return {name: own[0] for name, own in servers_of(wanted).items() if own[0] not in known.get(name, own)}
+    return {
+        name: addresses[0]
+        for name, addresses in servers_of(wanted).items()
+        if addresses[0] not in known.get(name, addresses)
+    }
 
 
 def record_servers(
@@ -73,7 +77,7 @@ def changes_within(manifest: Stored) -> Iterator[str]:
     for name, versions in manifest.get("policy_versions", {}).items():
         if len(versions) > 1:
             yield f"{name} was changed during the run, so its figures mix {len(versions)} versions of it."
-    sittings = [manifest["versions"], *(own["versions"] for own in manifest.get("resumed", ()))]
+    sittings = [manifest["versions"], *(sitting["versions"] for sitting in manifest.get("resumed", ()))]
     if changed := version_changes(sittings):
         yield f"The run was resumed under other package versions: {changed}."
 
@@ -84,4 +88,6 @@ def version_changes(sittings: Iterable[Mapping[str, str | None]]) -> str:
     for versions in sittings:
         for name in filter(versions.get, versions):
             seen.setdefault(name, {})[str(versions[name])] = None
-    return "; ".join(f"{name} {', then '.join(own)}" for name, own in seen.items() if len(own) > 1)
+    return "; ".join(
+        f"{name} {', then '.join(versions)}" for name, versions in seen.items() if len(versions) > 1
+    )

@@ -4,7 +4,7 @@ import json
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ from typing_extensions import NotRequired, TypedDict
 from taskperturb_envs.core.errors import DataError, UsageError
 from taskperturb_envs.core.version import FORMAT_VERSION
 from taskperturb_envs.results.episodes import Manifest, Sitting
-from taskperturb_envs.storage.migrations import row_migration
+from taskperturb_envs.storage.migrations import migrate_manifest, row_migration
 
 MANIFEST, SUMMARY, REPORT = "manifest.json", "summary.json", "report.html"
 ROW_FILES = {
@@ -39,6 +39,7 @@ class _World(TypedDict):
     env: str
     data: str
     split: str
+    given: dict[str, Any]
     source: dict[str, Any]
     arguments: dict[str, Any]
     max_episode_steps: int
@@ -53,11 +54,11 @@ class _Readable(TypedDict):
     policies: list[dict[str, Any]]
     notes: dict[str, dict[str, Any]]
     code: dict[str, str]
+    policy_versions: dict[str, list[str]]
+    perturbation_versions: dict[str, str]
     seeds: NotRequired[list[int]]
     rows: NotRequired[int]
     servers: NotRequired[dict[str, list[str]]]
-    policy_versions: NotRequired[dict[str, list[str]]]
-    perturbation_versions: NotRequired[dict[str, str]]
     task_files: NotRequired[dict[str, str]]
     resumed: NotRequired[list[Sitting]]
 
@@ -85,28 +86,19 @@ def read_manifest(folder: Path) -> Any:
     check_version(version, path)
     if _is_too_deep(manifest):
         raise damaged_manifest(folder)
-    _add_listed_goals(manifest)
+    migrate_manifest(manifest)
     return manifest
-
-
-def _add_listed_goals(manifest: Any) -> None:
-    """Earlier releases took WebShop's listed numbers for synthetic goals, and stored no such argument."""
-    # A manifest that has not this shape is reported by whichever command needs its worlds.
-    with suppress(LookupError, TypeError, AttributeError):
-        for world in manifest["worlds"]:
-            arguments = world["arguments"]
-            listed = world["env"] == "webshop" and world["data"] != "builtin" and "tasks" in arguments
-            if listed and arguments.get("engine") != "upstream":
-                arguments.setdefault("goals", world["source"]["goals"])
 
 
 def _is_too_deep(value: object) -> bool:
     level: list[Any] = [value]
     for _ in range(_DEEPEST):
         nested = (
-            own.values() if isinstance(own, dict) else own for own in level if isinstance(own, dict | list)
+            inner.values() if isinstance(inner, dict) else inner
+            for inner in level
+            if isinstance(inner, dict | list)
         )
-        level = [item for own in nested for item in own]
+        level = [item for inner in nested for item in inner]
     return bool(level)
 
 

@@ -8,13 +8,12 @@ from pathlib import Path
 from taskperturb_envs.core.errors import UsageError
 from taskperturb_envs.core.fingerprints import file_sha256
 from taskperturb_envs.results.episodes import TrainingManifest
-from taskperturb_envs.runs.report import TRAIN
 from taskperturb_envs.storage.manifest import new_manifest
 from taskperturb_envs.storage.run_folder import MANIFEST, read_manifest
 from taskperturb_envs.training.example_file import ExampleFile
 from taskperturb_envs.training.recipe import Recipe
 
-PAIRS, CORPUS = "pairs", ".tokens.arrow"
+TRAIN, PAIRS, CORPUS = "train", "pairs", ".tokens.arrow"
 _PACKAGES = ("torch", "transformers", "accelerate", "peft", "datasets")
 
 
@@ -22,25 +21,23 @@ def training_manifest(
     model: str, weights: str, source: ExampleFile, watched: ExampleFile | None, recipe: Recipe, processes: int
 ) -> TrainingManifest:
     """The model and the examples are known by their content, so either can move."""
-    # Earlier releases had no such settings, and their runs must still resume.
-    unknown = ["fsdp"] * (not recipe.fsdp) + ["split", "screened"] * (not recipe.screened)
     settings = {
         "model": weights,
         "examples": file_sha256(source.path),
         "attention_examples": watched and file_sha256(watched.path),
         "prompt": source.prompter and asdict(source.prompter),
-        **{name: value for name, value in asdict(recipe).items() if name not in unknown},
+        **asdict(recipe),
         "processes": processes,
         "notes": {"model": model, "examples": str(source.path)},
     }
-    manifest: TrainingManifest = new_manifest(TRAIN.name, _PACKAGES, settings)
+    manifest: TrainingManifest = new_manifest(TRAIN, _PACKAGES, settings)
     return manifest
 
 
 def check_free(out: Path) -> None:
     """Refuse a folder where saving a model could overwrite something else."""
     if (out / MANIFEST).exists():
-        if (command := read_manifest(out)["command"]) != TRAIN.name:
+        if (command := read_manifest(out)["command"]) != TRAIN:
             raise UsageError(f"{out} already holds a {command} run. Choose another --out.")
     elif others := sorted(p.name for p in out.iterdir() if p.name != PAIRS and not p.name.startswith(".")):
         raise UsageError(f"{out} already holds {others[0]}, but no training run. Choose another --out.")

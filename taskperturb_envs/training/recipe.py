@@ -11,7 +11,7 @@ from taskperturb_envs.results.episodes import Settings
 from taskperturb_envs.training.loss import DEFAULT_MARGIN, DEFAULT_WEIGHT
 
 ROW_CHOICES = {"decisive": ("decisive",), "undiverged": ("decisive", "diverged"), "all": ()}
-"""The rows that can get the second term, and the columns that tell them."""
+"""The rows that can get the regulariser, and the columns that tell them."""
 DEFAULT_BATCH_SIZE = 8
 FULL_RATE, LORA_RATE = 2e-5, 2e-4
 _MOST_SEED = 2**32 - 1
@@ -40,8 +40,8 @@ _FIXED = {
 class Recipe:
     """The fields are the arguments of `train`.
 
-    `split` is one whose examples are learned beside the train split's. A run that an earlier release began
-    is not `screened`: it goes on learning every row of its file, repeats included.
+    `split` is one whose examples are learned beside the train split's. A run that is not `screened`
+    learns every row of its file, repeats included.
     """
 
     weight: float = DEFAULT_WEIGHT

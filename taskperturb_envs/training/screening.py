@@ -9,12 +9,13 @@ from functools import cached_property
 from typing import Any
 
 from taskperturb_envs.core.errors import DataError
+from taskperturb_envs.datasets.export import stored_summary
 from taskperturb_envs.datasets.overlap import OverlapAudit
 from taskperturb_envs.datasets.stored import Demonstration
 from taskperturb_envs.results.episodes import UncheckedRow
 from taskperturb_envs.runs.pairs.command import PAIRS
 from taskperturb_envs.runs.trained_tasks import TrainedTasks
-from taskperturb_envs.storage.run_folder import MANIFEST, SUMMARY, RunFolder
+from taskperturb_envs.storage.run_folder import MANIFEST, RunFolder
 from taskperturb_envs.training.example_file import ExampleFile
 from taskperturb_envs.training.recipe import Recipe
 
@@ -62,14 +63,22 @@ class Screen:
     @cached_property
     def worlds(self) -> dict[str, dict[str, Any]]:
         """The arguments of each world that the examples came from, if `pairs` wrote them."""
-        manifest = self._stored(MANIFEST)
+        if not self._is_in_paired_data():
+            return {}
         return {
             record["env"]: record["arguments"]
-            | record.get("given", {"data": record["data"]})
+            | record["given"]
             # WebShop's numbers name other tasks in each set of goals.
             | ({"goals": record["source"]["goals"]} if record["env"] == "webshop" else {})
-            for record in (manifest.get("worlds", ()) if manifest.get("command") == PAIRS.name else ())
+            for record in RunFolder(self._folder).manifest["worlds"]
         }
+
+    def _is_in_paired_data(self) -> bool:
+        """A user's file may stand beside no manifest, or beside another tool's."""
+        try:
+            return bool(json.loads((self._folder / MANIFEST).read_bytes())["command"] == PAIRS.name)
+        except (FileNotFoundError, ValueError, LookupError, TypeError):
+            return False
 
     @cached_property
     def _outside(self) -> set[tuple[str, str]]:
@@ -82,7 +91,7 @@ class Screen:
     @cached_property
     def _leaks(self) -> set[tuple[str, ...]]:
         # An export that has been audited holds none.
-        if "overlap" in self._stored(SUMMARY):
+        if not self.worlds or "overlap" in (stored_summary(self._folder) or ()):
             return set()
         return {
             (pair["env"], pair["task_id"], original["task"], perturbed["task"])
@@ -103,14 +112,6 @@ class Screen:
             ) from None
         with closing(audit):
             yield from ((audit, pair) for pair in run.rows())
-
-    def _stored(self, name: str) -> dict[str, Any]:
-        path = self._folder / name
-        try:
-            stored = json.loads(path.read_bytes())
-        except (FileNotFoundError, ValueError):
-            return {}
-        return stored if isinstance(stored, dict) else {}
 
 
 def split_of(row: UncheckedRow) -> str:

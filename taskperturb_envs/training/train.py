@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 import gc
-import logging
 import os
 import shutil
 import tempfile
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -22,15 +19,12 @@ from taskperturb_envs.policies.models.prompting.prompts import Prompter
 from taskperturb_envs.results.episodes import Settings
 from taskperturb_envs.results.training_summaries import TrainingSummary
 from taskperturb_envs.runs.pairs.command import generate_pairs
-from taskperturb_envs.runs.report import TRAIN
 from taskperturb_envs.storage.run_folder import MANIFEST, read_manifest
 from taskperturb_envs.training.evaluation import WORLD_ARGUMENTS, Evaluation
 from taskperturb_envs.training.example_file import ExampleFile
 from taskperturb_envs.training.loss import DEFAULT_MARGIN, DEFAULT_WEIGHT
-from taskperturb_envs.training.output import PAIRS
+from taskperturb_envs.training.output import PAIRS, TRAIN
 from taskperturb_envs.training.recipe import DEFAULT_BATCH_SIZE, Recipe
-
-_LOG = logging.getLogger("taskperturb_envs")
 
 
 def train(
@@ -80,10 +74,10 @@ def train(
         examples: A folder that `generate_pairs` wrote, or a JSON Lines or Parquet file. Without it,
             `generate_pairs` writes them to `out/pairs`, and gets `seed` and the arguments from `prompt` on.
         out: A folder for the run. The same call again finishes a run that is there.
-        weight: Of the second term of Task-Perturbed NLL. The default is 0, which is plain fine-tuning, or 1
-            if `margin` or `rows` is given. For these three, a run in `out` keeps what it began with.
-        margin: The gap in nats that the second term asks for, by default 5.
-        rows: Which rows get the second term: "undiverged" (and decisive), "decisive" or "all". The default
+        weight: The weight of Task-Perturbed NLL's regulariser. The default is 0, which is plain fine-tuning,
+            or 1 if `margin` or `rows` is given. For these three, a run in `out` keeps what it began with.
+        margin: The gap in nats that the regulariser asks for, by default 5.
+        rows: Which rows get the regulariser: "undiverged" (and decisive), "decisive" or "all". The default
             is "undiverged".
         imitate: Whether each `perturbed_action` under its `perturbed_prompt` is an example too.
         lora: The rank of a LoRA adapter on every linear layer. 0 trains all the weights.
@@ -105,12 +99,14 @@ def train(
         evaluate_split: The split of the unseen tasks.
         attention_every: Measure attention at the start, after every so many steps, and at the end.
         attention_examples: Examples to draw the measured rows from, in place of those trained on.
-        prompt: With `ask`, also tells how a user's own file is worded, so that the policy is prompted alike.
-        split: With `examples`, those from outside the train split are left out unless this names their
-            split, or is "all".
+        prompt: "step", "react", or the path of a template. For a user's own file, it tells how that is
+            worded, so that the policy is prompted alike.
+        split: The split to generate examples from, by default "train". With `examples`, those from outside
+            the train split are left out unless this names their split, or is "all".
     """
     folder = Path(out).expanduser()
     begun = _begun(folder)
+    screened = begun.get("screened", True)
     if weight is None:
         weight = begun.get("weight", 0 if margin is None and rows is None else DEFAULT_WEIGHT)
     recipe = Recipe(
@@ -132,8 +128,8 @@ def train(
         chat_template_kwargs=chat_template_kwargs,
         trainer_args=dict(trainer_args or {}),
         # Examples that are generated here are of the tasks that the user chose.
-        split="all" if examples is None else split or begun.get("split", "train"),
-        screened=not begun or "screened" in begun,
+        split=(split or begun.get("split", "train")) if examples is not None and screened else "all",
+        screened=screened,
     )
     if attention_examples is not None and not attention_every:
         raise UsageError("attention_examples needs attention_every. Give that too.")
@@ -158,10 +154,6 @@ def train(
     if examples is not None and unused:
         raise UsageError(f"{unused[0]} is for generating examples. Leave out either it or examples.")
     stored = None if examples is None else _worded(ExampleFile.find(examples), wording)
-
-    if rows is None and recipe.weight and not begun and stored and _lacks_diverged(stored):
-        _LOG.warning("%s has no diverged column, so every decisive row gets the second term.", stored.path)
-        recipe = replace(recipe, rows="decisive")
 
     evaluation: Evaluation | None = None
 
@@ -190,13 +182,13 @@ def train(
 def _begun(out: Path) -> Mapping[str, Any]:
     """The settings of the training run that a folder holds, if it holds one."""
     manifest: Mapping[str, Any] = read_manifest(out) if (out / MANIFEST).exists() else {}
-    return manifest if manifest.get("command") == TRAIN.name else {}
+    return manifest if manifest.get("command") == TRAIN else {}
 
 
 def _generated(out: Path, recipe: Recipe, arguments: Mapping[str, Any]) -> ExampleFile:
     if recipe.screened or not (out / PAIRS).is_dir():
         return ExampleFile.find(generate_pairs(**arguments, out=out / PAIRS))
-    # The audit may rewrite an earlier release's examples, on which this run must go on. So a copy shows
+    # The audit may rewrite the examples on which an unscreened run must go on. So a copy shows
     # whether the arguments are still the same.
     with tempfile.TemporaryDirectory(prefix=".", dir=out) as spare:
         shutil.copytree(out / PAIRS, spare, dirs_exist_ok=True)
@@ -205,10 +197,6 @@ def _generated(out: Path, recipe: Recipe, arguments: Mapping[str, Any]) -> Examp
         except UsageError as error:
             raise UsageError(str(error).replace(spare, str(out / PAIRS))) from None
     return ExampleFile.find(out / PAIRS)
-
-
-def _lacks_diverged(examples: ExampleFile) -> bool:
-    return any("decisive" in row and "diverged" not in row for _, row in islice(examples.rows(), 1))
 
 
 def _given(**arguments: Any) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from pathlib import Path
 import gymnasium as gym
 import pytest
 
-from taskperturb_envs.cli.main import main
+from taskperturb_envs.cli.main import command_parser, main
 
 
 @pytest.fixture(autouse=True)
@@ -107,3 +107,14 @@ def test_importing_the_package_loads_nothing_heavy():
     assert loaded.isdisjoint(
         {"torch", "transformers", "ray", "textworld", "alfworld", "py4j", "scienceworld", "spacy"}
     )
+
+
+def test_every_flag_has_its_help_from_a_docstring():
+    (commands,) = (action for action in command_parser()._actions if action.dest == "command")
+    helps = {
+        (name, flag.dest): flag.help for name, each in commands.choices.items() for flag in each._actions
+    }
+    assert len(helps) > 150 and [key for key, text in helps.items() if len(text) < 15 or "`" in text] == []
+    assert helps["probe", "workers"] == "How many processes play. (default: 1)"
+    assert helps["data", "tasks"].startswith(helps["diagnose", "tasks"].removesuffix(" Repeats."))
+    assert helps["train", "steps"] == "Optimiser steps, instead of --epochs."

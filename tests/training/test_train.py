@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pytest
 
-from taskperturb_envs import generate_pairs
+from taskperturb_envs import DataError, generate_pairs
 from taskperturb_envs.cli.main import main
 from taskperturb_envs.core.errors import NotFinite, UsageError
 from taskperturb_envs.policies.loading import load_policy
@@ -243,7 +243,7 @@ def test_the_command_generates_its_examples_and_reports_attention(tmp_path, caps
     assert (tmp_path / "out/tables/attention.csv").read_text().count("\n") == 1 + 3 * 4
 
 
-def test_the_default_leaves_diverged_rows_out_and_a_stored_run_keeps_its_own_choice(model, tmp_path, caplog):
+def test_the_default_leaves_diverged_rows_out_and_a_stored_run_keeps_its_own_choice(model, tmp_path):
     rows = [small.row(*small.THINGS[:2], ["go to shelf 1"] * steps) for steps in (0, 2)]
     path = small.write(tmp_path / "rows.jsonl", rows)
 
@@ -254,5 +254,7 @@ def test_the_default_leaves_diverged_rows_out_and_a_stored_run_keeps_its_own_cho
 
     assert (paired(path, "new"), paired(path, "old", rows="decisive"), paired(path, "old")) == (1, 2, 2)
     unmarked = [{key: value for key, value in row.items() if key != "diverged"} for row in rows]
-    assert paired(small.write(tmp_path / "own.jsonl", unmarked), "own") == 2
-    assert "no diverged column" in caplog.text
+    small.write(path := tmp_path / "unmarked.jsonl", unmarked)
+    with pytest.raises(DataError, match="the column diverged is missing"):
+        paired(path, "refused")
+    assert paired(path, "unmarked", rows="decisive") == 2

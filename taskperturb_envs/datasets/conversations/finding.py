@@ -176,13 +176,14 @@ def find_wins(
     )
     if settled != arguments:
         counts["simplifications"] = str(settled["simplifications"])
-    return Found(wins, layout, counts, with_tasks(settled, base.world, (win.task_id for win in wins)))
+    return Found(wins, layout, counts, with_tasks(settled, sorted(win.task_id for win in wins), base.world))
 
 
-def with_tasks(arguments: Settings, world: World, task_ids: Iterable[str]) -> dict[str, Any]:
-    """Return the arguments with a list of the world's tasks. WebShop's numbers need their set of goals."""
-    listed = {**arguments, "tasks": sorted(set(task_ids))}
-    if world.name == "webshop" and world.source.data != "builtin" and listed.get("engine") != "upstream":
+def with_tasks(arguments: Settings, task_ids: Iterable[str], world: World | None = None) -> dict[str, Any]:
+    """Return the arguments with a list of tasks. WebShop's numbers need their `world`'s set of goals."""
+    listed = {**arguments, "tasks": list(dict.fromkeys(task_ids))}
+    has_sets = world and world.name == "webshop" and listed.get("engine") != "upstream"
+    if world and has_sets and world.source.data != "builtin":
         listed.setdefault("goals", world.source.details["goals"])
     return listed
 
@@ -219,23 +220,23 @@ def _why_unused(env: TaskPerturbEnv, limit: int, best: Replay | None, is_matched
 
 
 def _samples(world: World, harness: Harness, wins: Sequence[Replay]) -> Iterator[Sample]:
-    chosen = [own for own in wins if own.exact] or wins
-    for own in chosen[:: -(-len(chosen) // _SAMPLES)]:
+    chosen = [win for win in wins if win.exact] or wins
+    for win in chosen[:: -(-len(chosen) // _SAMPLES)]:
         seen: list[Observation] = []
-        replay(world, harness, own.task_id, own.conversation, own.stated_in, False, seen)
-        yield own, seen
+        replay(world, harness, win.task_id, win.conversation, win.stated_in, False, seen)
+        yield win, seen
 
 
 def describe_unused(unused: Sequence[UnusedConversation]) -> list[str]:
     """A sentence for each reason."""
     lines = defaultdict(list)
-    for own in unused:
-        lines[own["reason"]].append(str(own["line"]))
+    for conversation in unused:
+        lines[conversation["reason"]].append(str(conversation["line"]))
     return [
-        f"{len(own):,} left out: {'each' if own[1:] else 'it'} {reason} "
-        f"(line{'s' if own[1:] else ''} {', '.join(own[:_MOST_LINES])}"
-        f"{' and more' if own[_MOST_LINES:] else ''})."
-        for reason, own in lines.items()
+        f"{len(numbers):,} left out: {'each' if numbers[1:] else 'it'} {reason} "
+        f"(line{'s' if numbers[1:] else ''} {', '.join(numbers[:_MOST_LINES])}"
+        f"{' and more' if numbers[_MOST_LINES:] else ''})."
+        for reason, numbers in lines.items()
     ]
 
 

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple, TypeVar
 
-from taskperturb_envs.datasets.conversations.replaying import Reply
+from taskperturb_envs.datasets.conversations.replaying import ReplayedReply
 from taskperturb_envs.policies.models.prompting.dialects import edited
 from taskperturb_envs.policies.models.prompting.layout import NEUTRAL_THOUGHT, VERB
 
@@ -28,7 +28,7 @@ _PROSE = re.compile(r"\S.*\S|\S", re.DOTALL)
 _BUTTONS = ("Buy Now", "Next >", "< Prev", "Back to Search", "Description", "Features", "Reviews")
 
 
-class Frame(NamedTuple):
+class ReplyFrame(NamedTuple):
     """This is what the commonest reply has before and after its action. `share` of the replies have it."""
 
     start: str
@@ -41,7 +41,7 @@ def commonest(values: Iterable[T]) -> T | None:
     return next((value for value, _ in Counter(values).most_common(1)), None)
 
 
-def learn_frame(replies: Sequence[Reply]) -> Frame:
+def learn_frame(replies: Sequence[ReplayedReply]) -> ReplyFrame:
     """Return the frame of the replies, with `NEUTRAL_THOUGHT` wherever they have prose."""
     frames = [(_without_prose(reply.start), _without_prose(reply.end)) for reply in replies]
     start, end = commonest(frames) or ("", "")
@@ -51,7 +51,7 @@ def learn_frame(replies: Sequence[Reply]) -> Frame:
             by_verb[reply.action.partition("[")[0]].append(frame[0])
     calls = {verb: commonest(starts) or "" for verb, starts in by_verb.items()}
     known = {(each, end) for each in (start, *calls.values())}
-    return Frame(start, end, calls, sum(frame in known for frame in frames) / max(1, len(frames)))
+    return ReplyFrame(start, end, calls, sum(frame in known for frame in frames) / max(1, len(frames)))
 
 
 def _without_prose(text: str) -> str:
@@ -60,7 +60,7 @@ def _without_prose(text: str) -> str:
     return "".join(pieces)
 
 
-def learn_spellings(replies: Sequence[Reply], edits: Sequence[str]) -> dict[str, str]:
+def learn_spellings(replies: Sequence[ReplayedReply], edits: Sequence[str]) -> dict[str, str]:
     """Return the file's commonest spelling of each verb and WebShop button, where it is not ours."""
     buttons = {f"click[{name.lower()}]": name for name in _BUTTONS}
     found = defaultdict(list)

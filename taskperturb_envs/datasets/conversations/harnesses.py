@@ -24,7 +24,9 @@ def _trial_folders(name: str) -> list[str]:
 @cache
 def _trained_variations() -> Sequence[str]:
     """AgentGym's training data numbers the tasks as its server does, but without type 2-3."""
-    return [own for own in catalog.agentgym_ids() if catalog.parts(own)[0] != catalog.NUMBERED["2-3"]]
+    return [
+        task_id for task_id in catalog.agentgym_ids() if catalog.parts(task_id)[0] != catalog.NUMBERED["2-3"]
+    ]
 
 
 def _variations(name: str) -> list[str]:

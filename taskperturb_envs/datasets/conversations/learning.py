@@ -19,8 +19,8 @@ from taskperturb_envs.datasets.conversations.templates import (
     OBSERVATION,
     TASK,
     ActionList,
+    LaterMessage,
     Marked,
-    Step,
     as_template,
     later_template,
     marked,
@@ -48,7 +48,7 @@ class Learned(NamedTuple):
     fault: str | None
 
 
-class _Comparison(NamedTuple):
+class _TurnMatch(NamedTuple):
     """This compares a sampled turn with the layout's. A `true` one may list things in another order."""
 
     line: int
@@ -133,7 +133,7 @@ def _commonest_opening(openings: Sequence[Sequence[tuple[str, Marked]]], stated_
     return [Message(role=role, content=text) for role, text in chosen]
 
 
-def _steps(found: Replay, seen: Sequence[Observation], edits: Sequence[str]) -> Iterator[Step]:
+def _steps(found: Replay, seen: Sequence[Observation], edits: Sequence[str]) -> Iterator[LaterMessage]:
     task = quoted(seen[0]["task"])
     observations = [task.sub(TASK, edited(observation["text"], edits)) for observation in seen]
     actions = [(edited(reply.action, edits), reply.written) for reply in found.replies]
@@ -143,10 +143,10 @@ def _steps(found: Replay, seen: Sequence[Observation], edits: Sequence[str]) -> 
     after_first = stated[1] if stated and observations[0] + stated[1] in messages[:2][-1].text else ""
     observations[0] += after_first
     for step, message in enumerate(messages[1:], 1):
-        yield Step(message, observations[:step], actions[:step], after_first)
+        yield LaterMessage(message, observations[:step], actions[:step], after_first)
 
 
-def _compare(harness: Harness, layout: Layout, samples: Sequence[Sample]) -> Iterator[_Comparison]:
+def _compare(harness: Harness, layout: Layout, samples: Sequence[Sample]) -> Iterator[_TurnMatch]:
     prompter = LayoutPrompter.of_layout(layout)
     for found, seen in samples:
         messages, line = found.conversation.messages, found.conversation.line
@@ -171,14 +171,14 @@ def _compare(harness: Harness, layout: Layout, samples: Sequence[Sample]) -> Ite
                 start = found.replies[step - 1].place + 1 if step else 0
                 rules = [m for m in messages[start : reply.place - 1] if m["role"] == "system"]
                 true = true and rules == [m for m in opening[:-1] if m["role"] == "system"]
-            yield _Comparison(line, step, ours == theirs, true)
+            yield _TurnMatch(line, step, ours == theirs, true)
 
 
 def _words(harness: Harness, text: str) -> list[str]:
     return sorted(re.findall(r"\w+", harness.plain(text)))
 
 
-def _turn_fault(compared: Sequence[_Comparison]) -> str | None:
+def _turn_fault(compared: Sequence[_TurnMatch]) -> str | None:
     for is_later, least in ((False, _LEAST_TRUE_OPENINGS), (True, _LEAST_TRUE_TURNS)):
         turns = [each for each in compared if bool(each.step) == is_later]
         judged = [each for each in turns if each.true is not None] or turns

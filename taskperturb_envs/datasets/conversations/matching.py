@@ -46,7 +46,7 @@ class Matcher:
         """An id counts only if the conversation states that task, since some files number their rows."""
         known = searchable(world.task_ids)
         for conversation in self._conversations:
-            names = (own for name in conversation.names for own in self._harness.names(name))
+            names = (candidate for name in conversation.names for candidate in self._harness.names(name))
             for task_id in filter(known.__contains__, dict.fromkeys(map(task_named, names))):
                 for place in self._stating(conversation):
                     self._try(world, task_id, conversation, place, strict=False)
@@ -58,7 +58,7 @@ class Matcher:
 
     def by_replay(self, world: World, task_ids: Iterable[str], roughly: bool = False) -> None:
         """Of two tasks that fit a conversation equally, the earlier is taken. `roughly`, any will do."""
-        waiting = {own.number: own for own in self._conversations if not self._is_settled(own)}
+        waiting = {each.number: each for each in self._conversations if not self._is_settled(each)}
         openings = _Openings(self._harness, [(c, p) for c in waiting.values() for p in self._stating(c)])
         if waiting and self._harness.slow:
             task_ids = _of_stated_types(world, task_ids, openings, self._texts)
@@ -124,7 +124,7 @@ class _Openings:
             index = bisect_right(self._ends, start)
             found += self._owners[index]
             start = self._ends[index]
-        return sorted(found, key=lambda own: (own[0].number, own[1]))
+        return sorted(found, key=lambda owner: (owner[0].number, owner[1]))
 
 
 def fixed_words(task: Task) -> list[str]:
@@ -139,9 +139,11 @@ def _of_stated_types(
     by_type: dict[str, list[str]] = {}
     for task_id in task_ids:
         by_type.setdefault(world.labels(task_id).task_type, []).append(task_id)
-    for task_type, own in by_type.items():
+    for task_type, of_type in by_type.items():
         with suppress(NoValidPerturbation, UsageError):
-            if all(map(openings.holding, fixed_words(world.load(own[0], 0)))):
-                if len(own) >= _LEAST_SLOW and own[0] not in known:
-                    _LOG.warning("Loading up to %d tasks of %s, for want of their ids.", len(own), task_type)
-                yield from own
+            if all(map(openings.holding, fixed_words(world.load(of_type[0], 0)))):
+                if len(of_type) >= _LEAST_SLOW and of_type[0] not in known:
+                    _LOG.warning(
+                        "Loading up to %d tasks of %s, for want of their ids.", len(of_type), task_type
+                    )
+                yield from of_type

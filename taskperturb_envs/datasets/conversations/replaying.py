@@ -31,7 +31,7 @@ LEAST_LIKENESS = 0.8
 _OPTION = re.compile(r"^\s*(\d+):\s+(.+)", re.MULTILINE)
 
 
-class Reply(NamedTuple):
+class ReplayedReply(NamedTuple):
     """`messages[place]` is `start + written + end`, and the world takes `written` as `action`.
 
     A reply is not `taught` if it holds no action, if its harness played another, or if its file says so.
@@ -56,7 +56,7 @@ class Replay(NamedTuple):
     task_id: str
     stated_in: int
     stated: str
-    replies: Sequence[Reply]
+    replies: Sequence[ReplayedReply]
     agreed: int
     won: bool
     is_last: bool
@@ -103,7 +103,7 @@ def replay(
     # ETO's ScienceWorld conversations open with the task alone.
     unseen = len(said[0]) - len(stated[0]) < _LEAST_OBSERVATION and not harness.told_by_text
     view, agreed, alike = world.start([task.goal], task.text), 0, 0.0
-    replies: list[Reply] = []
+    replies: list[ReplayedReply] = []
     for step, place in enumerate(places):
         thought = bool(replies) and is_thought(replies[-1].action)
         # Some logs leave out a message that they have had before.
@@ -135,7 +135,7 @@ def replay(
 
 def _reply(
     conversation: Conversation, place: int, offered: Sequence[str], harness: Harness, answer: str
-) -> Reply:
+) -> ReplayedReply:
     text, span = conversation.messages[place]["content"], None
     if called := called_action(text):
         action, span = plain_action(called.action, offered), called[1:]
@@ -147,17 +147,17 @@ def _reply(
         span = next((found.span() for found in list(re.finditer(written, text, re.IGNORECASE))[-1:]), None)
     if not (action and span):
         # The action may be dressed in a way that no single stretch of the text holds.
-        return Reply(place, "", text, "", action or THOUGHT, False)
+        return ReplayedReply(place, "", text, "", action or THOUGHT, False)
     start, end = span
     # A prompt that restates its history may hold an earlier refusal.
     refused = _REFUSAL in answer.rpartition(text[start:end])[2]
     action = world_spelling(action, offered, harness.edits, refused)
     # A reply that follows a reply has no prompt to be learned under.
     taught = place not in conversation.untrained and conversation.messages[place - 1]["role"] != "assistant"
-    return Reply(place, text[:start], text[start:end], text[end:], action, taught)
+    return ReplayedReply(place, text[:start], text[start:end], text[end:], action, taught)
 
 
-def _renumbered(reply: Reply, ours: str, theirs: str) -> Reply:
+def _renumbered(reply: ReplayedReply, ours: str, theirs: str) -> ReplayedReply:
     """ScienceWorld numbers the meanings of an ambiguous action in an order that differs between runs."""
     meant, options = dict(_OPTION.findall(theirs)).get(reply.action), dict(_OPTION.findall(ours))
     if not (meant and options):
@@ -167,8 +167,13 @@ def _renumbered(reply: Reply, ours: str, theirs: str) -> Reply:
 
 
 def _snapped(
-    world: World, harness: Harness, task: Task, replies: Sequence[Reply], offered: Sequence[str], answer: str
-) -> tuple[Reply, View]:
+    world: World,
+    harness: Harness,
+    task: Task,
+    replies: Sequence[ReplayedReply],
+    offered: Sequence[str],
+    answer: str,
+) -> tuple[ReplayedReply, View]:
     """Return the last reply with the offered action that gives the `answer`, and play the world up to it."""
     *earlier, last = replies
     for action in (*sorted(offered, key=lambda other: -fuzz.ratio(other, last.action)), last.action):

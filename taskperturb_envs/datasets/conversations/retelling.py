@@ -48,19 +48,19 @@ def retell(world: World, found: Replay, old: Task, new: Task, seen: Sequence[Obs
     """`seen` are the world's observations under the new task. This ends the world's episode."""
     rewriter, messages = _Rewriter(world, old, new, found.stated), found.conversation.messages
     contents = [
-        rewriter.with_task(own["content"]) if place >= found.stated_in else own["content"]
-        for place, own in enumerate(messages)
+        rewriter.with_task(message["content"]) if place >= found.stated_in else message["content"]
+        for place, message in enumerate(messages)
     ]
     replies: list[RetoldReply] = []
     for step, (reply, observation) in enumerate(zip(found.replies, seen, strict=False)):
-        read = " ".join(own["text"].replace(new.text, "") for own in seen[: step + 1])
+        read = " ".join(each["text"].replace(new.text, "") for each in seen[: step + 1])
         parts = [rewriter.exactly(part, read) for part in (reply.start, reply.end)]
         written, action = reply.written, reply.action
         if is_thought(action):
             parts.append(rewriter.exactly(written, read))
             written = parts[-1] or written
         elif action not in observation["actions"] and (other := rewriter.exactly(action, read)):
-            earlier = [own.action for own in replies]
+            earlier = [each.action for each in replies]
             if other != action and _changes_nothing(world, new, earlier, action, other):
                 written, action = rewriter.exactly(written, read) or other, other
         start, end = (reply.start, reply.end) if None in parts else parts[:2]
@@ -81,8 +81,8 @@ def _changes_nothing(world: World, task: Task, earlier: Sequence[str], action: s
     views = []
     for last in (action, other):
         view = world.start([task.goal], task.text)
-        for own in (*earlier, last):
-            view = view if is_thought(own) else world.step(own, task.text)
+        for played in (*earlier, last):
+            view = view if is_thought(played) else world.step(played, task.text)
         views.append(view[:3])
     return views[0] == views[1]
 
@@ -134,6 +134,6 @@ def _exchanged_words(old: Task, new: Task) -> dict[str, str]:
         ):
             return {}
     mentions = (new.text[span.start : span.end] for span in new.spans)
-    kept = " ".join([*old.template, *(own for own in mentions if own not in exchanged.values())])
+    kept = " ".join([*old.template, *(mention for mention in mentions if mention not in exchanged.values())])
     # The 8 of "size: 8" may be the 8 of "pack of 8".
     return {} if re.search(any_of(list(exchanged)), kept, re.IGNORECASE) else exchanged

@@ -23,18 +23,18 @@ def stored_conversation(
 ) -> StoredConversation:
     """The words to store. This also fits the `steps`, which went by their actions alone, to those words."""
     replies = []
-    for number, (own, new, step) in enumerate(zip(found.replies, told.replies, steps, strict=False)):
-        thinks, rewritten = is_thought(own.action), new.action != own.action
-        if swapped and number >= found.agreed and step["perturbed_action"] != own.action:
+    for number, (old, new, step) in enumerate(zip(found.replies, told.replies, steps, strict=False)):
+        thinks, rewritten = is_thought(old.action), new.action != old.action
+        if swapped and number >= found.agreed and step["perturbed_action"] != old.action:
             step["perturbed_action"] = None
         if swapped and (thinks or rewritten):
             step["perturbed_action"], step["serves_both"] = new.action if rewritten else None, False
-        step["accepted"] = own.taught and (step["accepted"] or thinks)
+        step["accepted"] = old.taught and (step["accepted"] or thinks)
         replies.append(
             StoredReply(
-                place=own.place,
-                start=len(own.start),
-                end=len(own.start) + len(own.written),
+                place=old.place,
+                start=len(old.start),
+                end=len(old.start) + len(old.written),
                 perturbed_start=len(new.start),
                 perturbed_end=len(new.start) + len(new.written),
                 stands=not new.thought_tells and step["perturbed_action"] == new.action,
@@ -47,7 +47,7 @@ def stored_conversation(
         "perturbed_stated": told.stated,
         "messages": list(messages),
         "perturbed": [
-            None if new == own["content"] else new for own, new in zip(messages, told.contents, strict=False)
+            None if new == old["content"] else new for old, new in zip(messages, told.contents, strict=False)
         ],
         "replies": replies,
         "stepwise": found.conversation.stepwise,

@@ -73,7 +73,7 @@ def _with_actions(text: str, offered: Sequence[str], edits: Sequence[str]) -> tu
     return text, None
 
 
-class Step(NamedTuple):
+class LaterMessage(NamedTuple):
     """This is a message after the first reply, with each earlier step's observation and written action.
 
     The first of the `observations` ends with `after_first`, which is any task that the harness put there.
@@ -85,7 +85,7 @@ class Step(NamedTuple):
     after_first: str
 
 
-def later_template(steps: Sequence[Step], entry: Sequence[str]) -> tuple[str, RestatedSteps | None]:
+def later_template(steps: Sequence[LaterMessage], entry: Sequence[str]) -> tuple[str, RestatedSteps | None]:
     """Return the template of the messages, if they restate the `entry`'s parts of each recent step."""
     texts, entries, gaps, shown = [], [], [], []
     for step in steps:
@@ -112,7 +112,7 @@ def later_template(steps: Sequence[Step], entry: Sequence[str]) -> tuple[str, Re
     )
 
 
-def _restated(step: Step, entry: Sequence[str]) -> list[list[tuple[int, int]]]:
+def _restated(step: LaterMessage, entry: Sequence[str]) -> list[list[tuple[int, int]]]:
     """Return where the message has each part of each recent step, oldest first."""
     text, found = step.message.text, list[list[tuple[int, int]]]()
     end = len(text)

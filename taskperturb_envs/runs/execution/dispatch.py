@@ -71,12 +71,8 @@ class Dispatcher:
                 raise EngineError(f"Workers keep dying as they start: {death.__cause__}") from None
             workload.worker.close()
             yield from self._requeue(workload)
-            workload.worker, workload.owed, workload.pace, workload.started = (
-                start(workload.index),
-                set(),
-                0,
-                False,
-            )
+            workload.worker, workload.owed = start(workload.index), set()
+            workload.pace, workload.started = 0, False
             return
         workload.pace, workload.started, self._failed_starts = len(results), True, 0
         workload.owed.difference_update(result.key for result in results)
@@ -131,10 +127,9 @@ class Dispatcher:
     def _missing(self) -> Iterator[list[PairKey]]:
         """Plain functions share a task's job, and so its loading. Each model has the machine to itself."""
         plan = self._plan
-        plain = [
-            index for index, policy in enumerate(plan.policies) if not self._scheduler.plays_alone(policy)
-        ]
-        for group in (plain, *([index] for index in range(len(plan.policies)) if index not in plain)):
+        alone = [index for index, policy in enumerate(plan.policies) if self._scheduler.plays_alone(policy)]
+        plain = [index for index in range(len(plan.players)) if index not in alone]
+        for group in (plain, *([index] for index in alone)):
             for world, draw in enumerate(plan.draws):
                 for task in range(len(draw.task_ids)):
                     keys = plan.keys(world, task, group)

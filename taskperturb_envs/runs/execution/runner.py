@@ -105,12 +105,8 @@ class _EarlyStop:
     """Failures come back sooner than episodes that go well, so only the first tasks of the draw count."""
 
     def __init__(self, scheduler: Scheduler, journal: Journal, workers: int) -> None:
-        self._scheduler, self._plan, self._journal, self._workers = (
-            scheduler,
-            scheduler.plan,
-            journal,
-            workers,
-        )
+        self._scheduler, self._plan = scheduler, scheduler.plan
+        self._journal, self._workers = journal, workers
         self._any_played = journal.any_played
         self._failed: set[PairKey] = set()
 

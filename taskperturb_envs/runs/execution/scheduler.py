@@ -48,8 +48,8 @@ class Scheduler:
 
     def lanes(self, key: PairKey) -> int:
         """How many episodes of this world and policy it keeps in play."""
-        policy = self.plan.policies[key.policy]
-        if not self.plays_alone(policy):
+        policy = self.plan.policy_of(key)
+        if not (policy and self.plays_alone(policy)):
             return 1
         return self.concurrency or (policy.batch.concurrency if policy.batch else 1)
 
@@ -87,7 +87,8 @@ class Scheduler:
     def _admit(self) -> None:
         while self._backlog:
             key, piece = self._backlog[0]
-            setting = _Setting(key.world, self.plan.policies[key.policy].batch)
+            policy = self.plan.policy_of(key)
+            setting = _Setting(key.world, policy.batch if policy else None)
             if not self._busy and setting != self._setting:
                 self._change_to(setting)
             if setting != self._setting or self._busy >= self.lanes(key):

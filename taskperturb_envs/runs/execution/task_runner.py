@@ -73,7 +73,6 @@ Play = Generator[Question | Call | Result, Any, T]
 class TaskRunner(ABC):
     further_keys: tuple[str, ...]
     """The keys that this kind of run adds to a row. They are null in one that was not played."""
-    line = staticmethod(json_line)
 
     def __init__(self, plan: Plan, job: Job, meter: Meter) -> None:
         self.plan, self.keys, self.meter = plan, job.keys, meter
@@ -90,11 +89,12 @@ class TaskRunner(ABC):
         return env.settle(self.seed, self.task_id, request and request.argument, thoughts=True)
 
     def result(self, env: TaskPerturbEnv, key: PairKey, fields: Fields) -> Result:
-        policy, request, draw = self.plan.policies[key.policy], self.plan.requests[key.request], self.draw
+        policy, request, draw = self.plan.policy_of(key), self.plan.requests[key.request], self.draw
         labels = env.world.labels(self.task_id)
-        name = RowName(draw.record, policy.name, policy.privileged, request, self.task_id, labels, draw.seed)
+        player = self.plan.players[key.policy], bool(policy and policy.privileged)
+        name = RowName(draw.record, *player, request, self.task_id, labels, draw.seed)
         row = name.row(self.further_keys, fields)
-        return Result(key, self.line(row), row["error"], row["original"] is not None)
+        return Result(key, json_line(row), row["error"], row["original"] is not None)
 
 
 def skip_or_error(fault: Exception) -> Fields:

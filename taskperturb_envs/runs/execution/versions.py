@@ -22,7 +22,7 @@ _LOG = logging.getLogger("taskperturb_envs")
 def compare_policies(journal: Journal, plan: Plan, manifest: Manifest) -> None:
     """A policy may be mended and its run resumed, but it never gets the figures of another."""
     stored, folder = journal.run.manifest, journal.run.folder
-    known = stored.get("policy_versions", {})
+    known = stored["policy_versions"]
     new = {
         name: now for name, now in manifest["policy_versions"].items() if now[0] not in known.get(name, now)
     }
@@ -43,7 +43,7 @@ def compare_policies(journal: Journal, plan: Plan, manifest: Manifest) -> None:
 def compare_perturbations(journal: Journal, plan: Plan, manifest: Manifest) -> None:
     """One whose fingerprint has changed may resume only if it still gives every stored pair's text."""
     stored, now = journal.run.manifest, manifest["perturbation_versions"]
-    known = stored.get("perturbation_versions", {})
+    known = stored["perturbation_versions"]
     changed = {r.name: r for r in plan.requests if r.name in now and known.get(r.name) != r.version}
     if not changed:
         return

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from taskperturb_envs.core.errors import UsageError, as_list, one_of, switch, whole_number
-from taskperturb_envs.datasets.card import CARD, describe_pairs
+from taskperturb_envs.datasets.card import CARD
 from taskperturb_envs.datasets.conversations.finding import LAYOUT_ADVICE
 from taskperturb_envs.datasets.export import EXPORTS, export, file_name
 from taskperturb_envs.datasets.forms import FORMS, TWO_PROMPT
@@ -21,12 +20,10 @@ from taskperturb_envs.perturbations.holdout import KEPT, HoldoutArgument
 from taskperturb_envs.perturbations.selection import PerturbationArgument
 from taskperturb_envs.policies.models.prompting.layout import LayoutPrompter
 from taskperturb_envs.policies.models.prompting.prompts import Prompter
-from taskperturb_envs.policies.policy import Policy
 from taskperturb_envs.results.episodes import Settings
 from taskperturb_envs.results.examples import PromptRecord
-from taskperturb_envs.results.training_summaries import PairsSummary
 from taskperturb_envs.runs.execution.runner import Scale
-from taskperturb_envs.runs.kind import PlayedKind, warn_of_errors
+from taskperturb_envs.runs.kind import RunKind, warn_of_errors
 from taskperturb_envs.runs.output import Out, UnderRuns
 from taskperturb_envs.runs.pairs.demonstrator import Demonstrator, ReasoningDemonstrator
 from taskperturb_envs.runs.pairs.swapped_episodes import swap_counts, tell_duration, with_swapped_episodes
@@ -63,16 +60,14 @@ def generate_pairs(
     """Write an example for each step of winning episodes, under both tasks, and return the file's path.
 
     Args:
-        env: A world's short name, or a list. The default is "alfworld".
-        perturbation: "none", a family, a kind, a user's object, or a list. Each gives its own examples.
         swapped_episodes: Also write whole winning episodes of up to so many different swaps of each task.
             The default is 4, or 1 in ScienceWorld, or what a run in `out` began with.
         trajectories: Wins that stand in for the demonstrator's. A file of conversations, or of one step in
             each row, keeps its own wording. A stored diagnosis gives the default worlds, data, episodes,
             seed and environment arguments. Only train tasks are used, unless `split` or `tasks` says.
-        holdout: What to keep out of the data, such as "task" or ["environment", "domain=webshop"].
-        side: The holdout's side. The default is "kept".
-        split: The default is "train", in a world that has splits.
+        holdout: What to keep out of the data, from "instruction", "task", "environment" and "domain=WORLD".
+        side: The holdout's side: "kept" (the default) or "held".
+        split: "train" (the default), "valid", "test", "all", or upstream's own name.
         episodes: The most tasks to draw from each world. The default is "all".
         seed: Fixes the tasks and their perturbations. The default is 0.
         prompt: "step", "react", or the path of a template, as for a language model's policy.
@@ -84,7 +79,7 @@ def generate_pairs(
         out: The folder; by default one under `runs/`. The same call again finishes what is there, and
             with another `form` or `format` it adds that file without playing again.
 
-    The other arguments are those of `diagnose`.
+    The other arguments are those of `diagnose`. Each perturbation gives its own examples.
     """
     scale, given = Scale(workers, executor, None, progress), None if out is None else Path(out).expanduser()
     stored = RunFolder(given).manifest if given and (given / MANIFEST).exists() else None
@@ -119,16 +114,16 @@ def generate_pairs(
     for arguments in worlds.values():
         if arguments.get("holdout"):
             arguments |= {"holdout": as_list(arguments["holdout"]), "side": arguments.get("side", KEPT)}
-    teacher = Policy("demonstrator" if trajectories is None else "recorded")
+    teacher = "demonstrator" if trajectories is None else "recorded"
     plan, origin = source.add_to(
-        Plan.make(worlds, [teacher], perturbation, *source.draw(episodes, seed, "all"), briefed=True)
+        Plan.make(worlds, teacher, perturbation, *source.draw(episodes, seed, "all"), briefed=True)
     )
     plan = with_every_win(plan)
     swaps = swap_counts(
         plan, 0 if source.layout_fault and swapped_episodes is None else swapped_episodes, stored
     )
     plan = with_swapped_episodes(plan, swaps)
-    if stored is None or "swapped_episodes" in stored:
+    if source.screened:
         origin["swapped_episodes"] = swaps
     manifest = PAIRS.manifest(plan, **origin, prompt=wording)
     folder = given or UnderRuns().choose(manifest)
@@ -142,13 +137,4 @@ def generate_pairs(
     return folder / file_name(form, format)
 
 
-@dataclass(frozen=True)
-class _Pairs(PlayedKind):
-    def describe(self, summary: PairsSummary) -> str:
-        return describe_pairs(summary)
-
-    def report(self, folders: Sequence[Path], *arguments: object) -> Any:
-        raise UsageError(f"{folders[0]} holds paired data, which its README.md describes. It has no report.")
-
-
-PAIRS = _Pairs("pairs", Demonstrator)
+PAIRS = RunKind("pairs", Demonstrator)

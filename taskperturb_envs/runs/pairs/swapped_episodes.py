@@ -11,6 +11,7 @@ from taskperturb_envs.core.errors import whole_number
 from taskperturb_envs.datasets.examples import SWAPPED
 from taskperturb_envs.perturbations.requests import Request
 from taskperturb_envs.runs.plan import Draw, Plan
+from taskperturb_envs.storage.migrations import unscreened_swap_count
 from taskperturb_envs.storage.resuming import Stored
 
 _LOG = logging.getLogger("taskperturb_envs")
@@ -26,12 +27,11 @@ def swap_counts(plan: Plan, asked: int | None, stored: Stored | None) -> dict[st
         return dict.fromkeys(worlds, whole_number("swapped_episodes", asked, 0))
     if stored is None:
         return {draw.name: _default(draw) for draw in plan.draws}
-    if "swapped_episodes" in stored:
-        return {world: stored["swapped_episodes"].get(world, 0) for world in worlds}
-    # Earlier releases recorded only the number of rows, and only if a task had several of a perturbation.
-    tasks = sum(len(draw.task_ids) for draw in plan.draws)
-    count = max(1, (stored.get("rows", 0) - len(plan)) // tasks)
-    return dict.fromkeys(worlds, count if SWAPPED in stored.get("perturbations", ()) else 0)
+    if stored.get("screened") is False:
+        tasks = sum(len(draw.task_ids) for draw in plan.draws)
+        return dict.fromkeys(worlds, unscreened_swap_count(stored, len(plan), tasks))
+    # Another command's run is refused later, with its differences.
+    return {world: stored.get("swapped_episodes", {}).get(world, 0) for world in worlds}
 
 
 def _default(draw: Draw) -> int:

@@ -20,9 +20,8 @@ from taskperturb_envs.envs.registration import world_entry
 from taskperturb_envs.results.episodes import Pair, Settings
 from taskperturb_envs.results.examples import Layout
 from taskperturb_envs.runs.diagnose import DIAGNOSE
-from taskperturb_envs.runs.plan import Plan
+from taskperturb_envs.runs.plan import Plan, Recording
 from taskperturb_envs.runs.replays.train_split import within_train
-from taskperturb_envs.runs.replays.wins import Recording
 from taskperturb_envs.runs.trained_tasks import read_worlds
 from taskperturb_envs.storage.resuming import Stored
 from taskperturb_envs.storage.run_folder import RunFolder
@@ -44,8 +43,7 @@ class Trajectories:
     layout_fault: str | None = None
 
     def __init__(self, folder: str | os.PathLike[str] | None, resumed: Stored | None) -> None:
-        # Earlier releases stored no such key, and used the episodes of every split.
-        self._is_earlier = resumed is not None and "swapped_episodes" not in resumed
+        self.screened = resumed is None or bool(resumed.get("screened"))
         self._outside_train = 0
         self._run = None if folder is None else RunFolder(folder)
         if self._run and self._run.command != DIAGNOSE.name:
@@ -69,17 +67,15 @@ class Trajectories:
         worlds = read_worlds((list(records) or None) if env is None else env, data, split, env_args)
         if self._run and records.keys().isdisjoint(worlds):
             raise UsageError(f"{self._run.folder} has no episode of {env}. Leave out the env.")
-        for name, own in list(worlds.items()):
+        for name, given in list(worlds.items()):
             stored, known = defaults, known_arguments(world_entry(name).world)
             if record := records.get(name):
-                # The first release stored only the labels, where the split's goes on to describe any holdout.
-                labels = {"data": record["data"], "split": record["split"].partition(" (")[0]}
-                stored = record["arguments"] | record.get("given", labels)
-            if "tasks" in own:
+                stored = record["arguments"] | record["given"]
+            if "tasks" in given:
                 # Listed tasks are looked for in every split.
                 stored = {key: value for key, value in stored.items() if key != "split"}
-            worlds[name] = {key: value for key, value in stored.items() if key in known} | own
-            if record and "split" in known and self._keeps_to_train(own, defaults):
+            worlds[name] = {key: value for key, value in stored.items() if key in known} | given
+            if record and "split" in known and self._keeps_to_train(given, defaults):
                 won = {pair["task_id"] for pair in self._wins() if pair["env"] == name}
                 arguments, outside = within_train(name, worlds.pop(name), won)
                 worlds |= {} if arguments is None else {name: arguments}
@@ -93,7 +89,7 @@ class Trajectories:
         return worlds
 
     def _keeps_to_train(self, given: Settings, defaults: Mapping[str, str]) -> bool:
-        return defaults.get("split") == "train" and not (names_tasks(given) or self._is_earlier)
+        return defaults.get("split") == "train" and self.screened and not names_tasks(given)
 
     def _wins(self) -> Iterator[Pair]:
         for pair in self._run.rows() if self._run else ():
@@ -137,8 +133,8 @@ class Conversations(Trajectories):
     def __init__(self, path: Path, resumed: Stored | None) -> None:
         super().__init__(None, resumed)
         self._path, self._resumed = path, resumed if resumed and "conversations" in resumed else None
-        self._conversations = read_conversations(path, plain=self._is_earlier)
-        if self._resumed and self._is_earlier:
+        self._conversations = read_conversations(path, plain=not self.screened)
+        if self._resumed and not self.screened:
             unused = {each["number"] for each in self._resumed["conversations"]["unused"]}
             self._conversations = [each for each in self._conversations if each.number not in unused]
 
@@ -159,7 +155,7 @@ class Conversations(Trajectories):
         train_only = self._keeps_to_train(arguments, defaults)
         if train_only and name not in HARNESSES and "split" in known_arguments(world_entry(name).world):
             arguments["split"] = "train"
-        found = find_wins(self._path, self._conversations, name, arguments, train_only, not self._is_earlier)
+        found = find_wins(self._path, self._conversations, name, arguments, train_only, self.screened)
         digest = hashlib.sha256()
         for win in found.wins:
             digest.update(json.dumps([win.task_id, win.conversation.messages, win.replies]).encode())
@@ -187,9 +183,11 @@ def with_every_win(plan: Plan) -> Plan:
     for win in range(1, max(map(len, recorded.values()), default=0)):
         having = [task_id for (_, task_id), wins in recorded.items() if len(wins) > win]
         requests += (
-            own._replace(
-                variant=win * variants + own.variant, win=win, only=frozenset(filter(own.covers, having))
+            request._replace(
+                variant=win * variants + request.variant,
+                win=win,
+                only=frozenset(filter(request.covers, having)),
             )
-            for own in plan.requests
+            for request in plan.requests
         )
     return replace(plan, requests=requests)

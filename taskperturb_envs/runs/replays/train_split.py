@@ -25,5 +25,5 @@ def within_train(env: str, arguments: dict[str, Any], won: set[str]) -> tuple[di
     with suppress(DataError, UsageError), closing(make(env, {**others, "split": "train"})) as train:
         world = train.world
         if inside := set(filter(searchable(world.task_ids).__contains__, won)):
-            return with_tasks(others, world, inside), len(won - inside)
+            return with_tasks(others, sorted(inside), world), len(won - inside)
     return None, len(won)

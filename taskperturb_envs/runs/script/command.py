@@ -93,7 +93,7 @@ def diagnose_script(
         Selection.parse(None, severity=severity),
         whole_number("seed", seed, 0),
         (*settings.items(),),
-        tasks=tuple((name, task_id) for name, own in listed.items() for task_id in own),
+        tasks=tuple((name, task_id) for name, task_ids in listed.items() for task_id in task_ids),
     )
     policy = {"name": _name_of(words), "privileged": False, "command": _without_secrets(words), **settings}
     manifest = run_manifest(DIAGNOSE.name, setup.seed, "all", requests, policies=[policy], rows=0)
@@ -147,20 +147,23 @@ class _ScriptRun:
         ]
 
     def record_changes(self, wanted: Manifest, same_model: bool) -> None:
-        finished = self._original.finished and all(own.finished for _, own in self._passes)
+        finished = self._original.finished and all(script_pass.finished for _, script_pass in self._passes)
         begun = any(self._folder.glob("passes/*/*/*.jsonl"))
         record_servers(self._folder, self._manifest, wanted, same_model, begun, finished)
         if not finished:
             record_versions(self._folder, self._manifest, wanted)
 
     def finish_passes(self, command: Sequence[str], progress: bool) -> None:
-        for argument, own in [(None, self._original), *((r.argument, own) for r, own in self._passes)]:
-            if own.finished:
+        for argument, script_pass in [
+            (None, self._original),
+            *((r.argument, script_pass) for r, script_pass in self._passes),
+        ]:
+            if script_pass.finished:
                 continue
             remove_results(self._folder)
             if progress:
-                print(f"taskperturb: the {own.name} pass", file=sys.stderr, flush=True)
-            own.run(
+                print(f"taskperturb: the {script_pass.name} pass", file=sys.stderr, flush=True)
+            script_pass.run(
                 command, replace(self._setup, selection=Selection.parse(argument, severity=self._severity))
             )
 
@@ -168,8 +171,8 @@ class _ScriptRun:
         """Write the pairs that there are so far, and their report."""
         if not self._original.finished:
             return
-        passes = (self._original, *(own for _, own in self._passes))
-        played = {own: only_listed(own.played(), self._setup.tasks) for own in passes}
+        passes = (self._original, *(script_pass for _, script_pass in self._passes))
+        played = {script_pass: only_listed(script_pass.played(), self._setup.tasks) for script_pass in passes}
         originals, worlds = played[self._original], record_worlds([*played.values()])
         policy = self._manifest["policies"][0]["name"]
         pairs: list[Pair] = []
@@ -178,15 +181,17 @@ class _ScriptRun:
             policy, self._setup.seed, worlds, "the script", lambda at: make(at["env"], at["arguments"])
         )
         with closing(pairing):
-            for request, own in self._passes:
-                new = list(pairing.pairs(request, originals, played[own], own.finished))
+            for request, script_pass in self._passes:
+                new = list(pairing.pairs(request, originals, played[script_pass], script_pass.finished))
                 expected = sum(
                     len(each) for (_, task_id), each in originals.items() if request.covers(task_id)
                 )
-                planned += len(new) if own.finished else max(expected, len(new) + 1)
+                planned += len(new) if script_pass.finished else max(expected, len(new) + 1)
                 pairs += new
         warnings = [*listing_warnings(originals, self._setup.tasks), *[_SAME_ACTIONS] * _never_part(pairs)]
-        warnings += [_EDITED] * (len({own.code for own in played if own.finished}) > 1)
+        warnings += [_EDITED] * (
+            len({script_pass.code for script_pass in played if script_pass.finished}) > 1
+        )
         self._manifest["worlds"], self._manifest["rows"] = list(worlds.values()), planned
         self._manifest["notes"] = {policy: {"warning": " ".join(warnings)}} if warnings else {}
         write_json(self._folder / MANIFEST, self._manifest)

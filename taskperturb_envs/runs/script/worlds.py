@@ -23,11 +23,11 @@ def record_worlds(passes: Sequence[Played]) -> dict[str, WorldRecord]:
 
 def _record_world(name: str, episodes: Sequence[Logged]) -> WorldRecord:
     openings = [episode.opening for episode in episodes]
-    data = " + ".join(sorted({own["data"] for own in openings}))
-    split = " + ".join(sorted({own["split"] for own in openings}))
-    sources = sorted({json.dumps(own["source"], sort_keys=True) for own in openings})
+    data = " + ".join(sorted({opening["data"] for opening in openings}))
+    split = " + ".join(sorted({opening["split"] for opening in openings}))
+    sources = sorted({json.dumps(opening["source"], sort_keys=True) for opening in openings})
     joint: dict[str, object] = {"sha256": hashlib.sha256("".join(sources).encode()).hexdigest()}
-    tasks = len({own["task_id"] for own in openings})
+    tasks = len({opening["task_id"] for opening in openings})
     return {
         "env": name,
         "id": world_entry(name).env_id,
@@ -36,7 +36,7 @@ def _record_world(name: str, episodes: Sequence[Logged]) -> WorldRecord:
         "given": {"data": data, "split": split},
         "source": dict(openings[0]["source"]) if len(sources) == 1 else joint,
         "arguments": settings_of(openings[0]),
-        "max_episode_steps": max(len(own.record["actions"]) if own.record else 1 for own in episodes),
+        "max_episode_steps": max(len(each.record["actions"]) if each.record else 1 for each in episodes),
         "tasks_in_split": tasks,
         "tasks_drawn": tasks,
     }
