@@ -11,6 +11,11 @@ nav:
   - Tutorial:
       - tutorial/tutorial.md
   - How-to:
+      - how-to/is-my-model-insensitive.md
+      - how-to/diagnose-a-script.md
+      - how-to/fix-training-data.md
+      - how-to/train-with-rl.md
+      - how-to/paper-table.md
       - how-to/protocols.md
       - how-to/agents.md
       - how-to/task-files.md
@@ -28,7 +33,9 @@ nav:
       - reference/models.md
       - reference/servers.md
       - reference/runs.md
+      - reference/drop-ins.md
       - reference/pairs.md
+      - reference/conversations.md
       - reference/training.md
       - reference/grpo.md
       - reference/batches.md
@@ -37,8 +44,6 @@ nav:
       - reference/glossary.md
       - reference/api.md
       - reference/benchmarks.md
-      - reference/drop-ins.md
-      - reference/conversations.md
   - Explanation:
       - explanation/validity.md
       - explanation/miniature.md

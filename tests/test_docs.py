@@ -15,12 +15,13 @@ from tests.datasets.conversations.shapes import agenttraj, wins, write
 from tests.support import SMALL_MODEL, need_module
 
 ROOT = Path(__file__).parent.parent
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
+MANUAL = sorted(ROOT.glob("docs/**/*.md"))
+PAGES = [*sorted(ROOT.glob("*.md")), *MANUAL]
 EXTRAS = {
     "scienceworld": ("scienceworld", "scienceworld"),
-    "conversations": ("trl", "train"),
+    "fix-training-data": ("trl", "train"),
     "training": ("trl", "train"),
-    "grpo": ("trl", "train"),
+    "train-with-rl": ("trl", "train"),
     "other-environments": ("minigrid", "dev"),
 }
 SMALL = {"miniature": "--games 4 --steps 2 --episodes 1 --step-limit 2 --seeds 0"}
@@ -117,6 +118,10 @@ def test_a_pages_links_and_scripts_exist(page):
         assert target.exists() and (not anchor or anchor in anchors(target)), f"{link}#{anchor}"
     scripts = re.findall(r"\b(?:benchmarks|examples|tests)/[\w/]+\.py", text)
     assert [script for script in scripts if not (ROOT / script).exists()] == []
+
+
+def test_the_manual_has_under_32000_words():
+    assert 0 < sum(len(page.read_text(encoding="utf-8").split()) for page in MANUAL) < 32_000
 
 
 # The ReAct agent needs a server, and runs in tests/runs/test_agents.py.

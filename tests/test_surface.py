@@ -2,6 +2,7 @@
 
 import ast
 import json
+import pkgutil
 import re
 import types
 import typing
@@ -30,6 +31,8 @@ PUBLIC = {
     ".worlds.alfworld",
     ".worlds.webshop",
 }
+NEEDS_TORCH = {".training.grpo", ".training.pair_loss"}
+USERS_CODE = sorted([*ROOT.glob("examples/*.py"), *ROOT.glob("docs/**/*.md"), ROOT / "README.md"])
 
 
 def check_type(value, kind):
@@ -41,13 +44,13 @@ def check_type(value, kind):
 def strange_keys(value, kind):
     if is_typeddict(kind) and value is not None:
         hints = get_type_hints(kind)
-        for key, own in value.items():
-            yield from strange_keys(own, hints[key]) if key in hints else [key]
+        for key, item in value.items():
+            yield from strange_keys(item, hints[key]) if key in hints else [key]
     elif typing.get_origin(kind) in (typing.Union, types.UnionType):
         yield from strange_keys(value, typing.get_args(kind)[0])
     elif typing.get_origin(kind) in (list, dict) and value:
-        for own in value.values() if isinstance(value, dict) else value:
-            yield from strange_keys(own, typing.get_args(kind)[-1])
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from strange_keys(item, typing.get_args(kind)[-1])
 
 
 def test_every_result_is_of_its_type(tmp_path):
@@ -81,15 +84,20 @@ def test_every_command_is_a_call_at_the_top_level():
 def test_every_public_name_and_every_method_of_a_world_is_documented():
     public = [getattr(module, name) for module in (package, extending) for name in module.__all__]
     members = [
-        own for role in extending.World.__mro__[:-2] for name, own in vars(role).items() if name[0] != "_"
+        member
+        for role in extending.World.__mro__[:-2]
+        for name, member in vars(role).items()
+        if name[0] != "_"
     ]
-    documented = (own for own in (*public, *members) if isinstance(own, type | types.FunctionType | property))
-    assert [own for own in documented if not own.__doc__] == []
+    documented = (
+        member for member in (*public, *members) if isinstance(member, type | types.FunctionType | property)
+    )
+    assert [member for member in documented if not member.__doc__] == []
 
 
 @pytest.mark.parametrize(
     "path",
-    sorted([*ROOT.glob("examples/*.py"), *ROOT.glob("docs/**/*.md"), ROOT / "README.md"]),
+    USERS_CODE,
     ids=lambda path: path.name,
 )
 def test_examples_import_only_public_modules(path):
@@ -99,6 +107,33 @@ def test_examples_import_only_public_modules(path):
         )
     )
     assert {module for module in used if not module.startswith(".compat")} <= PUBLIC
+
+
+def test_the_api_page_has_every_public_name_and_every_name_that_the_manual_imports():
+    page = (ROOT / "docs/reference/api.md").read_text(encoding="utf-8")
+    listed = set(re.findall(r"^::: (.*)", page, re.MULTILINE))
+    names = set()
+    for module in {*PUBLIC, ".compat.verl_agent"} - NEEDS_TORCH:
+        exported = pkgutil.resolve_name(f"taskperturb_envs{module}").__all__
+        names |= {f"taskperturb_envs{module}.{name}" for name in exported if name != "__version__"}
+    for path in USERS_CODE:
+        text = path.read_text(encoding="utf-8")
+        for module, imported in re.findall(r"from (taskperturb_envs[\w.]*) import \(?([\w, ]+)", text):
+            names |= {f"{module}.{name.split()[0]}" for name in imported.split(",")}
+
+    def is_shown(name):
+        """A name is listed as it is imported, by where it is defined, or with its whole module."""
+        if name in listed:
+            return True
+        value = pkgutil.resolve_name(name)
+        defined = f"{value.__module__}.{value.__name__}"
+        return bool(listed & {value.__module__, defined, f"taskperturb_envs.{value.__name__}"})
+
+    assert {
+        "taskperturb_envs.worlds.alfworld.explorer",
+        "taskperturb_envs.compat.webshop.WebAgentTextEnv",
+    } < names
+    assert sorted(name for name in names if not is_shown(name)) == []
 
 
 def test_no_cached_function_is_declared_to_return_a_mutable_value():
