@@ -125,7 +125,7 @@ def test_the_api_page_has_every_public_name_and_every_name_that_the_manual_impor
         """A name is listed as it is imported, by where it is defined, or with its whole module."""
         if name in listed:
             return True
-        value = pkgutil.resolve_name(name)
+        value = pkgutil.resolve_name(":".join(name.rsplit(".", 1)))
         defined = f"{value.__module__}.{value.__name__}"
         return bool(listed & {value.__module__, defined, f"taskperturb_envs.{value.__name__}"})
 
