@@ -1,1 +1,1 @@
-"""The `taskperturb` command: argument parsing and printing only."""
+"""This package is the `taskperturb` command, which only parses arguments and prints."""

@@ -1,4 +1,4 @@
-"""Each command: the Python call that it makes, and what it prints of the result."""
+"""This module lists each command, with the Python call that it makes and what it prints of the result."""
 
 from __future__ import annotations
 
@@ -60,7 +60,10 @@ def _show_scores(summary: Summary, given: Settings) -> int:
 
 
 def _status(command: str, rows: Sequence[RowLabels]) -> int:
-    """Errors need not fall at random, so figures that leave some out must not pass for a finished run's."""
+    """Return the exit status, which is 1 if any pair ended in an error.
+
+    Errors need not fall at random, so figures that leave some out must not pass for a finished run's.
+    """
     if not (failed := [row for row in rows if row["errors"]]):
         return 0
     count = sum(row["errors"] for row in failed)

@@ -1,4 +1,4 @@
-"""The entry point."""
+"""This module is the entry point of the `taskperturb` command."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ def command_parser() -> argparse.ArgumentParser:
 
 
 def split_script(argv: Sequence[str]) -> tuple[list[str], list[str] | None]:
-    """Our own arguments, and the command that follows `diagnose ... --`, which argparse would alter."""
+    """Return our arguments, and the command that follows `diagnose ... --`, which argparse would alter."""
     words = list(argv)
     if words[:1] != ["diagnose"] or "--" not in words:
         return words, None

@@ -1,1 +1,1 @@
-"""Training data: the demonstrator, users' conversations, and the rows and forms that are exported."""
+"""This package makes training data from the demonstrator's episodes and from users' conversations."""

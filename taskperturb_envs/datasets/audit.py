@@ -1,4 +1,4 @@
-"""Checking stored paired data against a holdout."""
+"""This module checks stored paired data against a holdout."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _Count = Literal["original_held", "perturbed_held"]
 
 
 class Audit:
-    """Reads what was stored, so it does not depend on how the tasks were drawn."""
+    """An audit counts the held-out tasks in stored pairs, so it does not depend on how they were drawn."""
 
     def __init__(self, holdout: Holdout) -> None:
         self._rules = holdout.rules
@@ -39,7 +39,7 @@ class Audit:
 
 
 def audit_pairs(folder: str | os.PathLike[str], holdout: HoldoutArgument) -> list[AuditFinding]:
-    """For each part of the holdout, how many of a folder's pairs show a held-out task or wording.
+    """Count, for each part of the holdout, the pairs of a folder that show a held-out task or wording.
 
     Each finding has `holdout`, `pairs`, `original_held`, `perturbed_held` and the `first` such task.
     """

@@ -1,4 +1,7 @@
-"""The dataset card of a folder of paired data. `datasets` reads its header to find each file."""
+"""This module writes the dataset card of a folder of paired data.
+
+`datasets` reads its header to find each file.
+"""
 
 from __future__ import annotations
 

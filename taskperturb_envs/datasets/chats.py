@@ -40,7 +40,7 @@ class RowStyle(NamedTuple):
 
 
 class _Chat(NamedTuple):
-    """The replies at the `taught` places are to be learned."""
+    """This is one exported conversation, whose replies at the `taught` places are to be learned."""
 
     messages: list[Message]
     taught: set[int]
@@ -72,7 +72,10 @@ def _chats(examples: Iterable[StepExample], style: RowStyle) -> Iterator[tuple[d
 
 
 def _add_turn(chats: list[_Chat], example: StepExample, perturbed: bool, style: RowStyle) -> None:
-    """Each turn keeps the message that it answered, though later prompts drop its list of actions."""
+    """Add an example's turn to the latest conversation, or begin another.
+
+    Each turn keeps the message that it answered, though later prompts drop its list of actions.
+    """
     row = example.row
     prompt = as_messages(row["perturbed_prompt"] if perturbed else row["prompt"])
     start = row.get("perturbed_action_start", row["reply_start"]) if perturbed else row["reply_start"]
@@ -92,7 +95,7 @@ def _add_turn(chats: list[_Chat], example: StepExample, perturbed: bool, style: 
 
 
 def _as_one_turn(prompt: Sequence[Message]) -> list[Message]:
-    """Replies that have been written already become part of the user's message."""
+    """Return the prompt with its earlier replies as part of the user's message."""
     text = "\n".join(message["content"] for message in prompt if message["role"] != "system")
     return [
         *(message for message in prompt if message["role"] == "system"),

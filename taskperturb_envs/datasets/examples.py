@@ -1,4 +1,4 @@
-"""From a stored pair of episodes to an example for each step: one history under two tasks."""
+"""This module makes an example of each step of a stored pair of episodes: one history under two tasks."""
 
 from __future__ import annotations
 
@@ -48,9 +48,10 @@ _Prompts = dict[tuple[int, bool], Prompt]
 
 
 class StepExample(NamedTuple):
-    """`serves_both` is whether the row's `perturbed_action` would do for the original task too.
+    """This is one step's training example.
 
-    A `shortened` prompt has lost old steps, and `call_ids` are those of its conversation's tool calls.
+    `serves_both` is whether the row's `perturbed_action` would do for the original task too. A `shortened`
+    prompt has lost old steps, and `call_ids` are those of its conversation's tool calls.
     """
 
     row: ExampleRow
@@ -60,7 +61,10 @@ class StepExample(NamedTuple):
 
 
 class ExampleMaker:
-    """`left_out` counts the steps that gave no example, by the reason."""
+    """This makes the examples of stored pairs.
+
+    `left_out` counts the steps that gave no example, by the reason.
+    """
 
     def __init__(self, prompter: Prompter, most_chars: int | None, manifest: Manifest) -> None:
         self._prompter, self._most_chars = prompter, most_chars
@@ -193,7 +197,10 @@ class ExampleMaker:
     def _prompts(
         self, turn: Turn, known: _Prompts, perturbed_turn: Turn
     ) -> tuple[Prompt, Prompt, bool] | None:
-        """Both lose the same steps, so that the task stays their only difference."""
+        """Return the prompt under each task and whether they were shortened, or None if they do not fit.
+
+        Both lose the same steps, so that the task stays their only difference.
+        """
         fill, most = self._prompter.fill, self._most_chars
         for cut in cuts(len(turn.history)):
             prompt = known.get(cut) or known.setdefault(cut, fill(turn, *cut))
@@ -204,7 +211,7 @@ class ExampleMaker:
 
 
 def _plain_thought(step: int, task: str) -> str:
-    """This stands where no reason is stored, as in the folders of earlier releases."""
+    """Return the thought of a step that has no stored reason."""
     return f"I take step {step + 1} of my task: {task}"
 
 

@@ -1,4 +1,4 @@
-"""From a finished run of demonstrations to a file of examples, its summary and its dataset card."""
+"""This module writes a finished run of demonstrations as a file of examples, a summary and a card."""
 
 from __future__ import annotations
 
@@ -96,7 +96,7 @@ def stored_summary(folder: Path) -> PairsSummary | None:
 
 
 class _Reading:
-    """One pass over the run, which counts and audits as it goes."""
+    """This is one pass over the run, which counts and audits as it goes."""
 
     def __init__(self, run: RunFolder, overlap: OverlapAudit) -> None:
         self._overlap = overlap
@@ -133,7 +133,7 @@ class _Reading:
                 yield example
 
     def check(self, written: int, form: str) -> None:
-        """Called before the file takes its name, so that none is left to train on by mistake."""
+        """Refuse an export that is empty or fails its audit, before its file takes its name."""
         for finding in self._audit.findings if self._audit else ():
             if finding["first"]:
                 raise DataError(

@@ -1,4 +1,4 @@
-"""The forms that examples are exported in: our two-prompt one, TRL's, and whole conversations."""
+"""This module lists the forms of exports: our two-prompt one, TRL's, and whole conversations."""
 
 from __future__ import annotations
 
@@ -78,7 +78,7 @@ def _trl_form(
 
 
 class _Target(NamedTuple):
-    """The right action under one of a row's prompts, and then any wrong one."""
+    """This is the right action under one of a row's prompts, and then any wrong one."""
 
     row: ExampleRow
     perturbed: bool

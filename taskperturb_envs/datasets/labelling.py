@@ -142,7 +142,7 @@ class Labeller(NamedTuple):
 def _situations(
     steps: Sequence[DemonstratedStep], observations: Sequence[Observation]
 ) -> Iterator[tuple[DemonstratedStep, Observation, Steps]]:
-    """Each step with its observation, and with what the world had seen of play until then."""
+    """Yield each step with its observation, and with what the world had seen of play until then."""
     history: Steps = []
     for step, observation in zip(steps, observations, strict=False):
         yield step, observation, history
@@ -162,7 +162,10 @@ def _find_answers(
     seen: Sequence[Observation],
     labels: Sequence[StepLabel],
 ) -> list[str | None]:
-    """The action at each step from which the `new` task is still won, or None. This ends the episode."""
+    """Return the action at each step from which the `new` task is still won, or None.
+
+    This ends the episode.
+    """
     family, limit = assignment.applied.family, assignment.step_limit or world.step_limit
     if family in (NONE, "reword"):
         return [label.action for label in labels]
@@ -186,7 +189,7 @@ def _find_answers(
 def _wins(
     world: World, limit: int, old: Goal, new: Task, seen: Sequence[Observation], done: list[str], action: str
 ) -> bool:
-    """Whether the demonstrator wins the `new` task in time, after `done` and then `action`.
+    """Return whether the demonstrator wins the `new` task in time, after `done` and then `action`.
 
     It must not finish the `old` one on the way, as putting down the old object in the old place would.
     """

@@ -1,4 +1,4 @@
-"""Every export is audited for the goals of validation and test tasks."""
+"""This module audits every export for the goals of validation and test tasks."""
 
 from __future__ import annotations
 
@@ -19,7 +19,10 @@ _OWN_WORLD = "the world does not say which tasks are in which split"
 
 
 class OverlapAudit:
-    """It reads what was stored, so it also finds what an earlier release let through. Close it after use."""
+    """This audit reads what was stored, so it does not depend on how the tasks were drawn.
+
+    Close it after use.
+    """
 
     def __init__(self, worlds: Iterable[WorldRecord]) -> None:
         self._splits = {world["env"]: _open_splits(world) for world in worlds}
@@ -36,7 +39,7 @@ class OverlapAudit:
         }
 
     def is_train(self, env: str, task_id: str) -> bool | None:
-        """None means that the world cannot tell."""
+        """Return whether a task is in the train split, or None if the world cannot tell."""
         splits = self._splits[env]
         return splits.is_train(task_id) if splits else None
 

@@ -1,4 +1,4 @@
-"""What `episodes.jsonl` holds."""
+"""These types say what the `episodes.jsonl` of paired data holds."""
 
 from collections.abc import Sequence
 
@@ -9,7 +9,10 @@ from taskperturb_envs.results.examples import Message
 
 
 class DemonstratedEpisode(TypedDict):
-    """In the perturbed episode, None stands for what the original has at that step."""
+    """This is what one episode of a stored pair showed.
+
+    In the perturbed episode, None stands for what the original has at that step.
+    """
 
     task: str
     spans: NotRequired[Sequence[tuple[str, int, int]]]
@@ -19,9 +22,10 @@ class DemonstratedEpisode(TypedDict):
 
 
 class DemonstratedStep(TypedDict):
-    """`reason` is the demonstrator's thought before `action`, and `perturbed_reason` before the other.
+    """This is one step of a stored pair, with its action under each task.
 
-    They are stored only for a user's replies that have thoughts, and a user's step has no `reason`.
+    `reason` is the demonstrator's thought before `action`, and `perturbed_reason` before the other. They are
+    stored only for a user's replies that have thoughts, and a user's step has no `reason`.
     """
 
     action: str
@@ -35,9 +39,10 @@ class DemonstratedStep(TypedDict):
 
 
 class StoredReply(TypedDict):
-    """`messages[place]` has its action from `start` to `end`, and likewise under the changed task.
+    """This is one reply of a stored conversation.
 
-    It `stands` if, so retold, it is a right reply under the changed task, its thought included.
+    `messages[place]` has its action from `start` to `end`, and likewise under the changed task. It `stands`
+    if, so retold, it is a right reply under the changed task, its thought included.
     """
 
     place: int
@@ -49,9 +54,10 @@ class StoredReply(TypedDict):
 
 
 class StoredConversation(TypedDict):
-    """A user's conversation, which words its task as `stated`. `perturbed` has each content that differs.
+    """This is a user's conversation, which words its task as `stated`.
 
-    In a `stepwise` one, each reply's prompt begins after the reply before it.
+    `perturbed` has each content that differs. In a `stepwise` one, each reply's prompt begins after the reply
+    before it.
     """
 
     number: int
@@ -65,7 +71,7 @@ class StoredConversation(TypedDict):
 
 
 class Demonstration(RunRow):
-    """A line of `episodes.jsonl`, from which training examples are written."""
+    """This is a line of `episodes.jsonl`, from which training examples are written."""
 
     original: DemonstratedEpisode | None
     perturbed: DemonstratedEpisode | None

@@ -1,4 +1,4 @@
-"""Streaming rows into a JSON or Parquet file, which is whole or absent whenever the process ends."""
+"""This module streams rows into a JSON or Parquet file, which is always either whole or absent."""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""A module for each kind of run, named as its command is, and the plan and play that they share."""
+"""This package has a module for each command's run, and the plan and play that they share."""

@@ -1,4 +1,4 @@
-"""`diagnose`: the policy plays both episodes of each pair."""
+"""This module has the command `diagnose`, in which a policy plays both episodes of each pair."""
 
 from __future__ import annotations
 
@@ -130,7 +130,10 @@ class _Diagnoser(PolicyRunner[EpisodeRecord]):
         return rollout.record()
 
     def wants_unpaired(self, request: Request) -> bool:
-        """A benchmark's figures count unwinnable tasks too. A family skips few, and a kind may skip most."""
+        """Return whether the request is a whole family.
+
+        A benchmark's figures count unwinnable tasks too. A family skips few, and a kind may skip most.
+        """
         return request.name == request.family != NONE
 
     def compare(self, env: TaskPerturbEnv, request: Request, original: EpisodeRecord) -> Fields:

@@ -1,4 +1,4 @@
-"""A kind of run: the one object that knows how its command plays, finishes and reports."""
+"""A kind of run knows how its command's manifest is written and how its rows are played."""
 
 from __future__ import annotations
 
@@ -28,7 +28,10 @@ _PACKAGES = ("gymnasium", "numpy", "alfworld", "textworld", "scienceworld", "tor
 
 @dataclass(frozen=True)
 class RunKind:
-    """`name` is the command's, as a manifest has it, and `runner` plays one task's rows in any worker."""
+    """This is a kind of run.
+
+    `name` is the command's, as a manifest has it, and `runner` plays one task's rows in any worker.
+    """
 
     name: str
     runner: type[TaskRunner]
@@ -55,7 +58,7 @@ class RunKind:
 
 @dataclass(frozen=True)
 class ScoredKind(RunKind):
-    """It scores policies. With `needs_nll`, a language model is also asked to score actions."""
+    """This kind of run scores policies. With `needs_nll`, a language model is also asked to score actions."""
 
     presentation: Presentation
     needs_nll: bool = False
@@ -84,7 +87,7 @@ def run_manifest(
     requests: Sequence[Request],
     **others: object,
 ) -> Manifest:
-    """The manifest of a run that has these settings, and no policy or world unless `others` say so."""
+    """Return the manifest of a run that has these settings, and no policy or world unless `others` say so."""
     seeds, named = as_list(seed), [request for request in requests if not request.variant]
     files = {r.name: r.version for r in named if isinstance(r.argument, TaskFile)}
     settings = {

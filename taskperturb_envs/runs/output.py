@@ -1,4 +1,4 @@
-"""Which folder a run is stored in."""
+"""This module chooses which folder a run is stored in."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _CODE: Final = ("code", "policy_versions", "perturbation_versions")
 
 
 class UnderRuns:
-    """The newest run under `runs/` with the same settings and code that has pairs left, or else a new folder.
+    """This is the newest unfinished run under `runs/` with the same settings and code, or a new folder.
 
     It is a path once `choose` has been called.
     """
@@ -42,7 +42,7 @@ Out = str | os.PathLike[str] | None
 
 @contextmanager
 def output_folder(out: Out, manifest: Manifest, same_model: bool = False) -> Iterator[Path]:
-    """With no `out`, a folder that is removed afterwards."""
+    """Yield the folder to store a run in, which is a temporary one if there is no `out`."""
     if out is None:
         with tempfile.TemporaryDirectory() as spare:
             yield Path(spare)
@@ -75,7 +75,10 @@ def _unfinished(manifest: Manifest, same_model: bool) -> Path | None:
 
 
 def _is_finished(folder: Path, retries: bool) -> bool:
-    """With `retries`, a pair that ended in an error is still to be played."""
+    """Return whether a stored run has nothing left to play.
+
+    With `retries`, a pair that ended in an error is still to be played.
+    """
     try:
         rows = json.loads((folder / SUMMARY).read_bytes())["rows"]
         return not (retries and any(row["errors"] for row in rows))
@@ -86,7 +89,10 @@ def _is_finished(folder: Path, retries: bool) -> bool:
 
 
 def _claim_new() -> Path:
-    """Only one command can make a folder, so two that start together never share one."""
+    """Make a new folder under `runs/`.
+
+    Only one command can make a folder, so two that start together never share one.
+    """
     stamp = datetime.now().strftime("%Y%m%d-%H%M%S")
     Path("runs").mkdir(exist_ok=True)
     for number in count(1):

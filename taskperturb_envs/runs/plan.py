@@ -1,4 +1,4 @@
-"""What a run will play: its worlds, tasks, perturbations and policies, checked before anything is stored."""
+"""This module checks a run's worlds, tasks, perturbations and policies before anything is stored."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ Worlds = Mapping[str, Settings]
 
 @dataclass(frozen=True)
 class Draw:
-    """One split of one world under one seed: the arguments that make it, its tasks, and its record."""
+    """A draw is one split of one world under one seed, with its arguments, its tasks and its record."""
 
     name: str
     arguments: Settings
@@ -90,7 +90,7 @@ class Draw:
 
 
 def world_record(name: str, arguments: Settings, env: TaskPerturbEnv, tasks_drawn: int) -> WorldRecord:
-    """What a manifest says of the world that these arguments made."""
+    """Return what a manifest says of the world that these arguments made."""
     entry, others = world_entry(name), dict(arguments)
     given: dict[str, str] = {key: others.pop(key) for key in ("data", "split") if key in others}
     if isinstance(data := given.get("data"), str | os.PathLike) and Path(data).expanduser().exists():
@@ -115,7 +115,10 @@ def world_record(name: str, arguments: Settings, env: TaskPerturbEnv, tasks_draw
 def draw_tasks(
     worlds: Worlds, episodes: int | str | None, seed: int, requests: Sequence[Request], briefed: bool = False
 ) -> list[Draw]:
-    """A draw for each world and split. With no `episodes`, it has all listed tasks, or else a sample."""
+    """Return a draw for each world and split.
+
+    With no `episodes`, it has all listed tasks, or else a sample.
+    """
     draws: list[Draw] = []
     for name, arguments in worlds.items():
         splits = _each("split", arguments["split"], True) if "split" in arguments else ()
@@ -130,7 +133,10 @@ def draw_tasks(
 
 
 def _candidates(world: World, rng: Generator, requests: Sequence[Request]) -> Iterable[str]:
-    """A run of nothing but task files draws among their tasks, which may be a few of a large split."""
+    """Return a world's tasks in the order in which they are drawn.
+
+    A run of nothing but task files draws among their tasks, which may be a few of a large split.
+    """
     files = [request.argument for request in requests if isinstance(request.argument, TaskFile)]
     for file in files:
         file.check_ids(world)
@@ -167,7 +173,7 @@ class Recording(NamedTuple):
 
 
 class PairKey(NamedTuple):
-    """Which pair of a run, by positions in its `Plan`."""
+    """This names one pair of a run, by positions in its `Plan`."""
 
     world: int
     task: int
@@ -202,7 +208,7 @@ class Plan:
         briefed: bool = False,
         repeats: bool = False,
     ) -> Plan:
-        """Whatever would fail every pair fails here.
+        """Return the plan of a run, or raise whatever would fail every pair.
 
         `briefed` records what a prompt says of each world, and `repeats` allows several splits and seeds.
         """
@@ -233,7 +239,7 @@ class Plan:
 
     @property
     def records(self) -> list[WorldRecord]:
-        """One for each world and split, whatever the seeds."""
+        """Return a record for each world and split, whatever the seeds."""
         return [draw.record for draw in self.draws if draw.seed == self.seed]
 
     @property
@@ -242,7 +248,7 @@ class Plan:
 
     @property
     def users_code(self) -> list[object]:
-        """Each function and object of the user's that the run calls."""
+        """Return each function and object of the user's that the run calls."""
         perturbations = (request.argument for request in self.requests if callable(request.argument))
         return [*(function for policy in self.policies for function in policy.functions), *perturbations]
 
@@ -252,7 +258,7 @@ class Plan:
         return (PairKey(world, task, policy, request) for policy in policies for request in requests)
 
     def number(self, key: PairKey) -> int:
-        """Pairs are stored in the order of their numbers."""
+        """Return a pair's number, by which the stored rows are ordered."""
         world, task, policy, request = key
         return self._starts[world] + (task * len(self.players) + policy) * len(self.requests) + request
 
@@ -261,7 +267,7 @@ class Plan:
         return self.number(PairKey(*self._tasks[self.draw_of(row), row["task_id"]], *column))
 
     def draw_of(self, row: RunRow) -> int:
-        """Its place in `draws`."""
+        """Return the place of a row's draw in `draws`."""
         return self._draws[row["env"], row["split"], row["run_seed"]]
 
     @cached_property

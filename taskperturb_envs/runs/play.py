@@ -1,4 +1,4 @@
-"""`play`: one episode in the terminal."""
+"""This module has the command `play`, in which a person plays one episode in the terminal."""
 
 from __future__ import annotations
 
@@ -70,7 +70,7 @@ def play(
 
 
 def _prompt(observation: Observation) -> str | None:
-    """The next action, or None to stop."""
+    """Ask the player for the next action, or None to stop."""
     while True:
         try:
             line = input("\n> ").strip()

@@ -1,4 +1,4 @@
-"""`probe`: the policy answers at each step of a fixed trajectory, under each task."""
+"""This module has the command `probe`, in which a policy answers at each step of a fixed trajectory."""
 
 from __future__ import annotations
 
@@ -155,7 +155,7 @@ class _Prober(PolicyRunner[ProbeRecord]):
 
 
 def _join(replies: Sequence[Reply]) -> Reply:
-    """The last one's action, with the words of all, and the scores from before any thought."""
+    """Return the last reply's action, with the words of all, and the scores from before any thought."""
     texts = [reply.text for reply in replies if reply.text is not None]
     return replies[-1]._replace(
         text="\n".join(texts) if texts else None, nll=replies[0].nll, attention=replies[0].attention

@@ -1,4 +1,4 @@
-"""`report`: the summary, page, figures and tables of stored runs."""
+"""This module has the command `report`, which writes the summary, page, figures and tables of stored runs."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The folder in which servers record episodes, and the diagnosis that `report` makes of it."""
+"""This module keeps the folder in which servers record episodes, and makes a diagnosis of it for `report`."""
 
 from __future__ import annotations
 
@@ -42,7 +42,10 @@ _OPEN = (
 def begin_recording(
     folder: Path, protocol: str, world: WorldRecord, requests: Sequence[Request], seed: int
 ) -> None:
-    """Several servers may record in one folder, together or in turn, each with its own perturbation."""
+    """Make a folder ready for a server's episodes.
+
+    Several servers may record in one folder, together or in turn, each with its own perturbation.
+    """
     from filelock import FileLock
 
     wanted = run_manifest(SERVE, seed, "all", [], worlds=[world], protocol=protocol)
@@ -109,7 +112,7 @@ def pair_episodes(folder: Path, arguments: Settings | None = None) -> Path:
 
 
 class _Episodes:
-    """It reads one task's episodes at a time, since a training run leaves more than memory holds."""
+    """This reads a server's episodes one task at a time, since training leaves more than memory holds."""
 
     def __init__(self, folders: Sequence[Path]) -> None:
         self._folders, self.task_ids, self.counts = folders, set[str](), Counter[str]()

@@ -1,4 +1,4 @@
-"""The worlds of a command whose `tasks` may name those that a model was trained on."""
+"""This module finds the worlds of a command whose `tasks` may name those that a model was trained on."""
 
 from __future__ import annotations
 
@@ -26,14 +26,14 @@ TRAINED_TASKS = "trained_tasks.json"
 
 
 class TrainedTasks(TypedDict):
-    """One world's entry in `trained_tasks.json`. The `arguments` are those that made its examples."""
+    """This is one world's entry in `trained_tasks.json`. The `arguments` are those that made its examples."""
 
     arguments: dict[str, Any]
     task_ids: list[str]
 
 
 class Named(NamedTuple):
-    """What a `tasks` argument names: stored folders' tasks, files of conversations, and plain lists."""
+    """A `tasks` argument names stored folders' tasks, files of conversations, and plain lists."""
 
     stored: list[tuple[str, TrainedTasks]]
     conversations: list[Path]
@@ -59,7 +59,7 @@ def read_named(tasks: object) -> Named:
 def read_worlds(
     env: object, data: DataArgument, split: str | Sequence[str] | None, shared: Settings
 ) -> dict[str, dict[str, Any]]:
-    """By short name, the arguments of each world that a command plays.
+    """Return the arguments of each world that a command plays, by its short name.
 
     Paired data or a trained model among the `tasks` also gives the default worlds and their data.
     """
@@ -115,7 +115,10 @@ def _trained_in(folder: Path) -> Mapping[str, TrainedTasks]:
 
 
 def _as_trained(name: str, trained: TrainedTasks, given: Settings) -> dict[str, Any]:
-    """The world's arguments in training, where none is given. The same id is another task in other data."""
+    """Return the world's arguments in training, where none is given.
+
+    The same id is another task in other data.
+    """
     stored = {
         key: value for key, value in trained["arguments"].items() if key not in (*ENV_ARGUMENTS, "split")
     }

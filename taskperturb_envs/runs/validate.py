@@ -1,4 +1,4 @@
-"""`validate`: every check on every task drawn, with coverage and the shortcut audit."""
+"""This module has the command `validate`, which runs every check on every task drawn."""
 
 from __future__ import annotations
 
@@ -97,7 +97,7 @@ class _Examiner(TaskRunner):
     further_keys = ("findings",)
 
     def pieces(self) -> Iterator[Callable[[TaskPerturbEnv], Play[None]]]:
-        """The original episodes serve all the kinds, so one piece plays all of a task's rows."""
+        """Yield one piece for all of a task's rows, since the original episodes serve all the kinds."""
         yield self._play
 
     def _play(self, env: TaskPerturbEnv) -> Play[None]:
@@ -112,7 +112,7 @@ class _Examiner(TaskRunner):
 
 
 def _subjects(requests: Iterable[Request]) -> list[Subject]:
-    """The built-in kinds in their own order, and then the user's by name."""
+    """Return the built-in kinds in their own order, and then the user's by name."""
     found = {(each.name, r.variant): each for r in requests for each in subjects_of(r.argument)}
     places = {name: place for place, name in enumerate(KINDS)}
     return [found[key] for key in sorted(found, key=lambda key: (places.get(key[0], len(places)), key))]

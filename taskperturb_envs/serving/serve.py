@@ -1,4 +1,4 @@
-"""`serve`: one world over HTTP."""
+"""This module has the command `serve`, which serves one world over HTTP."""
 
 from __future__ import annotations
 

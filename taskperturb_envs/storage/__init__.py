@@ -1,1 +1,1 @@
-"""A run's folder: its manifest, its rows, and the journal that lets it resume."""
+"""This package keeps a run's folder: its manifest, its rows, and the journal that lets it resume."""

@@ -1,4 +1,4 @@
-"""Storing each row as it ends, so that a run that is stopped at any moment can resume."""
+"""This module stores each row as it ends, so that a run that is stopped at any moment can resume."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _ABSENT = -1
 
 
 class RowNumbering(Protocol):
-    """Gives each of a run's `len()` rows a number below `capacity`, which is its place in a finished file."""
+    """This gives each of a run's `len()` rows a number below `capacity`, which orders a finished file."""
 
     @property
     def capacity(self) -> int: ...
@@ -32,11 +32,11 @@ class RowNumbering(Protocol):
     def __len__(self) -> int: ...
 
     def number_of(self, row: RunRow) -> int:
-        """Raises `KeyError` for a row of another run."""
+        """Return a row's number, or raise `KeyError` for a row of another run."""
 
 
 class Journal:
-    """Begins a run in a locked folder, or resumes the one there if its settings are the same.
+    """A journal begins a run in a locked folder, or resumes the one there if its settings are the same.
 
     It changes no stored run until `make_room` is called.
     """

@@ -1,4 +1,4 @@
-"""What a run records of its settings, and how two runs' settings differ."""
+"""This module records a run's settings, and tells how two runs' settings differ."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _NOT_SETTINGS = (
 
 
 def new_manifest(command: str, packages: Sequence[str], settings: Mapping[str, object]) -> Any:
-    """As it reads once stored, so that the two compare."""
+    """Return a new run's manifest as it reads once stored, so that the two compare."""
     versions = {name: installed_version(name) for name in packages}
     manifest = {
         "format_version": FORMAT_VERSION,
@@ -37,7 +37,10 @@ def new_manifest(command: str, packages: Sequence[str], settings: Mapping[str, o
 
 
 def as_json(value: object) -> Any:
-    """An object that prints only its address is known by its fingerprint."""
+    """Return a value as it reads back from JSON.
+
+    An object that prints only its address is known by its fingerprint.
+    """
     return json.loads(
         json.dumps(value, default=lambda item: fingerprint(item) if " at 0x" in str(item) else str(item))
     )

@@ -1,4 +1,4 @@
-"""What may change between the sittings of one run, and is then recorded: servers and package versions."""
+"""This module records the servers and package versions that change between the sittings of a run."""
 
 from __future__ import annotations
 
@@ -18,19 +18,19 @@ Stored = Mapping[str, Any]
 
 
 def ambient_servers(policies: Iterable[str]) -> dict[str, list[str]]:
-    """A user's own code calls whichever server OpenAI's client finds, so that is taken to be its server."""
+    """Return, by policy, the server that OpenAI's client would find, which a user's code is taken to call."""
     address = re.sub(r"(?<=//)[^/]*@|\?.*", "", os.environ.get("OPENAI_BASE_URL", "").strip()).rstrip("/")
     return {name: [hide_secrets(address)] for name in policies if address}
 
 
 def servers_of(manifest: Stored) -> dict[str, list[str]]:
-    """By policy, each address that has answered for it."""
+    """Return, by policy, each address that has answered for it."""
     first = {name: [note["url"]] for name, note in manifest.get("notes", {}).items() if "url" in note}
     return {**first, **manifest.get("servers", {})}
 
 
 def moved_servers(stored: Stored, wanted: Stored) -> dict[str, str]:
-    """By policy, an address that the stored run does not know."""
+    """Return, by policy, an address that the stored run does not know."""
     known = servers_of(stored)
     return {
         name: addresses[0]
@@ -42,9 +42,10 @@ def moved_servers(stored: Stored, wanted: Stored) -> dict[str, str]:
 def record_servers(
     folder: Path, stored: Any, wanted: Stored, same_model: bool, begun: bool, finished: bool
 ) -> None:
-    """A name says nothing of its weights, so only the user can tell that two servers have one model.
+    """Record a server's new address in a stored run, or refuse it.
 
-    `begun` is whether anything is stored, and `finished` whether nothing is left to play.
+    A name says nothing of its weights, so only the user can tell that two servers have one model. `begun` is
+    whether anything is stored, and `finished` whether nothing is left to play.
     """
     moved, known = moved_servers(stored, wanted), servers_of(stored)
     if moved and begun and not same_model:
@@ -62,7 +63,7 @@ def record_servers(
 
 
 def record_versions(folder: Path, stored: Any, wanted: Stored) -> None:
-    """Call this before a stored run goes on."""
+    """Record any package versions that have changed, before a stored run goes on."""
     latest = [stored, *stored.get("resumed", ())][-1]["versions"]
     if any(wanted["versions"].get(name) != version for name, version in latest.items()):
         stored.setdefault("resumed", []).append({"at": wanted["created"], "versions": wanted["versions"]})
@@ -70,7 +71,7 @@ def record_versions(folder: Path, stored: Any, wanted: Stored) -> None:
 
 
 def changes_within(manifest: Stored) -> Iterator[str]:
-    """A sentence for each thing that was not the same throughout a run."""
+    """Yield a sentence for each thing that was not the same throughout a run."""
     for name, addresses in servers_of(manifest).items():
         if len(addresses) > 1:
             yield f"{name} was played on {' and '.join(addresses)}, which were said to serve the same model."
@@ -83,7 +84,10 @@ def changes_within(manifest: Stored) -> Iterator[str]:
 
 
 def version_changes(sittings: Iterable[Mapping[str, str | None]]) -> str:
-    """As in "numpy 2.3.1, then 2.4.6". A package that one sitting lacked played no part in it."""
+    """Describe the packages whose versions changed, as in "numpy 2.3.1, then 2.4.6".
+
+    A package that one sitting lacked played no part in it.
+    """
     seen: dict[str, dict[str, None]] = {}
     for versions in sittings:
         for name in filter(versions.get, versions):

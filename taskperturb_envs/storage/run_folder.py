@@ -1,4 +1,4 @@
-"""Reading a run's folder, and locking it."""
+"""This module reads a run's folder, and locks it."""
 
 import json
 import os
@@ -46,7 +46,7 @@ class _World(TypedDict):
 
 
 class _Readable(TypedDict):
-    """The parts of a manifest that a report or a resume looks into."""
+    """These are the parts of a manifest that a report or a resume looks into."""
 
     seed: int
     worlds: list[_World]
@@ -71,7 +71,7 @@ class Line(NamedTuple):
 
 
 def read_manifest(folder: Path) -> Any:
-    """Of any command, `train` included."""
+    """Return the manifest in the folder of any command, `train` included, in today's shape."""
     path = folder / MANIFEST
     try:
         manifest = json.loads(path.read_bytes())
@@ -135,7 +135,10 @@ class RunFolder:
             raise damaged_manifest(self.folder) from None
 
     def rows(self) -> Iterator[Any]:
-        """The pairs, for measuring. One that is there twice would count twice, so it is refused."""
+        """Yield the stored pairs, for measuring.
+
+        One that is there twice would count twice, so it is refused.
+        """
         seen: set[int] = set()
         for number, _, _, row in self.lines():
             key = hash(tuple(map(row.get, _IDENTITY)))
@@ -148,11 +151,11 @@ class RunFolder:
 
     @property
     def unfinished(self) -> bool:
-        """Ask once `rows` has been read."""
+        """Return whether rows are missing, which is known once `rows` has been read."""
         return bool(self.rows_read < self.rows_planned)
 
     def lines(self) -> Iterator[Line]:
-        """Each whole row. A last line that was cut off in writing holds no pair, and is passed over."""
+        """Yield each whole row. A last line that was cut off in writing holds no pair, and is passed over."""
         if not self.path.exists():
             return
         end, cut, migrate = 0, None, row_migration(self.manifest)
@@ -206,7 +209,10 @@ def check_version(version: object, path: Path) -> None:
 
 @contextmanager
 def lock_folder(folder: Path) -> Iterator[None]:
-    """The system frees the lock when its process ends, however it ends."""
+    """Keep other commands from writing to a folder.
+
+    The system frees the lock when its process ends, however it ends.
+    """
     from filelock import FileLock, Timeout
 
     lock = FileLock(folder / ".lock", timeout=0)

@@ -1,4 +1,4 @@
-"""A training run's folder: whose it is, and what its manifest records."""
+"""This module checks that a folder is free for a training run, and makes that run's manifest."""
 
 from __future__ import annotations
 
@@ -20,7 +20,10 @@ _PACKAGES = ("torch", "transformers", "accelerate", "peft", "datasets")
 def training_manifest(
     model: str, weights: str, source: ExampleFile, watched: ExampleFile | None, recipe: Recipe, processes: int
 ) -> TrainingManifest:
-    """The model and the examples are known by their content, so either can move."""
+    """Return a training run's manifest.
+
+    The model and the examples are known by their content, so either can move.
+    """
     settings = {
         "model": weights,
         "examples": file_sha256(source.path),

@@ -1,4 +1,4 @@
-"""What a training run is asked to do, checked before anything is loaded."""
+"""This module holds what a training run is asked to do, and checks it before anything is loaded."""
 
 from __future__ import annotations
 
@@ -38,10 +38,10 @@ _FIXED = {
 
 @dataclass(frozen=True)
 class Recipe:
-    """The fields are the arguments of `train`.
+    """A recipe holds a training run's settings, whose fields are the arguments of `train`.
 
-    `split` is one whose examples are learned beside the train split's. A run that is not `screened`
-    learns every row of its file, repeats included.
+    `split` is one whose examples are learned beside the train split's. A run that is not `screened` learns
+    every row of its file, repeats included.
     """
 
     weight: float = DEFAULT_WEIGHT

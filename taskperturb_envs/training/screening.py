@@ -1,4 +1,4 @@
-"""Which stored examples a model may learn from, and which tasks it is then trained on."""
+"""This module decides which stored examples a model may learn from, and which tasks it is then trained on."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _EVALUATED = ("valid", "test", "dev", "eval")
 
 
 class Screen:
-    """Leaves out rows from outside the train split, and rows that give a validation or test task's goal.
+    """A screen leaves out rows from outside the train split, and rows with a validation or test goal.
 
     A file that stands apart from its folder is judged by its `split` column alone.
     """
@@ -33,7 +33,7 @@ class Screen:
         self._source, self._recipe, self._folder = source, recipe, source.path.parent
 
     def fault(self, row: UncheckedRow) -> str | None:
-        """The name under which a row is counted if it is left out."""
+        """Return the name under which a row is counted if it is left out."""
         if not self._recipe.screened:
             return None
         split, task = split_of(row), (str(row.get("env")), str(row.get("task_id")))
@@ -46,12 +46,12 @@ class Screen:
         )
 
     def admitted(self) -> Iterator[UncheckedRow]:
-        """The rows that are trained on and name their task."""
+        """Yield the rows that are trained on and name their task."""
         named = (row for _, row in self._source.rows() if row.get("env") and row.get("task_id") is not None)
         return (row for row in named if not self.fault(row))
 
     def trained_tasks(self) -> dict[str, TrainedTasks]:
-        """What `trained_tasks.json` holds, by world."""
+        """Return what `trained_tasks.json` holds, by world."""
         task_ids: dict[str, set[str]] = {}
         for row in self.admitted():
             task_ids.setdefault(str(row["env"]), set()).add(str(row["task_id"]))
@@ -62,7 +62,7 @@ class Screen:
 
     @cached_property
     def worlds(self) -> dict[str, dict[str, Any]]:
-        """The arguments of each world that the examples came from, if `pairs` wrote them."""
+        """Return the arguments of each world that the examples came from, if `pairs` wrote them."""
         if not self._is_in_paired_data():
             return {}
         return {
@@ -74,7 +74,10 @@ class Screen:
         }
 
     def _is_in_paired_data(self) -> bool:
-        """A user's file may stand beside no manifest, or beside another tool's."""
+        """Return whether `pairs` wrote the file's folder.
+
+        A user's file may stand beside no manifest, or beside another tool's.
+        """
         try:
             return bool(json.loads((self._folder / MANIFEST).read_bytes())["command"] == PAIRS.name)
         except (FileNotFoundError, ValueError, LookupError, TypeError):
@@ -115,5 +118,5 @@ class Screen:
 
 
 def split_of(row: UncheckedRow) -> str:
-    """A row's label for its split goes on to describe any holdout or list."""
+    """Return a row's split, without the part of its label that describes any holdout or list."""
     return str(row.get("split") or "").partition(" (")[0]

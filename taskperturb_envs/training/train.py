@@ -180,7 +180,7 @@ def train(
 
 
 def _begun(out: Path) -> Mapping[str, Any]:
-    """The settings of the training run that a folder holds, if it holds one."""
+    """Return the settings of the training run that a folder holds, if it holds one."""
     manifest: Mapping[str, Any] = read_manifest(out) if (out / MANIFEST).exists() else {}
     return manifest if manifest.get("command") == TRAIN else {}
 

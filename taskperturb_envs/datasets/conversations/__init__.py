@@ -1,1 +1,1 @@
-"""Reading users' conversations, finding their tasks, learning their layout, and retelling them."""
+"""This package reads users' conversations, finds their tasks, learns their layout, and retells them."""

@@ -1,4 +1,4 @@
-"""From a file of conversations to the wins in it, their layout, and an account of all the others."""
+"""This module finds the wins in a file of conversations and their layout, and accounts for all the others."""
 
 from __future__ import annotations
 
@@ -41,7 +41,10 @@ OUTSIDE_TRAIN = "is of a task outside the train split, and is used only if --spl
 
 
 class Found(NamedTuple):
-    """The `arguments` make a world that has the tasks of the `wins`, as they were replayed."""
+    """This is what a file of conversations was found to hold.
+
+    The `arguments` make a world that has the tasks of the `wins`, as they were replayed.
+    """
 
     wins: list[Replay]
     layout: Layout
@@ -68,7 +71,10 @@ class _Search(NamedTuple):
 def _search(
     stack: ExitStack, conversations: Sequence[Conversation], env: str, arguments: Settings, calibrate: bool
 ) -> _Search:
-    """Unless the `arguments` name a split or tasks, every split is searched, and the train split first."""
+    """Match each conversation to a task.
+
+    Unless the `arguments` name a split or tasks, every split is searched, and the train split first.
+    """
     harness, readable = harness_of(env), [each for each in conversations if not each.fault]
     is_free = env in HARNESSES and not names_tasks(arguments)
 
@@ -228,7 +234,7 @@ def _samples(world: World, harness: Harness, wins: Sequence[Replay]) -> Iterator
 
 
 def describe_unused(unused: Sequence[UnusedConversation]) -> list[str]:
-    """A sentence for each reason."""
+    """Return a sentence for each reason why conversations were left out."""
     lines = defaultdict(list)
     for conversation in unused:
         lines[conversation["reason"]].append(str(conversation["line"]))

@@ -1,4 +1,4 @@
-"""What is known of the conversations that other projects record in each world."""
+"""This module holds what is known of the conversations that other projects record in each world."""
 
 from __future__ import annotations
 
@@ -23,7 +23,10 @@ def _trial_folders(name: str) -> list[str]:
 
 @cache
 def _trained_variations() -> Sequence[str]:
-    """AgentGym's training data numbers the tasks as its server does, but without type 2-3."""
+    """Return ScienceWorld's task ids in the order of AgentGym's training data.
+
+    AgentGym's training data numbers the tasks as its server does, but without type 2-3.
+    """
     return [
         task_id for task_id in catalog.agentgym_ids() if catalog.parts(task_id)[0] != catalog.NUMBERED["2-3"]
     ]
@@ -36,9 +39,10 @@ def _variations(name: str) -> list[str]:
 
 
 class Harness(NamedTuple):
-    """`statement` is found in a message that starts an episode. `hint` says why its task may not be found.
+    """A harness says how other projects' conversations in one world differ from what the world says.
 
-    A harness has made at most one of the `trims` to the first observation, and one edit from each group of
+    `statement` is found in a message that starts an episode. `hint` says why its task may not be found. A
+    harness has made at most one of the `trims` to the first observation, and one edit from each group of
     `choices`. `names` gives what an id may stand for. A task that is `told_by_text` needs no observation to
     agree. Where tasks are `slow` to load, a type's all have the same form of words. Upstream's observations
     differ between its runs in a world that `varies`. Some harnesses `snap` an action to a near one on offer.
@@ -61,7 +65,7 @@ class Harness(NamedTuple):
         return [name for group in self.choices for name in group]
 
     def plain(self, text: str) -> str:
-        """What is left of a text in any dialect, with any spacing, capitals and price limit."""
+        """Return what is left of a text in any dialect, with any spacing, capitals and price limit."""
         text = " ".join(text.split()).lower().replace("green house", "greenhouse").replace(" celsius", "")
         text = text.replace("'", "")
         return PRICE.sub("0.00", text) if "price" in text else text
@@ -79,7 +83,7 @@ class Harness(NamedTuple):
         return 1 - (words - Counter(_WORD.findall(theirs))).total() / max(1, words.total())
 
     def restate(self, world: World, task_id: str, stated: str) -> None:
-        """From now on the world gives this task the price limit that it has in `stated`."""
+        """Have the world give this task the price limit that it has in `stated`, from now on."""
         if (price := PRICE.search(stated)) and hasattr(world, "set_price_limit"):
             world.set_price_limit(task_id, float(price[0]))
 

@@ -55,7 +55,7 @@ def _replies(row: Conversation) -> int:
 
 
 def _grown(rows: Sequence[Conversation]) -> list[Conversation]:
-    """A row that is the row before it with one more turn takes that row's place."""
+    """Return the rows, where one that is the row before it with one more turn takes that row's place."""
     kept: list[Conversation] = []
     for row in rows:
         last = kept[-1] if kept else row

@@ -41,7 +41,10 @@ _MOST_THOUGHTS = 2
 
 
 class Learned(NamedTuple):
-    """The layout words the share `fit` of sampled turns exactly. With a `fault`, it writes false ones."""
+    """This is a layout that was learned from conversations.
+
+    The layout words the share `fit` of sampled turns exactly. With a `fault`, it writes false ones.
+    """
 
     layout: Layout
     fit: float

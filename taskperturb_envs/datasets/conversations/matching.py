@@ -1,4 +1,4 @@
-"""Finding each conversation's task: by its id, or else by replaying it in every task that it may state."""
+"""This module finds each conversation's task, by its id or by replaying it in each task that it states."""
 
 from __future__ import annotations
 
@@ -25,9 +25,10 @@ _VARIES = re.compile(r"\b(?:located|found|around|near|in the)\b[^.,]*| \([^)]*\)
 
 
 class Matcher:
-    """`best` has the nearest replay of each conversation so far, by its number.
+    """A matcher looks for the task of each conversation.
 
-    `texts` has each task's words once they are known, which spares a later search from loading it.
+    `best` has the nearest replay of each conversation so far, by its number. `texts` has each task's words
+    once they are known, which spares a later search from loading it.
     """
 
     def __init__(
@@ -43,7 +44,10 @@ class Matcher:
         return bool(found.replies) and (found.exact or told or is_near)
 
     def by_id(self, world: World, task_named: Callable[[str], str]) -> None:
-        """An id counts only if the conversation states that task, since some files number their rows."""
+        """Match conversations by their ids.
+
+        An id counts only if the conversation states that task, since some files number their rows.
+        """
         known = searchable(world.task_ids)
         for conversation in self._conversations:
             names = (candidate for name in conversation.names for candidate in self._harness.names(name))
@@ -57,7 +61,10 @@ class Matcher:
         self._named = set(self.best)
 
     def by_replay(self, world: World, task_ids: Iterable[str], roughly: bool = False) -> None:
-        """Of two tasks that fit a conversation equally, the earlier is taken. `roughly`, any will do."""
+        """Match conversations by playing them in each task that they state.
+
+        Of two tasks that fit a conversation equally, the earlier is taken. `roughly`, any will do.
+        """
         waiting = {each.number: each for each in self._conversations if not self._is_settled(each)}
         openings = _Openings(self._harness, [(c, p) for c in waiting.values() for p in self._stating(c)])
         if waiting and self._harness.slow:
@@ -83,7 +90,7 @@ class Matcher:
         )
 
     def _stating(self, conversation: Conversation) -> list[int]:
-        """The places of the messages that may state the task. It comes late after a worked example."""
+        """Return the places of the messages that may state the task. It comes late after a worked example."""
         messages = conversation.messages
         if conversation.stepwise:
             messages = list(takewhile(lambda message: message["role"] != "assistant", messages))
@@ -105,7 +112,7 @@ class Matcher:
 
 
 class _Openings:
-    """The messages that may state a task, as one text to search."""
+    """This holds the messages that may state a task, as one text to search."""
 
     def __init__(self, harness: Harness, places: Iterable[tuple[Conversation, int]]) -> None:
         self._plain = harness.plain

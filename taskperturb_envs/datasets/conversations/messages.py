@@ -81,12 +81,12 @@ def as_text(turn: Mapping[str, Any], extras: Extras, with_reasoning: bool = True
 
 
 def is_given(value: object) -> bool:
-    """A table fills in the keys that a row lacks."""
+    """Return whether a value is not empty. A table fills in the keys that a row lacks."""
     return value not in (None, "", [], {})
 
 
 def listed(value: object) -> list[Any]:
-    """Tables often keep a list as JSON, and a single call stands without a list."""
+    """Return a value as a list. Tables often keep a list as JSON, and a single call stands without a list."""
     with suppress(ValueError, RecursionError):
         value = json.loads(value) if isinstance(value, str) else value
     return list(value) if isinstance(value, list) else [value]
@@ -129,7 +129,7 @@ def _call_text(call: Any, extras: Extras) -> str:
 
 
 class CalledAction(NamedTuple):
-    """A reply's text holds the tool's argument from `start` to `end`."""
+    """This is the action of a tool call. A reply's text holds the tool's argument from `start` to `end`."""
 
     action: str
     start: int

@@ -1,4 +1,4 @@
-"""Playing a conversation's actions in one task, to see whether it is of that task."""
+"""This module plays a conversation's actions in one task, to see whether it is of that task."""
 
 from __future__ import annotations
 
@@ -32,9 +32,10 @@ _OPTION = re.compile(r"^\s*(\d+):\s+(.+)", re.MULTILINE)
 
 
 class ReplayedReply(NamedTuple):
-    """`messages[place]` is `start + written + end`, and the world takes `written` as `action`.
+    """This is one reply of a conversation, split around its action.
 
-    A reply is not `taught` if it holds no action, if its harness played another, or if its file says so.
+    `messages[place]` is `start + written + end`, and the world takes `written` as `action`. A reply is not
+    `taught` if it holds no action, if its harness played another, or if its file says so.
     """
 
     place: int
@@ -46,7 +47,7 @@ class ReplayedReply(NamedTuple):
 
 
 class Replay(NamedTuple):
-    """A conversation as an episode of one task, which `messages[stated_in]` words as `stated`.
+    """A replay is a conversation as an episode of one task, which `messages[stated_in]` words as `stated`.
 
     So many observations `agreed` with the world's before the first that did not, and `likeness` is the mean
     of the harness's for them all. A worked example is an episode too, but `is_last` in no conversation.
@@ -68,7 +69,10 @@ class Replay(NamedTuple):
 
     @property
     def merit(self) -> tuple[object, ...]:
-        """One task's text can be the start of another's."""
+        """Return a key by which the better of two replays is the greater.
+
+        One task's text can be the start of another's.
+        """
         return self.is_last, len(self.stated.split()), self.exact, self.won, self.likeness, self.agreed
 
 
@@ -81,9 +85,9 @@ def replay(
     strict: bool,
     seen: list[Observation] | None = None,
 ) -> Replay | None:
-    """None if that message does not state the task. If `strict`, it stops once the observations differ.
+    """Play a conversation in a task, or return None if the message at `stated_in` does not state that task.
 
-    The world's observations are added to `seen`.
+    If `strict`, it stops once the observations differ. The world's observations are added to `seen`.
     """
     messages = conversation.messages
     sought = quoted(world.load(task_id, 0).text)
@@ -158,7 +162,10 @@ def _reply(
 
 
 def _renumbered(reply: ReplayedReply, ours: str, theirs: str) -> ReplayedReply:
-    """ScienceWorld numbers the meanings of an ambiguous action in an order that differs between runs."""
+    """Return the reply with this run's number for the option that it chose.
+
+    ScienceWorld numbers the meanings of an ambiguous action in an order that differs between runs.
+    """
     meant, options = dict(_OPTION.findall(theirs)).get(reply.action), dict(_OPTION.findall(ours))
     if not (meant and options):
         return reply

@@ -1,4 +1,4 @@
-"""A conversation under another task: its own words, with the task replaced wherever that is exact."""
+"""This module retells a conversation in its own words, with its task replaced wherever that is exact."""
 
 from __future__ import annotations
 
@@ -19,10 +19,10 @@ _ARTICLE = re.compile(r"\ban \Z")
 
 
 class RetoldReply(NamedTuple):
-    """A reply's three parts under the other task, and the `action` that a world takes its middle as.
+    """This is a reply's three parts under the other task, and the `action` that its middle stands for.
 
-    Where a part could not be rewritten exactly, it is as it was: then the `thought_tells` what the
-    original task was.
+    Where a part could not be rewritten exactly, it is as it was: then the `thought_tells` what the original
+    task was.
     """
 
     start: str
@@ -33,8 +33,9 @@ class RetoldReply(NamedTuple):
 
 
 class Retold(NamedTuple):
-    """`contents` has every message. `quotes_from` is the place of the first that still holds the original.
+    """This is a conversation under another task.
 
+    `contents` has every message. `quotes_from` is the place of the first that still holds the original.
     `stated` is the new task as the messages word it.
     """
 
@@ -45,7 +46,10 @@ class Retold(NamedTuple):
 
 
 def retell(world: World, found: Replay, old: Task, new: Task, seen: Sequence[Observation]) -> Retold:
-    """`seen` are the world's observations under the new task. This ends the world's episode."""
+    """Return a conversation as it reads under the `new` task.
+
+    `seen` are the world's observations under the new task. This ends the world's episode.
+    """
     rewriter, messages = _Rewriter(world, old, new, found.stated), found.conversation.messages
     contents = [
         rewriter.with_task(message["content"]) if place >= found.stated_in else message["content"]
@@ -77,7 +81,7 @@ def retell(world: World, found: Replay, old: Task, new: Task, seen: Sequence[Obs
 
 
 def _changes_nothing(world: World, task: Task, earlier: Sequence[str], action: str, other: str) -> bool:
-    """Whether the `other` action leads to the same observation, as a search that finds the same products."""
+    """Return whether the `other` action gives the same observation, as two searches may."""
     views = []
     for last in (action, other):
         view = world.start([task.goal], task.text)
@@ -103,7 +107,7 @@ class _Rewriter(TaskChange):
         return self._task.sub(lambda found: self.new_text if found[0][-1] == "." else bare, text)
 
     def exactly(self, text: str, read: str) -> str | None:
-        """The text as it would have been under the new task, or None if that cannot be known.
+        """Return the text as it would have been under the new task, or None if that cannot be known.
 
         A word that the agent has `read` in no observation can only have come from its task.
         """
@@ -119,7 +123,7 @@ class _Rewriter(TaskChange):
 
 
 def _exchanged_words(old: Task, new: Task) -> dict[str, str]:
-    """The new word for each old one, if that is all the change. Other words depend on a verb."""
+    """Return the new word for each old one, if that is all the change. Other words depend on a verb."""
     frames = ([_ARTICLE.sub("a ", part) for part in task.template] for task in (old, new))
     if old.goal == new.goal or next(frames) != next(frames):
         return {}

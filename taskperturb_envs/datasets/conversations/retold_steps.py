@@ -1,4 +1,4 @@
-"""A user's conversation under a changed task, as paired data stores it."""
+"""This module gives a user's conversation under a changed task the form in which paired data stores it."""
 
 from __future__ import annotations
 
@@ -21,7 +21,10 @@ def retold_steps(found: Replay, told: Retold) -> list[RetoldStep]:
 def stored_conversation(
     found: Replay, told: Retold, steps: Sequence[DemonstratedStep], swapped: bool
 ) -> StoredConversation:
-    """The words to store. This also fits the `steps`, which went by their actions alone, to those words."""
+    """Return the conversation's words to store.
+
+    This also fits the `steps`, which went by their actions alone, to those words.
+    """
     replies = []
     for number, (old, new, step) in enumerate(zip(found.replies, told.replies, steps, strict=False)):
         thinks, rewritten = is_thought(old.action), new.action != old.action

@@ -1,1 +1,1 @@
-"""Playing a plan: in this process, in child processes, or on Ray."""
+"""This package plays a run's plan in this process, in child processes, or on Ray."""

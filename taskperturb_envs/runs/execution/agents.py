@@ -1,4 +1,4 @@
-"""An episode that an agent plays in its own loop, with as many attempts as it likes."""
+"""This module runs an episode that an agent plays in its own loop, with as many attempts as it likes."""
 
 from __future__ import annotations
 
@@ -21,7 +21,10 @@ from taskperturb_envs.runs.execution.task_runner import Call, Meter, Play
 
 
 class AgentEpisode:
-    """An agent's attempts at one episode. `names` tell that episode from every other, and make its key."""
+    """This holds an agent's attempts at one episode.
+
+    `names` tell that episode from every other, and make its key.
+    """
 
     def __init__(self, first: Rollout, meter: Meter, *names: object) -> None:
         self._attempt, self._meter = first, meter
@@ -57,7 +60,7 @@ class AgentEpisode:
         return last
 
     def reset(self) -> tuple[Observation, AgentInfo]:
-        """A reset that no step follows is no attempt."""
+        """Begin an attempt. A reset that no step follows is no attempt."""
         if self._attempt.actions:
             self._records.append(self._attempt.record())
             self._add_reported()

@@ -1,4 +1,4 @@
-"""Running users' functions and agents beside the one thread that steps the environments."""
+"""This module runs users' functions and agents beside the one thread that steps the environments."""
 
 from __future__ import annotations
 
@@ -21,11 +21,14 @@ _STARTING = threading.Lock()
 
 
 class RunStopped(BaseException):
-    """Ends an agent whose run has ended. No `except Exception` of the agent's catches it."""
+    """This ends an agent whose run has ended. No `except Exception` of the agent's catches it."""
 
 
 class Threads:
-    """A pool that grows as needed. Unlike an executor's, its threads do not hold up Ctrl-C, being daemons."""
+    """This pool of threads grows as needed.
+
+    Unlike an executor's, its threads do not hold up Ctrl-C, being daemons.
+    """
 
     def __init__(self) -> None:
         self._queue: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
@@ -33,7 +36,7 @@ class Threads:
         self._count = 0
 
     def run(self, work: Callable[[], None]) -> None:
-        """Only the stepping thread calls this."""
+        """Run the work in an idle thread or a new one. Only the stepping thread calls this."""
         self._queue.put(work)
         if self._idle:
             self._idle.pop()
@@ -53,7 +56,7 @@ class Threads:
 
 
 class Inbox(Generic[T]):
-    """Work for the stepping thread, which any thread may add."""
+    """An inbox holds work for the stepping thread, which any thread may add."""
 
     def __init__(self) -> None:
         self._queue: SimpleQueue[Callable[[], T | None]] = SimpleQueue()
@@ -65,7 +68,7 @@ class Inbox(Generic[T]):
         self.put, self.empty = self._queue.put, self._queue.empty
 
     def run_next(self, timeout: float | None) -> T | None:
-        """What the next piece of work returns, or None if there is none in time."""
+        """Run the next piece of work and return its result, or None if there is none in time."""
         self._owner = threading.get_ident()
         try:
             work = self._queue.get(timeout=timeout)
@@ -74,7 +77,10 @@ class Inbox(Generic[T]):
         return work()
 
     def start(self, call: Call, finish: Callable[[object], T | None], threaded: bool) -> None:
-        """`finish` later gets the call's result or its exception, on the stepping thread."""
+        """Start a call of a user's code.
+
+        `finish` later gets the call's result or its exception, on the stepping thread.
+        """
         if threaded:
             self.threads.run(partial(self._run, call, finish))
         else:
@@ -136,7 +142,7 @@ class Inbox(Generic[T]):
 
 
 def _event_loop() -> AbstractEventLoop:
-    """One for the whole process, since an `async` client belongs to the loop that first used it."""
+    """Return the process's one event loop, since an `async` client belongs to the loop that first used it."""
     import asyncio
 
     with _STARTING:

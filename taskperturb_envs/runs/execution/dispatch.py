@@ -1,4 +1,4 @@
-"""Sharing a run's jobs among workers, and handing on those of a worker that dies."""
+"""This module shares a run's jobs among workers, and hands on those of a worker that dies."""
 
 from __future__ import annotations
 
@@ -22,7 +22,10 @@ _MOST_DEATHS = 3
 
 @dataclass
 class _Workload:
-    """`owed` are a worker's unfinished pairs, and `pace` is how many it finished in its last turn."""
+    """This is one worker's share of a run.
+
+    `owed` are a worker's unfinished pairs, and `pace` is how many it finished in its last turn.
+    """
 
     worker: Worker
     index: int
@@ -41,7 +44,7 @@ class Dispatcher:
         self._failed_starts = 0
 
     def results(self, start: Callable[[int], Worker], workers: int) -> Generator[Result, None, None]:
-        """Each missing pair once. The caller stores one before it asks for the next."""
+        """Yield each missing pair once. The caller stores one before it asks for the next."""
         workloads: list[_Workload] = []
         pending: dict[Future[Handover], _Workload] = {}
         try:
@@ -118,14 +121,17 @@ class Dispatcher:
             )
 
     def _stored_originals(self, keys: list[PairKey]) -> dict[int, object]:
-        """The original episodes of this task that other pairs have stored, by policy."""
+        """Return the original episodes of this task that other pairs have stored, by policy."""
         others = self._plan.keys(keys[0].world, keys[0].task, sorted({key.policy for key in keys}))
         stored = {number: key for key in others if (number := self._plan.number(key)) in self._journal}
         rows = zip(stored.values(), self._journal.rows(list(stored)), strict=True)
         return {key.policy: episode for key, row in rows if (episode := original_of(row))}
 
     def _missing(self) -> Iterator[list[PairKey]]:
-        """Plain functions share a task's job, and so its loading. Each model has the machine to itself."""
+        """Yield the pairs of each job that is still to be played.
+
+        Plain functions share a task's job, and so its loading. Each model has the machine to itself.
+        """
         plan = self._plan
         alone = [index for index, policy in enumerate(plan.policies) if self._scheduler.plays_alone(policy)]
         plain = [index for index in range(len(plan.players)) if index not in alone]

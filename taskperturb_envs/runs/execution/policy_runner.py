@@ -1,4 +1,4 @@
-"""A policy's play of one task, cut into episodes that can be played side by side.
+"""This module cuts a policy's play of one task into episodes that can be played side by side.
 
 An episode is a generator, so one thread can keep many of them waiting on a model, and no engine ever runs in
 two threads.
@@ -55,20 +55,23 @@ class PolicyRunner(TaskRunner, Generic[Record]):
 
     @abstractmethod
     def compare(self, env: TaskPerturbEnv, request: Request, original: Record) -> Fields:
-        """The row's `further_keys`."""
+        """Return the row's `further_keys`, which compare the original episode with the changed task."""
 
     def settle(self, env: TaskPerturbEnv, request: Request | None) -> Assignment:
-        """Each is worked out once, and serves every policy."""
+        """Return the task's episode under a request, which is worked out once and serves every policy."""
         if (key := request and (request.name, request.variant)) not in self._settled:
             self._settled[key] = super().settle(env, request)
         return self._settled[key]
 
     def wants_unpaired(self, request: Request) -> bool:
-        """Whether a task that is skipped under this request has its original episode played all the same."""
+        """Return whether a task that this request skips has its original episode played all the same."""
         return False
 
     def screen(self, env: TaskPerturbEnv, request: Request) -> Fields:
-        """The kind that this task gets. Raises the reason to skip it, which no policy can affect."""
+        """Return the kind of perturbation that this task gets.
+
+        Raises the reason to skip it, which no policy can affect.
+        """
         episode = Rollout(env, self.settle(env, request)).episode
         if self.draw.has_solver and request.family != NONE:
             env.solution("original")
@@ -110,7 +113,7 @@ class PolicyRunner(TaskRunner, Generic[Record]):
         )
 
     def _play_original(self, keys: Sequence[PairKey], env: TaskPerturbEnv) -> Play[None]:
-        """Played once, and shared by the policy's perturbations."""
+        """Play the original episode, which all of the policy's perturbations share."""
         policy = keys[0].policy
         if any(self._needs_original(env, key) for key in keys):
             try:
@@ -175,7 +178,7 @@ def _unpaired(skip: Fields, original: object) -> Fields:
 
 
 def action_text(env: TaskPerturbEnv, action: object) -> str:
-    """An action as text. Only another project's environment has actions of other types."""
+    """Return an action as text. Only another project's environment has actions of other types."""
     if isinstance(action, str):
         return action
     if action is None or not isinstance(env.world, GymWorld):

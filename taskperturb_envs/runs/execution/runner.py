@@ -1,4 +1,4 @@
-"""A run from its plan to its stored rows."""
+"""This module takes a run from its plan to its stored rows."""
 
 from __future__ import annotations
 
@@ -29,7 +29,10 @@ _TRIAL_TASKS = 10
 
 @dataclass(frozen=True)
 class Scale:
-    """How a run is played. None of this changes its results, so it may differ when the run resumes."""
+    """A scale says how a run is played.
+
+    None of this changes its results, so it may differ when the run resumes.
+    """
 
     workers: int
     executor: str
@@ -102,7 +105,10 @@ def _show_meter(bar: Any, meter: Meter) -> None:
 
 
 class _EarlyStop:
-    """Failures come back sooner than episodes that go well, so only the first tasks of the draw count."""
+    """This tells when a run whose every pair fails should stop.
+
+    Failures come back sooner than episodes that go well, so only the first tasks of the draw count.
+    """
 
     def __init__(self, scheduler: Scheduler, journal: Journal, workers: int) -> None:
         self._scheduler, self._plan = scheduler, scheduler.plan

@@ -1,4 +1,4 @@
-"""Playing jobs in one process, with as many episodes in play as a policy can serve."""
+"""This module plays jobs in one process, with as many episodes in play as a policy can serve."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ class _Lane(NamedTuple):
 
 
 class _Setting(NamedTuple):
-    """What must be the same for pieces to be played side by side."""
+    """This is what must be the same for pieces to be played side by side."""
 
     world: int
     batch: BatchPolicy | None
@@ -43,11 +43,14 @@ class Scheduler:
         self._gathered: list[tuple[_Lane, Turn]] = []
 
     def plays_alone(self, policy: Policy) -> bool:
-        """Whether many of its episodes wait at once. A user's code is called from threads only on request."""
+        """Return whether many of a policy's episodes wait at once.
+
+        A user's code is called from threads only on request.
+        """
         return bool(policy.batch or ((policy.act or policy.agent) and (self.concurrency or 1) > 1))
 
     def lanes(self, key: PairKey) -> int:
-        """How many episodes of this world and policy it keeps in play."""
+        """Return how many episodes of this pair's world and policy are kept in play."""
         policy = self.plan.policy_of(key)
         if not (policy and self.plays_alone(policy)):
             return 1
@@ -100,7 +103,7 @@ class Scheduler:
             self._inbox.put(partial(self._resume, _Lane(env, piece(env), self.lanes(key) > 1), None))
 
     def _change_to(self, setting: _Setting | None) -> None:
-        """Only one world and one model are held at a time."""
+        """Close what the new setting does not need, so that one world and one model are held at a time."""
         old, self._setting = self._setting, setting
         if old and old.batch and not (setting and setting.batch is old.batch):
             old.batch.close()
@@ -149,7 +152,10 @@ class Scheduler:
         self._answer(self._setting.batch, gathered)
 
     def _answer(self, batch: BatchPolicy, asked: Sequence[tuple[_Lane, Turn]]) -> None:
-        """A batch that fails is halved, so one bad episode, or a lack of memory, does not fail the others."""
+        """Have a model answer these turns.
+
+        A batch that fails is halved, so one bad episode, or a lack of memory, does not fail the others.
+        """
         try:
             replies: Sequence[Reply | BaseException] = batch.answer([turn for _, turn in asked])
         except (Exception, SystemExit) as fault:

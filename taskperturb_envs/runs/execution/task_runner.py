@@ -1,4 +1,4 @@
-"""Playing one task's rows, and what each of them holds whatever the kind of run."""
+"""This module has what every kind of run needs to play one task's rows."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ T = TypeVar("T")
 
 @dataclass
 class Meter:
-    """It counts a policy's steps and tokens as they happen, for the progress bar."""
+    """A meter counts a policy's steps and tokens as they happen, for the progress bar."""
 
     steps: int = 0
     tokens: int = 0
@@ -36,7 +36,10 @@ class Meter:
 
 
 class Job(NamedTuple):
-    """The missing pairs of one task. `originals` are the original episodes that are stored, by policy."""
+    """A job is the missing pairs of one task.
+
+    `originals` are the original episodes that are stored, by policy.
+    """
 
     keys: Sequence[PairKey]
     originals: Mapping[int, Any]
@@ -52,13 +55,13 @@ Here = Callable[[Callable[[], Any]], Any]
 
 
 class Call(NamedTuple):
-    """A user's code, which may take long, or return something to await."""
+    """A call runs a user's code, which may take long, or return something to await."""
 
     function: Callable[[Here], object]
 
 
 class Result(NamedTuple):
-    """A finished pair, as the line to store."""
+    """A result is a finished pair, as the line to store."""
 
     key: PairKey
     line: bytes
@@ -82,10 +85,13 @@ class TaskRunner(ABC):
 
     @abstractmethod
     def pieces(self) -> Iterator[Callable[[TaskPerturbEnv], Play[None]]]:
-        """What can be played side by side. Together the pieces yield a row for each key."""
+        """Yield what can be played side by side. Together the pieces yield a row for each key."""
 
     def settle(self, env: TaskPerturbEnv, request: Request | None) -> Assignment:
-        """The task's episode under a request, or else its original one. In a run, a thought takes a turn."""
+        """Return the task's episode under a request, or else its original one.
+
+        In a run, a thought takes a turn.
+        """
         return env.settle(self.seed, self.task_id, request and request.argument, thoughts=True)
 
     def result(self, env: TaskPerturbEnv, key: PairKey, fields: Fields) -> Result:
@@ -98,7 +104,7 @@ class TaskRunner(ABC):
 
 
 def skip_or_error(fault: Exception) -> Fields:
-    """Why a task that no policy has touched yet is not played."""
+    """Return why a task that no policy has touched yet is not played."""
     if isinstance(fault, NoSolution):
         return {"skipped": f"No solution: {fault}"}
     return {"skipped": str(fault)} if isinstance(fault, NoValidPerturbation) else error_of(fault)

@@ -1,4 +1,4 @@
-"""Keeping two versions of a user's policy or perturbation out of one run."""
+"""This module keeps two versions of a user's policy or perturbation out of one run."""
 
 from __future__ import annotations
 
@@ -20,7 +20,10 @@ _LOG = logging.getLogger("taskperturb_envs")
 
 
 def compare_policies(journal: Journal, plan: Plan, manifest: Manifest) -> None:
-    """A policy may be mended and its run resumed, but it never gets the figures of another."""
+    """Record or refuse a policy that has changed since its run began.
+
+    A policy may be mended and its run resumed, but it never gets the figures of another.
+    """
     stored, folder = journal.run.manifest, journal.run.folder
     known = stored["policy_versions"]
     new = {
@@ -41,7 +44,7 @@ def compare_policies(journal: Journal, plan: Plan, manifest: Manifest) -> None:
 
 
 def compare_perturbations(journal: Journal, plan: Plan, manifest: Manifest) -> None:
-    """One whose fingerprint has changed may resume only if it still gives every stored pair's text."""
+    """Refuse a perturbation whose fingerprint has changed, unless it still gives every stored pair's text."""
     stored, now = journal.run.manifest, manifest["perturbation_versions"]
     known = stored["perturbation_versions"]
     changed = {r.name: r for r in plan.requests if r.name in now and known.get(r.name) != r.version}

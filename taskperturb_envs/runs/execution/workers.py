@@ -1,4 +1,4 @@
-"""Where a `Scheduler` runs: in this process, in a child process, or as a Ray actor."""
+"""A worker runs a `Scheduler` in this process, in a child process, or as a Ray actor."""
 
 from __future__ import annotations
 
@@ -34,7 +34,10 @@ class WorkerDied(Exception):
 
 
 class Handover(NamedTuple):
-    """A worker's turn. `steps` and `tokens` are those that the main process's meter has not seen."""
+    """This is what a worker gives back after one turn.
+
+    `steps` and `tokens` are those that the main process's meter has not seen.
+    """
 
     results: list[Result]
     steps: int = 0
@@ -45,7 +48,7 @@ class Worker(Protocol):
     def advance(self, jobs: Sequence[Job]) -> Future[Handover]: ...
 
     def collect(self, future: Future[Handover]) -> Handover:
-        """Raises `WorkerDied`, or what the scheduler raised."""
+        """Return a turn's results, or raise `WorkerDied` or what the scheduler raised."""
         return future.result()
 
     def close(self) -> None: ...
@@ -53,7 +56,7 @@ class Worker(Protocol):
 
 @contextmanager
 def start_workers(scheduler: Scheduler, executor: str, workers: int) -> Iterator[Callable[[int], Worker]]:
-    """Gives a function that starts a worker by its index, with a copy of a scheduler that has not played."""
+    """Yield a function that starts a worker by its index, with a copy of a scheduler that has not played."""
     if executor == "ray":
         with _ray_cluster() as ray:
             gpus = (
@@ -82,7 +85,7 @@ class _OwnWorker(Worker):
 
 
 class _Remote:
-    """A scheduler in another process."""
+    """This holds a scheduler in another process."""
 
     def __init__(self, pickled: bytes) -> None:
         self._pickled = pickled
@@ -102,7 +105,10 @@ _REMOTE: list[_Remote] = []
 
 
 class _ChildWorker(Worker):
-    """Unlike `multiprocessing`, loky does not run the user's script again in the child."""
+    """This worker is a child process.
+
+    Unlike `multiprocessing`, loky does not run the user's script again in the child.
+    """
 
     def __init__(self, pickled: bytes, workers: int, index: int) -> None:
         import loky
@@ -208,7 +214,10 @@ def _is_imported(policy: Policy) -> bool:
 
 
 def _pickle(scheduler: Scheduler) -> bytes:
-    """A `py:` policy travels by name, since what it loads on import may not pickle."""
+    """Return the scheduler's run as bytes for a worker.
+
+    A `py:` policy travels by name, since what it loads on import may not pickle.
+    """
     import cloudpickle
 
     plan = scheduler.plan

@@ -1,1 +1,1 @@
-"""The command `pairs`, which writes training data."""
+"""This package has the command `pairs`, which writes training data."""

@@ -1,4 +1,4 @@
-"""`pairs`: training examples from each step of winning episodes, under both tasks."""
+"""This module has the command `pairs`, which writes an example of each step of winning episodes."""
 
 from __future__ import annotations
 

@@ -20,7 +20,7 @@ class Demonstrator(TaskRunner):
     gives_reasons = False
 
     def pieces(self) -> Iterator[Callable[[TaskPerturbEnv], Play[None]]]:
-        """No policy is waited on, so one piece plays all of a task's rows."""
+        """Yield one piece for all of a task's rows, since no policy is waited on."""
         yield self._play
 
     def _play(self, env: TaskPerturbEnv) -> Play[None]:
@@ -64,13 +64,13 @@ class Demonstrator(TaskRunner):
 
 
 class ReasoningDemonstrator(Demonstrator):
-    """The demonstrator for a user's replies that have thoughts, which stores its reason for each step."""
+    """This demonstrator stores its reason for each step, for a user's replies that have thoughts."""
 
     gives_reasons = True
 
 
 def _check_encodable(actions: Sequence[str]) -> None:
-    """No reader of JSON Lines or Parquet would load a row that held such an action."""
+    """Refuse actions that are not valid Unicode, since no reader of JSON Lines or Parquet would load them."""
     try:
         "".join(actions).encode()
     except UnicodeError:

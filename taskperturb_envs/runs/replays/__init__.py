@@ -1,1 +1,1 @@
-"""The won episodes that `probe` and `pairs` replay: the demonstrator's, a stored run's, or a user's."""
+"""This package finds the wins that `probe` and `pairs` replay."""

@@ -1,4 +1,4 @@
-"""Planning a run that replays winning episodes: a demonstrator's, a stored diagnosis's, or a user's."""
+"""This module plans a run that replays wins: a demonstrator's, a stored diagnosis's, or a user's."""
 
 from __future__ import annotations
 
@@ -37,7 +37,10 @@ def source_of(given: str | os.PathLike[str] | None, resumed: Stored | None = Non
 
 
 class Trajectories:
-    """Where the episodes come from. A stored run's settings stand in for those that the caller leaves out."""
+    """This is the source of a run's winning episodes.
+
+    A stored run's settings stand in for those that the caller leaves out.
+    """
 
     layout: Layout | None = None
     layout_fault: str | None = None
@@ -59,9 +62,10 @@ class Trajectories:
         env_args: Settings,
         defaults: Mapping[str, str],
     ) -> dict[str, dict[str, Any]]:
-        """Without a stored run, each world gets those of the `defaults` that it takes.
+        """Return the arguments of each world to play.
 
-        If they name the train split, recorded episodes of other splits are used only if they are asked for.
+        Without a stored run, each world gets those of the `defaults` that it takes. If they name the train
+        split, recorded episodes of other splits are used only if they are asked for.
         """
         records = {record["env"]: record for record in self._run.manifest["worlds"]} if self._run else {}
         worlds = read_worlds((list(records) or None) if env is None else env, data, split, env_args)
@@ -103,7 +107,7 @@ class Trajectories:
         return stored[0] if episodes is None else episodes, stored[1] if seed is None else seed
 
     def add_to(self, plan: Plan) -> tuple[Plan, dict[str, Any]]:
-        """The plan with each task's first win that did not ask, and what a manifest says of those."""
+        """Return the plan with each task's first win that did not ask, and what a manifest says of those."""
         if self._run is None:
             return plan, {"trajectories": "demonstrator"}
         wanted = {(draw.name, task_id) for draw in plan.draws for task_id in draw.task_ids}
@@ -126,7 +130,10 @@ class Trajectories:
 
 
 class Conversations(Trajectories):
-    """A user's file. Its conversations are of one world, and their tasks are the run's."""
+    """This source of winning episodes is a user's file.
+
+    Its conversations are of one world, and their tasks are the run's.
+    """
 
     _found: Found
 
@@ -177,7 +184,7 @@ class Conversations(Trajectories):
 
 
 def with_every_win(plan: Plan) -> Plan:
-    """Each request again for each further win that a task has, as further variants."""
+    """Return the plan with each request again for each further win that a task has, as further variants."""
     recorded, variants = plan.recorded or {}, 1 + max(request.variant for request in plan.requests)
     requests = list(plan.requests)
     for win in range(1, max(map(len, recorded.values()), default=0)):

@@ -1,4 +1,4 @@
-"""The win of a task that a probe or an export replays: the demonstrator's, or one that was recorded."""
+"""This module plays the win that a probe or an export uses: the demonstrator's, or a recorded one."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from taskperturb_envs.runs.execution.task_runner import TaskRunner
 
 
 def play_trajectory(runner: TaskRunner, env: TaskPerturbEnv, win: int = 0) -> Trajectory:
-    """The demonstrator's win of the runner's task, or else one of the plan's recorded ones."""
+    """Play the demonstrator's win of the runner's task, or else one of the plan's recorded ones."""
     rollout = Rollout(env, runner.settle(env, None))
     if runner.plan.recorded is None:
         return demonstrate(rollout)

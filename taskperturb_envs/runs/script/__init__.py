@@ -1,1 +1,1 @@
-"""Diagnosing a script that was written for upstream's worlds."""
+"""This package diagnoses a script that was written for upstream's worlds."""

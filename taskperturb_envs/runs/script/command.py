@@ -1,4 +1,4 @@
-"""`diagnose_script`: a script that was written for upstream plays both episodes of each pair."""
+"""This module has `diagnose_script`, in which a script for upstream plays both episodes of each pair."""
 
 from __future__ import annotations
 
@@ -127,7 +127,7 @@ def diagnose_script(
 
 
 class _ScriptRun:
-    """Begins a run in a locked folder, or resumes the one there if its settings are the same."""
+    """This begins a run in a locked folder, or resumes the one there if its settings are the same."""
 
     def __init__(
         self, folder: Path, manifest: Manifest, requests: Sequence[Request], setup: Setup, severity: float
@@ -215,7 +215,7 @@ def _pass_name(request: Request) -> str:
 
 
 def _name_of(words: Sequence[str]) -> str:
-    """The script's file or module, or else the program."""
+    """Return the name of the script's file or module, or else of the program."""
     for before, word in zip(["", *words], words, strict=False):
         if before == "-m" or re.fullmatch(r"[^\n]*\.(?:py|sh|ipynb)", word):
             return Path(word).name
@@ -223,7 +223,7 @@ def _name_of(words: Sequence[str]) -> str:
 
 
 def _without_secrets(words: Sequence[str]) -> list[str]:
-    """The report prints the command, and people share reports."""
+    """Return a command with its secrets hidden, since the report prints it and people share reports."""
     kept = []
     for before, word in zip(["", *words], words, strict=False):
         name, equals, _ = word.partition("=")

@@ -1,4 +1,4 @@
-"""One pass of a script: running its command with the drop-ins in place, and what came of each attempt."""
+"""This module runs one pass of a script with the drop-ins in place, and reads what came of each attempt."""
 
 from __future__ import annotations
 
@@ -30,7 +30,10 @@ class ScriptFailed(TaskPerturbError, RuntimeError):
 
 @dataclass(frozen=True)
 class Pass:
-    """Its `folder` has a numbered folder of episodes for each attempt."""
+    """A pass runs a script under one perturbation, or under none.
+
+    Its `folder` has a numbered folder of episodes for each attempt.
+    """
 
     name: str
     folder: Path
@@ -46,11 +49,11 @@ class Pass:
 
     @property
     def code(self) -> str:
-        """The fingerprints of the Python files that the command named, when this pass finished."""
+        """Return the fingerprints of the Python files that the command named, when this pass finished."""
         return (self.folder / _FINISHED).read_text(encoding="ascii")
 
     def played(self) -> Played:
-        """Each task's episodes in the last attempt that played it, since a script may restart or resume."""
+        """Return each task's episodes in the last attempt that played it, as a script may restart."""
         tasks: dict[tuple[str, str], list[Logged]] = {}
         attempts = self._attempts()
         for attempt in attempts:

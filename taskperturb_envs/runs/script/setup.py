@@ -1,4 +1,4 @@
-"""What `diagnose_script` tells the drop-ins in a script's processes."""
+"""This module holds what `diagnose_script` tells the drop-ins in a script's processes."""
 
 from __future__ import annotations
 
@@ -15,7 +15,10 @@ MADE = "made-an-environment"
 
 @dataclass(frozen=True)
 class Setup:
-    """How a drop-in plays. With no `selection` it is upstream, where `ask[...]` means nothing."""
+    """A setup says how a drop-in plays.
+
+    With no `selection` it is upstream, where `ask[...]` means nothing.
+    """
 
     selection: Selection | None
     seed: int
@@ -34,7 +37,10 @@ class Setup:
 
     @staticmethod
     def load(path: Path) -> Setup:
-        """A user's perturbation may be in a module that only the diagnosing process has on its path."""
+        """Read a saved setup.
+
+        A user's perturbation may be in a module that only the diagnosing process has on its path.
+        """
         folders, content = pickle.loads(path.read_bytes())
         added = [folder for folder in folders if folder not in sys.path]
         sys.path += added

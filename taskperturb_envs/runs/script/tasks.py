@@ -1,4 +1,4 @@
-"""A list of tasks for a diagnosed script, which may play others, and may leave some out."""
+"""This module applies a list of tasks to a diagnosed script, which may play others and leave some out."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ Listed = Sequence[tuple[str, str]]
 
 
 def read_listed(tasks: TasksArgument) -> dict[str, list[str]]:
-    """By world, which is known by the form of each entry, since the script has yet to show its own."""
+    """Return the listed tasks by world, which each entry's form tells, since the script has not yet run."""
     stored, conversations, lists = read_named(tasks)
     if conversations:
         raise UsageError(
@@ -34,13 +34,16 @@ def read_listed(tasks: TasksArgument) -> dict[str, list[str]]:
 
 
 def only_listed(played: Played, listed: Listed) -> Played:
-    """As in any run, a world that is given no task keeps all of its own."""
+    """Return the episodes on listed tasks.
+
+    As in any run, a world that is given no task keeps all of its own.
+    """
     worlds, wanted = {name for name, _ in listed}, set(listed)
     return {task: episodes for task, episodes in played.items() if task in wanted or task[0] not in worlds}
 
 
 def check_some_played(played: Played, listed: Listed) -> None:
-    """Each further pass would cost as much, and give no pair."""
+    """Refuse a script that played no listed task, since further passes would give no pair."""
     if played.keys().isdisjoint(listed):
         raise UsageError(
             f"The script played none of the {len(listed)} listed tasks, such as {_some(listed[:1])}. "

@@ -1,4 +1,4 @@
-"""What a manifest says of the worlds that a script chose to play."""
+"""This module finds what a manifest says of the worlds that a script chose to play."""
 
 from __future__ import annotations
 
@@ -13,7 +13,10 @@ from taskperturb_envs.results.episodes import WorldRecord
 
 
 def record_worlds(passes: Sequence[Played]) -> dict[str, WorldRecord]:
-    """A script can play several splits or folders of one world, and the labels then name them all."""
+    """Return the manifest's record of each world that a script played.
+
+    A script can play several splits or folders of one world, and the labels then name them all.
+    """
     worlds: dict[str, list[Logged]] = {}
     for played in passes:
         for (name, _), episodes in played.items():
