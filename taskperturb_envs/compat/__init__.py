@@ -1,1 +1,1 @@
-"""Other projects' interfaces over our environment, one module each, with no game logic."""
+"""This package offers other projects' interfaces over our environment, with no game logic."""

@@ -1,45 +1,31 @@
-"""A drop-in for `alfworld.agents.environment`."""
+"""This module is a drop-in for `alfworld.agents.environment`."""
 
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from gymnasium.error import ResetNeeded
 from numpy.random import RandomState
 
+from taskperturb_envs.compat import alfworld_config
+from taskperturb_envs.compat.alfworld_config import TASK_TYPES, TRAIN
 from taskperturb_envs.compat.driver import NO_EPISODE, Driver, choose_setup, world_arguments
 from taskperturb_envs.compat.not_offered import MissingMember, NotOffered, absent_class
 from taskperturb_envs.core.asking import ASK
-from taskperturb_envs.core.errors import DataError, UsageError, one_of, whole_number
+from taskperturb_envs.core.errors import DataError, UsageError, whole_number
 from taskperturb_envs.core.views import data_label
 from taskperturb_envs.episodes.rollout import Rollout
 from taskperturb_envs.perturbations.selection import PerturbationArgument
 from taskperturb_envs.results.episodes import Info
 from taskperturb_envs.runs.script.setup import Setup
-from taskperturb_envs.worlds.alfworld.games.files import GAME, official_folder, task_id_of, walked_games
+from taskperturb_envs.worlds.alfworld.games.files import GAME, task_id_of, walked_games
 from taskperturb_envs.worlds.alfworld.world import ALFWorld
 
 __all__ = ["TASK_TYPES", "AlfredTWEnv", "BatchEnv", "get_environment"]
 
-TASK_TYPES = {
-    1: "pick_and_place_simple",
-    2: "look_at_obj_in_light",
-    3: "pick_clean_then_place_in_recep",
-    4: "pick_heat_then_place_in_recep",
-    5: "pick_cool_then_place_in_recep",
-    6: "pick_two_obj_and_place",
-}
-_PATH_KEYS = {
-    "train": "data_path",
-    "eval_in_distribution": "eval_id_data_path",
-    "eval_out_of_distribution": "eval_ood_data_path",
-}
-_LIMIT_SECTIONS = {"dagger": "dagger", "dqn": "rl"}
-_DATA_VARIABLE = re.compile(r"\$(?:ALFWORLD_DATA\b|\{ALFWORLD_DATA\})")
 _FIRST_SEED = 1234
 
 AlfredThorEnv, AlfredHybrid = absent_class("AlfredThorEnv"), absent_class("AlfredHybrid")
@@ -50,14 +36,14 @@ Infos = dict[str, list[Any]]
 
 
 def get_environment(env_type: str) -> type[AlfredTWEnv]:
-    """The class of that name. Only the text environment is offered."""
+    """Return the class of that name. Only the text environment is offered."""
     if env_type != "AlfredTWEnv":
         raise NotOffered.of(f"The environment {env_type!r}", "Use 'AlfredTWEnv'.")
     return AlfredTWEnv
 
 
 class AlfredTWEnv:
-    """Lists a split's games as upstream does. `init_env` plays whatever `game_files` then holds.
+    """This class lists a split's games as upstream does. `init_env` plays whatever `game_files` then holds.
 
     `perturbation` is as for `gym.make`, and `perturbation_seed` fixes the form that each game gets.
     """
@@ -80,57 +66,54 @@ class AlfredTWEnv:
         self.collect_game_files()
 
     def collect_game_files(self, verbose: bool = False) -> None:
-        dataset = self.config["dataset"]
-        folder = _expanded(dataset[_PATH_KEYS[one_of("train_eval", self.train_eval, _PATH_KEYS)]])
+        folder = alfworld_config.games_folder(self.config, self.train_eval)
         types = [TASK_TYPES[number] for number in self.config["env"]["task_types"] if number in TASK_TYPES]
-        most = dataset["num_train_games" if self.train_eval == "train" else "num_eval_games"]
+        most = alfworld_config.most_games(self.config, self.train_eval)
         setup = choose_setup(self.perturbation, self.perturbation_seed)
         if listed := [task_id for name, task_id in setup.tasks if name == "alfworld"]:
             self.game_files = _listed_games(folder, listed)
         else:
-            self.game_files = list(walked_games(folder, types))[: most if most > 0 else None]
+            self.game_files = list(walked_games(folder, types))[:most]
         self.num_games = len(self.game_files)
 
     def get_game_logic(self) -> None:
         """Each game file has its own rules, so a logic file that was not downloaded is left out."""
         logic = self.config["logic"]
         paths = {
-            "pddl_domain": Path(_expanded(logic["domain"])),
-            "grammar": Path(_expanded(logic["grammar"])),
+            "pddl_domain": Path(alfworld_config.expanded(logic["domain"])),
+            "grammar": Path(alfworld_config.expanded(logic["grammar"])),
         }
         self.game_logic = {
             key: path.read_text(encoding="utf-8") for key, path in paths.items() if path.exists()
         }
 
     def init_env(self, batch_size: int) -> BatchEnv:
-        training = self.train_eval == "train"
-        if training and self.config["env"]["domain_randomization"]:
-            raise NotOffered.of("domain_randomization", "Set it to False.")
-        method = one_of("training_method", self.config["general"]["training_method"], _LIMIT_SECTIONS)
-        limit = self.config[_LIMIT_SECTIONS[method]]["training"]["max_nb_steps_per_episode"]
+        alfworld_config.refuse_randomization(self.config, self.train_eval)
+        limit = alfworld_config.step_limit(self.config)
         if not self.game_files:
-            folder = _expanded(self.config["dataset"][_PATH_KEYS.get(self.train_eval, "data_path")])
+            folder = alfworld_config.games_folder(self.config, self.train_eval)
             raise DataError(
                 f"game_files is empty. The config looks in {folder} for solvable games of its task_types, "
                 "each with a traj_data.json. Set ALFWORLD_DATA, or run "
                 "`taskperturb data --env alfworld --download`."
             )
         setup = choose_setup(self.perturbation, self.perturbation_seed)
-        return BatchEnv(self.game_files, batch_size, limit, training and method == "dagger", setup)
+        expert = self.train_eval == TRAIN and self.config["general"]["training_method"] == "dagger"
+        return BatchEnv(self.game_files, batch_size, limit, expert, setup)
 
     def __getattr__(self, name: str) -> Any:
         raise MissingMember.of(f"{type(self).__name__}.{name}")
 
 
 def _listed_games(folder: str, task_ids: Sequence[str]) -> list[str]:
-    """In the config's split or one beside it. The diagnosis names those that are in none."""
+    """Find games in the config's split or one beside it. The diagnosis names those that are in none."""
     splits = [Path(folder), *sorted(Path(folder).absolute().parent.glob("*"))]
-    found = ([path for split in splits if os.path.isfile(path := split / own / GAME)] for own in task_ids)  # noqa: PTH113
-    return [str(paths[0]) for paths in found if paths]
+    found = (next(filter(os.path.isfile, (split / id_ / GAME for split in splits)), None) for id_ in task_ids)
+    return [str(path) for path in found if path]
 
 
 class BatchEnv:
-    """What `init_env` returns: TextWorld's batch of games, played in this process."""
+    """This is what `init_env` returns: TextWorld's batch of games, played in this process."""
 
     def __init__(
         self, gamefiles: Sequence[str], batch_size: int, step_limit: int | None, expert: bool, setup: Setup
@@ -141,7 +124,7 @@ class BatchEnv:
 
     @property
     def evaluations(self) -> list[Info]:
-        """Each game's `info` from `gym.make`, with both tasks and the outcome. Keep it from the agent."""
+        """Return each game's `info`, with both tasks and the outcome. Keep it from the agent."""
         return [player.driver.rollout.info for player in self._players]
 
     def seed(self, seed: int | None = None) -> list[int | None]:
@@ -185,7 +168,7 @@ class BatchEnv:
         return self._order[self._taken - 1]
 
     def _start(self, player: _GamePlayer) -> None:
-        """A game that cannot be played gives way to the next, so that it does not end a long run."""
+        """Start the next game that can be played, so that one that cannot does not end a long run."""
         faults: dict[str, DataError] = {}
         while not faults or faults.keys() != set(self._order):
             path = self._take_game()
@@ -200,7 +183,7 @@ class BatchEnv:
         raise next(iter(faults.values()))
 
 
-class _Result(NamedTuple):
+class _GameReport(NamedTuple):
     text: str
     score: int
     done: bool
@@ -208,11 +191,11 @@ class _Result(NamedTuple):
 
 
 class _GamePlayer:
-    """It plays the games of one place in the batch."""
+    """A player plays the games of one place in the batch."""
 
     def __init__(self, setup: Setup, step_limit: int | None, expert: bool) -> None:
         self.driver, self._step_limit, self._expert = Driver("alfworld", setup), step_limit, expert
-        self.result: _Result | None = None
+        self.result: _GameReport | None = None
 
     def reset(self, path: str) -> None:
         driver, file = self.driver, Path(data_label(Path(path)))
@@ -221,9 +204,9 @@ class _GamePlayer:
             raise DataError(f"There is no game file {file}.")
         driver.open(world_arguments("alfworld", driver.setup, data=str(file)))
         rollout = driver.reset(task_id_of(file), self._step_limit, str(file.parent.parent.parent.parent))
-        self.result = self._report(rollout, self._shown_path(path), ["look"])
+        self.result = self._report(rollout, _shown_path(rollout, path, file), ["look"])
 
-    def step(self, command: str) -> _Result:
+    def step(self, command: str) -> _GameReport:
         if self.result is None:
             raise ResetNeeded(NO_EPISODE)
         if not self.result.done:
@@ -231,7 +214,7 @@ class _GamePlayer:
             self.result = self._report(rollout, None, _plan(rollout) if self._expert else [])
         return self.result
 
-    def _report(self, rollout: Rollout, path: str | None, plan: list[str]) -> _Result:
+    def _report(self, rollout: Rollout, path: str | None, plan: list[str]) -> _GameReport:
         won = rollout.episode.shown.status == "met"
         info = {
             "won": won,
@@ -240,19 +223,16 @@ class _GamePlayer:
         }
         if self._expert:
             info["extra.expert_plan"] = plan
-        return _Result(rollout.observation["text"], int(won), bool(rollout.ended), info)
+        return _GameReport(rollout.observation["text"], int(won), bool(rollout.ended), info)
 
-    def _shown_path(self, path: str) -> str:
-        """The task's folder spells out the original goal, and agents choose their examples by it."""
-        world, episode = self.driver.rollout.env.world, self.driver.rollout.episode
-        if episode.family not in ("swap", "corrupt"):
-            return path
-        assert isinstance(world, ALFWorld)
-        file = Path(data_label(Path(path)))
-        split = file.parent.parent.parent
-        return str(
-            split / world.folder_name(episode.shown_task, episode.family) / file.parent.name / file.name
-        )
+
+def _shown_path(rollout: Rollout, path: str, file: Path) -> str:
+    """Return the game's path as the shown task would have it, since agents choose their examples by it."""
+    world, episode = cast(ALFWorld, rollout.env.world), rollout.episode
+    if episode.family not in ("swap", "corrupt"):
+        return path
+    folder = world.folder_name(episode.shown_task, episode.family)
+    return str(file.parent.parent.parent / folder / file.parent.name / file.name)
 
 
 def _plan(rollout: Rollout) -> list[str]:
@@ -262,10 +242,5 @@ def _plan(rollout: Rollout) -> list[str]:
     return [*rollout.env.world.demonstrate(goal, rollout.observation, rollout.history)[:1]] or ["look"]
 
 
-def _by_key(results: Sequence[_Result]) -> Infos:
+def _by_key(results: Sequence[_GameReport]) -> Infos:
     return {key: [result.info[key] for result in results] for key in results[0].info}
-
-
-def _expanded(path: object) -> str:
-    """Importing upstream sets `ALFWORLD_DATA` to its default, and configs count on that."""
-    return os.path.expandvars(_DATA_VARIABLE.sub(lambda _: str(official_folder()), str(path)))

@@ -1,4 +1,4 @@
-"""What the drop-ins share: perturbing an episode, asking, and writing it down for a diagnosis."""
+"""Perturb, play and log the episodes of the drop-ins."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ class UnperturbedWarning(UserWarning):
 
 
 def choose_setup(perturbation: PerturbationArgument, seed: int) -> Setup:
-    """The diagnosis's, if this process is part of one, and otherwise the caller's."""
+    """Return the setup of the diagnosis that this process is part of, or else make the caller's."""
     if path := os.environ.get(SETUP_VARIABLE):
         if perturbation is not None:
             raise UsageError(
@@ -49,13 +49,13 @@ def _diagnosis_setup(path: str) -> Setup:
     return setup
 
 
-def world_arguments(name: str, setup: Setup, **own: object) -> dict[str, object]:
+def world_arguments(name: str, setup: Setup, **fixed: object) -> dict[str, object]:
     known = known_arguments(WORLDS[name].world) if setup.env_args else ()
-    return {**{key: value for key, value in setup.env_args if key in known}, **own}
+    return {**{key: value for key, value in setup.env_args if key in known}, **fixed}
 
 
 class Driver:
-    """It plays one episode at a time for a drop-in, and logs each if the process is part of a diagnosis."""
+    """A driver plays one episode at a time for a drop-in, and logs each that is part of a diagnosis."""
 
     def __init__(self, name: str, setup: Setup) -> None:
         self._name, self.setup = name, setup
@@ -111,7 +111,7 @@ class Driver:
         return rollout
 
     def as_sent(self, action: str) -> str:
-        """Upstream has no `ask`, so with no perturbation a question reaches the world as nonsense."""
+        """Return the action to send. With no perturbation a question is nonsense, as upstream has no `ask`."""
         plain = self.setup.selection is None and isinstance(action, str) and is_ask(action)
         return f"?{action}" if plain else action
 
@@ -129,7 +129,7 @@ class Driver:
             self._log.add_unplayable(task_id, self.rollout.env.world.labels(task_id), reason)
 
     def leave(self) -> None:
-        """The script is done with the episode, unless it is on its way out of an exception."""
+        """End the episode as left by the script, unless the script is on its way out of an exception."""
         if sys.exc_info()[0] is None:
             self.end(LEFT)
 

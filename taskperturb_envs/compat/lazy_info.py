@@ -1,4 +1,4 @@
-"""An `info` dictionary whose valid actions are listed only if they are read."""
+"""Put off listing ScienceWorld's valid actions until a script reads them from `info`."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ _KEY = "valid"
 
 
 class LazyInfo(dict[str, object]):
-    """Reading `"valid"`, or all the values at once, fills it in. Any other key costs nothing."""
+    """This `info` dictionary fills in `"valid"` when that key is read, or all the values at once."""
 
     def __init__(self, known: Mapping[str, object], list_valid: Callable[[], list[str]]) -> None:
         super().__init__(known)
@@ -21,7 +21,7 @@ class LazyInfo(dict[str, object]):
         self._list_valid = None
 
     def __iter__(self) -> Iterator[str]:
-        """Without an `__iter__` of its own, `dict(info)` and `{**info}` would bypass `__getitem__`."""
+        """Iterate as `dict` does. Without this override, `dict(info)` would bypass `__getitem__`."""
         return super().__iter__()
 
     def __reduce__(self) -> tuple[object, ...]:

@@ -1,4 +1,4 @@
-"""The error for a part of upstream's API that a drop-in lacks."""
+"""Refuse the parts of upstream's API that a drop-in lacks."""
 
 from __future__ import annotations
 
@@ -19,11 +19,11 @@ class NotOffered(TaskPerturbError, NotImplementedError):
 
 
 class MissingMember(NotOffered, AttributeError):
-    """The same, in the form that `hasattr` expects."""
+    """Upstream has this attribute and the drop-in does not, which `hasattr` can find out."""
 
 
 def absent_class(name: str) -> type:
-    """A class that can be imported and named, as scripts do without using it, and not made."""
+    """Make a class that scripts can import and name, and that refuses to be instantiated."""
 
     def refuse(*arguments: object, **keywords: object) -> NoReturn:
         raise NotOffered.of(name)

@@ -1,4 +1,4 @@
-"""A drop-in for `scienceworld.ScienceWorldEnv`. Its camel-case names are upstream's."""
+"""This module is a drop-in for `scienceworld.ScienceWorldEnv`. Its camel-case names are upstream's."""
 
 from __future__ import annotations
 
@@ -9,19 +9,21 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, cast
 
 from gymnasium.error import ResetNeeded
 
 from taskperturb_envs.compat.driver import Driver, choose_setup, world_arguments
 from taskperturb_envs.compat.lazy_info import LazyInfo
 from taskperturb_envs.compat.not_offered import MissingMember, NotOffered, absent_class
+from taskperturb_envs.compat.science_scores import shown_progress
 from taskperturb_envs.core.errors import UsageError, whole_number
 from taskperturb_envs.core.fingerprints import file_sha256
 from taskperturb_envs.core.seeding import derive_rng, pick
 from taskperturb_envs.perturbations.selection import PerturbationArgument
 from taskperturb_envs.results.episodes import Info
 from taskperturb_envs.worlds.scienceworld import catalog
+from taskperturb_envs.worlds.scienceworld.past import Moment, Past
 from taskperturb_envs.worlds.scienceworld.simulation import queries
 from taskperturb_envs.worlds.scienceworld.simulation.installation import find_package
 from taskperturb_envs.worlds.scienceworld.solver import LOOK
@@ -32,13 +34,6 @@ if TYPE_CHECKING:
 
 __all__ = ["ScienceWorldEnv"]
 
-_SIMPLIFICATIONS = (
-    "noElectricalAction",
-    "openContainers",
-    "openDoors",
-    "selfWateringFlowerPots",
-    "teleportAction",
-)
 _NO_GOLD = "ERROR: Gold path was not generated.  Set `generateGoldPath` flag to true when calling load()."
 _NO_TASK = "No task is loaded. Call load() first."
 _HIDDEN_NAME = "unknown"
@@ -53,31 +48,25 @@ _TABLES = {
 BufferedHistorySaver = absent_class("BufferedHistorySaver")
 
 
-class _Moment(NamedTuple):
-    """A state of the world, by how it was reached."""
-
-    simplifications: str
-    task_id: str
-    actions: tuple[str, ...]
-
-
-class _Server:
-    """The calls of upstream's `server` that scripts make when they replace `step`."""
+class _JavaServer:
+    """This stands in for upstream's `server`, which scripts call when they replace `step`."""
 
     def __init__(self, driver: Driver) -> None:
         self.driver, self.move_limit = driver, 0
-        self.moment: _Moment | None = None
+        self.moment: Moment | None = None
         self.opening: str | None = None
         """The answer to the `look around` with which a reset begins. It is no step of the agent's."""
         self._score = 0.0
 
-    @property
-    def world(self) -> ScienceWorld:
+    def loaded(self) -> Moment:
         if self.moment is None:
             raise ResetNeeded(_NO_TASK)
-        world = self.driver.rollout.env.world
-        assert isinstance(world, ScienceWorld)
-        return world
+        return self.moment
+
+    @property
+    def world(self) -> ScienceWorld:
+        self.loaded()
+        return cast(ScienceWorld, self.driver.rollout.env.world)
 
     def game(self) -> AbstractContextManager[Game]:
         return self.world.engine.game()
@@ -89,14 +78,13 @@ class _Server:
             world_arguments("scienceworld", driver.setup, split="all", simplifications=simplifications)
         )
         driver.reset(task_id)
-        self.moment, self._score = _Moment(simplifications, task_id, ()), 0.0
+        self.moment, self._score = Moment(simplifications, task_id, ()), 0.0
 
     def step(self, action: str) -> str:
-        world, driver = self.world, self.driver
+        moment, driver = self.loaded(), self.driver
         if self.opening is not None:
             text, self.opening = self.opening, None
             return text
-        assert self.moment is not None
         sent, episode = driver.as_sent(action), driver.rollout.episode
         if not episode.terminated:
             driver.step(action)
@@ -104,14 +92,14 @@ class _Server:
         else:
             with self.game() as game:
                 queries.reopen_goals(game)
-            text = world.step(sent, episode.shown_task.text).text
-        self.moment = self.moment._replace(actions=(*self.moment.actions, sent))
+            text = self.world.step(sent, episode.shown_task.text).text
+        self.moment = moment._replace(actions=(*moment.actions, sent))
         if self.getNumMoves() > self.move_limit:
             driver.end("step_limit")
         return text
 
     def getScore(self) -> float:
-        """The shown goal's. Its loss is held back while the original is open, as scripts stop on a loss."""
+        """Return the shown goal's score. A loss waits for the episode's end, as scripts stop on one."""
         with self.game() as game:
             episode, score = self.driver.rollout.episode, queries.read_score(game)
         if episode.must_ask:
@@ -133,34 +121,8 @@ class _Server:
         raise MissingMember.of(f"server.{name}")
 
 
-class _Past:
-    """Lists the valid actions of a state that the episode has left, by playing to it in another world."""
-
-    def __init__(self) -> None:
-        self._world: ScienceWorld | None = None
-        self._at: _Moment | None = None
-
-    def list_valid(self, wanted: _Moment) -> list[str]:
-        at, self._at = self._at, None
-        if not (self._world and at and at.simplifications == wanted.simplifications):
-            self.close()
-            self._world = ScienceWorld(split="all", simplifications=wanted.simplifications)
-        if not (at and at == wanted._replace(actions=wanted.actions[: len(at.actions)])):
-            self._world.start([self._world.load(wanted.task_id, 0).goal], "")
-            at = wanted._replace(actions=())
-        for action in wanted.actions[len(at.actions) :]:
-            self._world.step(action, "")
-        self._at = wanted
-        return list(self._world.valid_actions(()))
-
-    def close(self) -> None:
-        if self._world:
-            self._world.close()
-        self._world = self._at = None
-
-
 class ScienceWorldEnv:
-    """Upstream's environment, which lists valid actions only when they are read.
+    """This is upstream's environment, but it lists valid actions only when they are read.
 
     `perturbation` is as for `gym.make`, and `perturbation_seed` fixes the form that each variation gets.
     """
@@ -181,9 +143,9 @@ class ScienceWorldEnv:
             raise NotOffered.of(
                 f"Another simulator, {serverPath},", f"Leave serverPath out, or give {package.jar}."
             )
-        self.server = _Server(Driver("scienceworld", choose_setup(perturbation, perturbation_seed)))
+        self.server = _JavaServer(Driver("scienceworld", choose_setup(perturbation, perturbation_seed)))
         self.envStepLimit, self.lastStepScore, self.goldPathGenerated = envStepLimit, 0, False
-        self._past, self._rng = _Past(), derive_rng("variations")
+        self._past, self._rng = Past(), derive_rng("variations")
         self.taskName = taskName
         if taskName:
             self.load(taskName)
@@ -198,7 +160,7 @@ class ScienceWorldEnv:
 
     @property
     def evaluation(self) -> Info:
-        """The `info` of our environment, with both tasks and the outcome. Keep it from the agent."""
+        """Return our environment's `info`, with both tasks and the outcome. Keep it from the agent."""
         return self.server.driver.rollout.info
 
     @property
@@ -230,7 +192,7 @@ class ScienceWorldEnv:
         self.lastStepScore, self.goldPathGenerated = 0, generateGoldPath
 
     def reset(self) -> tuple[str, dict[str, object]]:
-        if (moment := self._moment()).actions:
+        if (moment := self.server.loaded()).actions:
             self.server.begin(moment.simplifications, moment.task_id)
         self.lastStepScore, self.server.opening = 0, self.server.driver.rollout.observation["text"]
         observation, _, _, info = self.step(LOOK)
@@ -253,7 +215,7 @@ class ScienceWorldEnv:
             "simplificationStr": self.simplificationStr,
         }
         done = self.server.getCompleted() or score < 0 or moves > self.envStepLimit
-        return observation, reward, done, LazyInfo(info, partial(self._list_valid, self._moment()))
+        return observation, reward, done, LazyInfo(info, partial(self._list_valid, self.server.loaded()))
 
     def close(self) -> None:
         self.server.moment = None
@@ -272,19 +234,18 @@ class ScienceWorldEnv:
         return f"Task Description:\n{self.get_task_description()}"
 
     def get_task_description(self) -> str:
-        self._moment()
+        self.server.loaded()
         return self.server.driver.rollout.episode.shown_task.text
 
     def get_num_moves(self) -> int:
         return self.server.getNumMoves()
 
     def get_goal_progress(self) -> str:
-        """Of the shown goal. A corrupted task has none to tell."""
-        with self.server.game() as game:
-            return "" if self.server.driver.rollout.episode.must_ask else queries.read_goal_progress(game)
+        self.server.loaded()
+        return shown_progress(self.server.driver.rollout)
 
     def get_gold_action_sequence(self) -> list[str]:
-        """A solution of the shown task. Raises `NoSolution` where upstream's scripted agent loses."""
+        """Solve the shown task. Raise `NoSolution` where upstream's scripted agent loses."""
         return self.server.driver.rollout.env.solution() if self.goldPathGenerated else [_NO_GOLD]
 
     def get_task_names(self) -> list[str]:
@@ -312,7 +273,7 @@ class ScienceWorldEnv:
         return pick(self.get_variations_test(), self._rng)
 
     def get_possible_simplifications(self) -> list[str]:
-        return list(_SIMPLIFICATIONS)
+        return sorted(catalog.SIMPLIFICATIONS)
 
     def get_simplifications_used(self) -> str:
         with self.server.game() as game:
@@ -324,7 +285,7 @@ class ScienceWorldEnv:
 
     def get_possible_objects(self) -> list[str]:
         with self.server.game() as game:
-            return queries.list_objects(game)
+            return list(game.objects())
 
     def get_vocabulary(self) -> set[str]:
         return {*" ".join(self.get_possible_actions()).split(" "), *self.get_possible_objects()}
@@ -340,7 +301,7 @@ class ScienceWorldEnv:
         return table["templates"], table["lookUpTable"]
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
-        """The look-up tables, and each getter under its older camel-case name."""
+        """Offer the look-up tables, and each getter under its older camel-case name."""
         plain = re.sub("_|str$", "", name.lower())
         for getter in (*_TABLES, *dir(type(self))):
             if getter.startswith("get_") and getter.replace("_", "").lower() == plain:
@@ -349,18 +310,13 @@ class ScienceWorldEnv:
                 )
         raise MissingMember.of(f"{type(self).__name__}.{name}")
 
-    def _moment(self) -> _Moment:
-        if self.server.moment is None:
-            raise ResetNeeded(_NO_TASK)
-        return self.server.moment
-
-    def _list_valid(self, moment: _Moment) -> list[str]:
+    def _list_valid(self, moment: Moment) -> list[str]:
         if moment == self.server.moment:
             return self.get_valid_action_object_combinations()
         return self._past.list_valid(moment)
 
     def _variations(self, split: str) -> list[int]:
-        task, _ = catalog.parts(self._moment().task_id)
+        task, _ = catalog.parts(self.server.loaded().task_id)
         return [catalog.parts(task_id)[1] for task_id in catalog.task_ids(split, [task])]
 
     def _read_table(self, method: str) -> Any:

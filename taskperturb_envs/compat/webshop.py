@@ -1,4 +1,4 @@
-"""A drop-in for `web_agent_site.envs.WebAgentTextEnv`."""
+"""This module is a drop-in for `web_agent_site.envs.WebAgentTextEnv`."""
 
 from __future__ import annotations
 
@@ -28,12 +28,13 @@ __all__ = ["SimServer", "WebAgentTextEnv"]
 
 DEFAULT_FILE_PATH = "official"
 """The catalogue of an environment that names none. Under a diagnosis, it is that of upstream's clone."""
+_SET_BY_RESET = ("session", "instruction_text", "prev_obs", "prev_actions")
 _GYM_ID = "WebAgentTextEnv-v0"
 
 WebAgentSiteEnv, SimBrowser = absent_class("WebAgentSiteEnv"), absent_class("SimBrowser")
 
 
-class _Session(dict[str, object]):
+class _UserSession(dict[str, object]):
     def __missing__(self, key: str) -> object:
         if key in ("reward", "verbose_info"):
             raise KeyError(key)
@@ -41,7 +42,7 @@ class _Session(dict[str, object]):
 
 
 class SimServer:
-    """The catalogue and its goals, which environments can share."""
+    """A server holds the catalogue and its goals, which environments can share."""
 
     def __init__(
         self,
@@ -91,7 +92,7 @@ class SimServer:
             )
 
     def copy_env(self, page_format: str) -> tuple[dict[str, object], TaskPerturbEnv]:
-        """An environment and its arguments. Copying one is much quicker than opening the catalogue again."""
+        """Return arguments and a copy of their environment, which is quicker than opening the catalogue."""
         arguments = {**self._arguments, "page_format": page_format}
         if page_format not in self._unplayed:
             self._unplayed[page_format] = make("webshop", arguments)
@@ -102,7 +103,7 @@ class SimServer:
 
 
 class WebAgentTextEnv:
-    """Upstream's text environment, in the modes "text" and "text_rich".
+    """This is upstream's text environment, in the modes "text" and "text_rich".
 
     `perturbation` is as for `gym.make`, and `perturbation_seed` fixes the form that each goal gets.
     """
@@ -153,7 +154,7 @@ class WebAgentTextEnv:
 
     @property
     def evaluation(self) -> Info:
-        """The `info` of our environment, with both tasks and the outcome. Keep it from the agent."""
+        """Return our environment's `info`, with both tasks and the outcome. Keep it from the agent."""
         self._begin_if_new()
         return self._driver.rollout.info
 
@@ -219,16 +220,14 @@ class WebAgentTextEnv:
         return pages.instruction_text(self._driver.rollout.observation["task"], self._offered)
 
     def render(self, mode: str = "human") -> None:
-        """As upstream's, it does nothing."""
+        """Do nothing, as upstream does."""
 
     def close(self) -> None:
-        """As upstream's, the environment can still be used."""
+        """Leave the episode. As with upstream, the environment can still be used."""
         self._driver.leave()
 
     def __getattr__(self, name: str) -> Any:
-        if name in ("session", "instruction_text", "prev_obs", "prev_actions") and "_first_draw" in vars(
-            self
-        ):
+        if name in _SET_BY_RESET and "_first_draw" in vars(self):
             self._begin_if_new()
             return vars(self)[name]
         raise MissingMember.of(f"{type(self).__name__}.{name}")
@@ -247,13 +246,13 @@ class WebAgentTextEnv:
         self.prev_obs, self.prev_actions = [self._page], list[str]()
         goal = server.goals.shown(place, rollout.episode.shown_task, rollout.episode.family)
         server.places[self.session] = place
-        server.user_sessions[self.session] = _Session(goal=goal, done=False)
+        server.user_sessions[self.session] = _UserSession(goal=goal, done=False)
 
     def _show(self, page: str, offered: tuple[str, ...]) -> None:
         self._page, self._offered = page, offered
 
     def _shop_on(self, action: str) -> View:
-        """Upstream lets a search leave the receipt. What follows is played, and is no part of the episode."""
+        """Play on after the episode's end, since upstream lets a search leave the receipt."""
         world, episode = self._driver.rollout.env.world, self._driver.rollout.episode
         shown = episode.shown_task.text
         if not self._offered:
@@ -274,7 +273,7 @@ class WebAgentTextEnv:
 
 
 class _NoSuchGoal(UsageError, IndexError):
-    """Upstream raises `IndexError`."""
+    """A session's number is past the goals, for which upstream raises `IndexError`."""
 
 
 if find_spec("gym"):

@@ -1,10 +1,9 @@
-"""`server.goals` of upstream's WebShop: its records, its filters, and its order of drawing them."""
+"""Offer `server.goals` of upstream's WebShop, with its records, its filters and its order of drawing."""
 
 from __future__ import annotations
 
 import string
 import threading
-from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from random import Random
@@ -26,7 +25,10 @@ _DRAWING = threading.Lock()
 
 
 class GoalRecord(TypedDict, total=False):
-    """One of upstream's goals. Under `corrupt`, a session's has only `instruction_text`."""
+    """A record holds one goal under upstream's keys.
+
+    Under `corrupt`, a session's has only `instruction_text`.
+    """
 
     asin: str
     category: str
@@ -41,7 +43,7 @@ class GoalRecord(TypedDict, total=False):
 
 
 class Goals(Sequence[GoalRecord]):
-    """Read-only, and made as they are read: the full catalogue has millions."""
+    """This read-only sequence makes each goal as it is read, since the full catalogue has millions."""
 
     def __init__(self, catalog: Catalog, keep: Callable[[int, GoalRecord], object] | None, most: int) -> None:
         self._catalog = catalog
@@ -70,24 +72,24 @@ class Goals(Sequence[GoalRecord]):
 
     def __getitem__(self, place: int | slice) -> GoalRecord | list[GoalRecord]:
         if isinstance(place, slice):
-            return [self[own] for own in range(len(self))[place]]
+            return [self[index] for index in range(len(self))[place]]
         return self._record(place, self._catalog.task(self._indices[place]))
 
     def task_id(self, place: int) -> str:
         return str(self._indices[place])
 
     def shown(self, place: int, task: Task, family: str) -> GoalRecord:
-        """A session's goal, which tells no more than the shown task."""
+        """Return a session's goal, which tells no more than the shown task."""
         return {"instruction_text": task.text} if family == "corrupt" else self._record(place, task)
 
     def reserve_draw(self, named: bool) -> int:
-        """The number of the next draw. One that is not `named` also draws a name for its session."""
+        """Return the number of the next draw. One that is not `named` also draws its session's name."""
         with _DRAWING:
             self._reserved.append(named)
             return len(self._reserved) - 1
 
     def draw(self, number: int) -> tuple[str, int]:
-        """The name and the place that upstream draws, in a script that leaves `random` alone."""
+        """Return the name and the place that upstream draws, in a script that leaves `random` alone."""
         with _DRAWING:
             for named in self._reserved[len(self._drawn) : number + 1]:
                 name = "" if named else "".join(self._random.choices(string.ascii_lowercase, k=_NAME_LENGTH))
@@ -95,14 +97,13 @@ class Goals(Sequence[GoalRecord]):
         return self._drawn[number]
 
     def _draw_place(self, edges: NDArray[np.float64]) -> int:
-        """Upstream's draw is off by one: a goal has the weight of the one before it."""
+        """Draw a goal as upstream does, which is off by one: each has the weight of the one before it."""
         return min(int(edges.searchsorted(self._random.uniform(0, edges[-1]), "right")), len(edges) - 2)
 
     def _edges(self) -> NDArray[np.float64]:
-        whole = isinstance(self._indices, range)
-        return np.concatenate(
-            [[0], np.cumsum(self._weights if whole else self._weights[list(self._indices)])]
-        )
+        weights = self._catalog.weights
+        kept = weights if isinstance(self._indices, range) else weights[list(self._indices)]
+        return np.concatenate([[0], np.cumsum(kept)])
 
     @cached_property
     def _final_edges(self) -> NDArray[np.float64]:
@@ -110,27 +111,10 @@ class Goals(Sequence[GoalRecord]):
 
     @cached_property
     def _random(self) -> Random:
-        """The global generator as upstream leaves it, after shuffling the goals."""
+        """Return the global generator as upstream leaves it, after shuffling the goals."""
         random = Random(_SEED)
         random.shuffle(bytearray(len(self._catalog.split("all"))))
         return random
-
-    @cached_property
-    def _weights(self) -> NDArray[np.float64]:
-        """A synthetic goal weighs the mean, over its attributes, of one over the goals that have it."""
-        store, kind = self._catalog.store, self._catalog.goals
-        order = store.array(f"{kind}_order")
-        if kind == HUMAN:
-            return np.ones(len(order))
-        sizes = np.diff(store.array(f"{kind}_bounds")).tolist()
-        instructions = (store.product(row).instruction for row in store.array(f"{kind}_rows").tolist())
-        wanted = [own[1] for own in instructions if own]
-        goals: Counter[str] = Counter()
-        for attributes, size in zip(wanted, sizes, strict=True):
-            for attribute in attributes:
-                goals[attribute] += size
-        weights = [sum(1 / max(goals[name], 1) for name in own) / len(own) for own in wanted]
-        return np.asarray(np.repeat(weights, sizes)[order], np.float64)
 
     def _record(self, place: int, task: Task) -> GoalRecord:
         asin, attributes, options, limit = wish(task.goal)
@@ -145,5 +129,5 @@ class Goals(Sequence[GoalRecord]):
             "attributes": list(attributes),
             "price_upper": limit,
             "goal_options": [value for _, value in options] if human else dict(options),
-            "weight": float(self._weights[self._indices[place]]),
+            "weight": float(self._catalog.weights[self._indices[place]]),
         }

@@ -1,1 +1,1 @@
-"""The worlds over HTTP, in other projects' protocols, with no game logic."""
+"""This package serves the worlds over HTTP, in other projects' protocols, with no game logic."""

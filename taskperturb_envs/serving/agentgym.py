@@ -1,4 +1,4 @@
-"""What AgentGym's servers have in common: their routes, and their way of reporting errors."""
+"""Offer the routes that AgentGym's servers have in common, and report errors as they do."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ _STATUSES = {
 
 
 class Routes(ABC):
-    """One world's. `getters` are its GET routes, each a method that takes the session."""
+    """A subclass has one world's routes. `getters` are its GET routes, each a method that takes a session."""
 
     id_field = "id"
     greeting: ClassVar[str]
@@ -90,7 +90,7 @@ class Routes(ABC):
         return Route(f"/{name}", endpoint, methods=[method])
 
     def _tell(self, name: str, message: str) -> None:
-        """AgentGym's clients drop the message and raise a `KeyError`, so each kind is printed here once."""
+        """Print each kind of refusal once, since AgentGym's clients drop it and raise a `KeyError`."""
         kind = re.sub(r"\d+", "", message[:_KIND_LENGTH])
         if kind not in self._told and len(self._told) < _MOST_TOLD:
             self._told.add(kind)
@@ -111,11 +111,11 @@ class Routes(ABC):
             raise UsageError(f"The task with environment {id_} has finished. Reset it.")
 
     async def begin(self, session: Session, number: int | None, fields: Fields) -> ServedRollout:
-        """A client that asks in the body can take a refusal, and one that only has an address cannot."""
+        """Reset the session. Only a client that asks for a perturbation in the body can take a refusal."""
         task_id = None if number is None else self.numbering.task_id(number)
-        own = {key: fields[key] for key in Asked.__struct_fields__ if fields.get(key) is not None}
-        asked = msgspec.convert({**fields["with"], **own}, Asked, strict=False)
-        return await self.service.reset(session, task_id, asked, insist="perturbation" in own)
+        in_body = {key: fields[key] for key in Asked.__struct_fields__ if fields.get(key) is not None}
+        asked = msgspec.convert({**fields["with"], **in_body}, Asked, strict=False)
+        return await self.service.reset(session, task_id, asked, insist="perturbation" in in_body)
 
     async def evaluation(self, session: Session) -> object:
         return episode_of(session).evaluation()
@@ -149,14 +149,14 @@ class Routes(ABC):
 
 
 async def _fields(request: Request) -> Fields:
-    """The request's own, and under "with" those of its address."""
-    own: Fields = request.query_params
+    """Return the request's fields, and under "with" those of its address."""
+    sent: Fields = request.query_params
     if request.method == "POST":
         try:
-            own = msgspec.convert(json.loads(await request.body()), dict[str, Any])
+            sent = msgspec.convert(json.loads(await request.body()), dict[str, object])
         except (ValueError, RecursionError, msgspec.ValidationError) as error:
             raise msgspec.DecodeError(f"its body must be a JSON object ({error})") from None
-    return {**own, "with": _asked_by_address(request)}
+    return {**sent, "with": _asked_by_address(request)}
 
 
 def _asked_by_address(request: Request) -> dict[str, str]:

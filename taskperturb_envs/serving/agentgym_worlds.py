@@ -1,14 +1,15 @@
-"""AgentGym's field names and texts for each of the three worlds."""
+"""Answer with AgentGym's field names and texts, for each of the three worlds."""
 
 from __future__ import annotations
 
 import html
-from collections.abc import Callable, Mapping
-from typing import Any, TypeVar, cast
+from collections.abc import Mapping, Sequence
+from typing import cast
 
 from starlette.requests import Request
 from starlette.routing import Route
 
+from taskperturb_envs.compat.science_scores import shown_points, shown_progress
 from taskperturb_envs.core.errors import one_of
 from taskperturb_envs.envs.env import TaskPerturbEnv
 from taskperturb_envs.serving.agentgym import Fields, Routes, field
@@ -16,11 +17,9 @@ from taskperturb_envs.serving.engines import Session
 from taskperturb_envs.serving.rollout import ServedRollout
 from taskperturb_envs.serving.service import episode_of
 from taskperturb_envs.worlds.scienceworld import catalog
-from taskperturb_envs.worlds.scienceworld.simulation import queries
 from taskperturb_envs.worlds.scienceworld.world import ScienceWorld
 from taskperturb_envs.worlds.webshop.shop import pages
 
-T = TypeVar("T")
 _ARRIVAL = "You arrive at loc "
 
 
@@ -88,25 +87,20 @@ class ScienceworldRoutes(Routes):
         return {"task_name": task, "var_num": variation, **described, **rollout.echoed, "deleted": False}
 
     async def action_hint(self, session: Session) -> object:
-        objects = await self._query(session, queries.list_objects)
+        def list_objects(env: TaskPerturbEnv) -> Sequence[str]:
+            with cast(ScienceWorld, env.world).engine.game() as game:
+                return game.objects()
+
+        objects = await self.service.engines.run(session, list_objects)
         return {"possible_actions": episode_of(session).observation["actions"], "possible_objects": objects}
 
     async def goals(self, session: Session) -> object:
-        """The shown goal's progress. A corrupted task has none to tell."""
-        hidden = episode_of(session).episode.must_ask
-        return {"goals": "" if hidden else await self._query(session, queries.read_goal_progress)}
-
-    async def _query(self, session: Session, query: Callable[[Any], T]) -> T:
-        def ask(env: TaskPerturbEnv) -> T:
-            with cast(ScienceWorld, env.world).engine.game() as game:
-                return query(game)
-
-        return await self.service.engines.run(session, ask)
+        return {
+            "goals": await self.service.engines.run(session, lambda _: shown_progress(episode_of(session)))
+        }
 
     def _reply(self, rollout: ServedRollout) -> Fields:
-        """Progress on a corrupted task's original goal earns nothing."""
-        episode = rollout.episode
-        score: Any = round(100 * episode.shown.latest) if episode.must_ask else rollout.details["raw_score"]
+        score = shown_points(rollout)
         rollout.echoed = {
             "observation": rollout.observation["text"],
             "reward": score - rollout.echoed.get("score", 0),
@@ -129,7 +123,7 @@ class WebshopRoutes(Routes):
         return id_
 
     async def playing(self, id_: int, session: Session, fields: Fields) -> None:
-        """AgentGym's session begins on a drawn goal, and its last page can be read after the end."""
+        """Begin a new session on a drawn goal, as AgentGym does. Its last page stays readable at the end."""
         if session.rollout is None:
             await self.begin(session, None, {"with": fields["with"]})
 
@@ -138,7 +132,7 @@ class WebshopRoutes(Routes):
         return (await self.begin(session, number, fields)).observation["text"], None
 
     async def step(self, session: Session, action: str) -> object:
-        """A step after the end is no error in AgentGym, so it repeats the last page, with no reward."""
+        """Take a step. One after the end repeats the last page with no reward, as in AgentGym."""
         rollout = episode_of(session)
         reward = (
             0.0 if rollout.ended not in (None, "error") else (await self.service.step(session, action)).reward
@@ -161,7 +155,7 @@ class WebshopRoutes(Routes):
         return pages.instruction_text(observation["task"], observation["actions"])
 
     async def state(self, session: Session) -> object:
-        """Our pages have no address and no markup."""
+        """Describe the page, which here has no address and no markup."""
         return {
             "url": "",
             "html": f"<pre>{html.escape(await self.observation(session))}</pre>",

@@ -1,4 +1,4 @@
-"""Which perturbation a reset gets, so that the rollouts of a group get the same."""
+"""Decide which perturbation a reset gets, so that the rollouts of a group get the same."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _DRAWS_KEPT = 1024
 
 
 class Asked(msgspec.Struct, kw_only=True, frozen=True):
-    """What a client may choose of a reset, in either protocol."""
+    """This is what a client may choose of a reset, in either protocol."""
 
     seed: Annotated[int, msgspec.Meta(ge=0)] | None = None
     perturbation: Annotated[str, msgspec.Meta(max_length=200)] | None = None
@@ -32,10 +32,11 @@ class Asked(msgspec.Struct, kw_only=True, frozen=True):
 
 @dataclass
 class GroupDraw:
-    """A group's. Its first rollout works out the `assignment` under the `lock`, and the others follow it.
+    """The rollouts of one group share this draw of a perturbation.
 
-    Without a `task_id`, the seed draws the task too. `requests` has, by kind, the one under which a report
-    shows the episode.
+    Its first rollout works out the `assignment` under the `lock`, and the others follow it. Without a
+    `task_id`, the seed draws the task too. `requests` has, by kind, the one under which a report shows the
+    episode.
     """
 
     task_id: str | None
@@ -48,7 +49,7 @@ class GroupDraw:
 
 @dataclass(slots=True)
 class _Group:
-    """A task's latest. `stepped` is the time of its last step, unless a reset has come since."""
+    """This is a task's latest group. `stepped` is the time of its last step, unless it was reset since."""
 
     number: int
     seed: int
@@ -84,7 +85,10 @@ class Draws:
         self._draw = lru_cache(_DRAWS_KEPT)(self._new_draw)
 
     def draw(self, task_id: str | None, asked: Asked) -> GroupDraw:
-        """A seed gives a named task what a diagnosis gives it, and otherwise what `gym.make` would draw."""
+        """Draw the perturbation for a reset.
+
+        A seed gives a named task what a diagnosis gives it, and otherwise what `gym.make` would draw.
+        """
         if asked.seed is not None:
             seed = asked.seed if task_id is None else derive_seed(asked.seed, task_id)
         elif task_id is None:

@@ -1,4 +1,4 @@
-"""The environments that sessions borrow, and the threads that step them."""
+"""Lend environments to sessions, and step them in threads."""
 
 from __future__ import annotations
 
@@ -21,7 +21,10 @@ T = TypeVar("T")
 
 @dataclass
 class Session:
-    """`env`, if it is set, has the `rollout` in play. `requests` counts those that want the `lock`."""
+    """A session holds one client's episode.
+
+    `env`, if it is set, has the `rollout` in play. `requests` counts those that want the `lock`.
+    """
 
     used: float
     rollout: ServedRollout | None = None
@@ -31,7 +34,7 @@ class Session:
 
 
 class Engines:
-    """It lends the pool's environments to sessions, and steps them in threads.
+    """This lends the pool's environments to sessions, and steps them in threads.
 
     `replays` counts the episodes that were played again, after a time on the shelf or a lost engine.
     """
@@ -54,7 +57,7 @@ class Engines:
         session.env = None
 
     def close(self) -> None:
-        """Checking a swap can take minutes, so work in progress has its JVM closed until it gives up."""
+        """Stop the threads. Checking a swap can take minutes, so its JVM is closed until it gives up."""
         self._closed = True
         ending = threading.Thread(target=self._threads.shutdown, kwargs={"cancel_futures": True})
         ending.start()

@@ -1,4 +1,4 @@
-"""What stands before either protocol: the health route, the token, and the limits on a request."""
+"""Answer the health route, and check a request's token and size before either protocol sees it."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _GOING_AWAY = 1001
 
 
 def json_response(content: object, status: int = HTTPStatus.OK) -> Response:
-    """In ASCII, since a catalogue's text can hold what UTF-8 cannot."""
+    """Answer with JSON in ASCII, since a catalogue's text can hold what UTF-8 cannot."""
     return Response(json.dumps(content, separators=(",", ":")), status, media_type="application/json")
 
 
@@ -39,7 +39,7 @@ class Guard:
         self._health, self._token, self._idle_seconds = health, token, idle_seconds
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        answer = None if scope["type"] == "lifespan" else self._own_answer(scope)
+        answer = None if scope["type"] == "lifespan" else self._early_answer(scope)
         if scope["type"] == "websocket" and not answer:
             receive = partial(self._receive_unless_idle, receive, send)
         try:
@@ -51,7 +51,7 @@ class Guard:
                     scope, receive, send
                 )
 
-    def _own_answer(self, scope: Scope) -> Response | None:
+    def _early_answer(self, scope: Scope) -> Response | None:
         headers = Headers(scope=scope)
         if scope["path"] == "/health":
             return json_response(self._health())
@@ -62,7 +62,7 @@ class Guard:
         return None
 
     async def _receive_unless_idle(self, receive: Receive, send: Send) -> Message:
-        """OpenEnv ends an idle session, but would keep its connection for ever."""
+        """Close an idle connection, which OpenEnv would keep for ever after ending its session."""
         try:
             return await asyncio.wait_for(receive(), self._idle_seconds)
         except asyncio.TimeoutError:
@@ -72,7 +72,7 @@ class Guard:
 
 
 def _sent_token(headers: Headers) -> bytes:
-    """HTTP clients send the password in an address as Basic, so one that sets no header can give a token."""
+    """Read the token from Bearer, or from Basic, which is how clients send an address's password."""
     scheme, _, sent = headers.get("authorization", "").partition(" ")
     if scheme.lower() == "basic":
         with suppress(ValueError):

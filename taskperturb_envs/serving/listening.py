@@ -1,4 +1,4 @@
-"""The server's socket, and who may reach it."""
+"""Open the server's socket, and decide who may reach it."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ def read_token(token: str | None) -> str | None:
 
 
 def listen(host: str, port: int, is_guarded: bool) -> socket.socket:
-    """Unless the server `is_guarded`, by a token or by its network, only this machine may reach it."""
+    """Open the socket, for this machine alone unless it `is_guarded` by a token or by its network."""
     if whole_number("port", port, 0) >= 2**16:
         raise UsageError(f"port must be below {2**16}, not {port}.")
     try:
@@ -47,7 +47,7 @@ def listen(host: str, port: int, is_guarded: bool) -> socket.socket:
 
 
 def allow_many_connections() -> None:
-    """The usual limit of 1,024 open files is fewer than a trainer's rollouts."""
+    """Raise the limit on open files, whose usual 1,024 is fewer than a trainer's rollouts."""
     if sys.platform != "win32":
         import resource
 

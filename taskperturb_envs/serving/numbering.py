@@ -1,4 +1,4 @@
-"""AgentGym's numbers for each world's tasks."""
+"""Number each world's tasks as AgentGym does."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from taskperturb_envs.worlds.scienceworld.catalog import agentgym_ids
 
 
 class Numbering:
-    """`about` says in a sentence what the numbers are. `tasks` is the argument as the user gave it."""
+    """This maps AgentGym's numbers to task ids, and `about` explains them. `tasks` is the user's argument."""
 
     def __init__(self, world: World, tasks: object) -> None:
         self._known, self._split = searchable(world.task_ids), world.source.split

@@ -1,4 +1,4 @@
-"""Any world as an environment of OpenEnv's own library."""
+"""Serve any world as an environment of OpenEnv's own library."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ from taskperturb_envs.serving.sessions import NoSession
 
 
 class TextAction(Action):  # type: ignore[misc]
-    """One action in a text world."""
+    """This is one action in a text world."""
 
     # With one required field, `verifiers` takes a plain reply, and it sends the reply "0" as a number.
     action: str = Field(
@@ -45,7 +45,7 @@ class TextAction(Action):  # type: ignore[misc]
 
 
 class TextObservation(Observation):  # type: ignore[misc]
-    """What the agent sees."""
+    """This is what the agent sees."""
 
     task: str = Field(description="The task to do.")
     text: str = Field(description="What the world says.")
@@ -59,7 +59,7 @@ class _Reset(Asked, kw_only=True, frozen=True, forbid_unknown_fields=True):
 
 
 class ServedWorld(Environment):  # type: ignore[misc]
-    """One connection's. The library makes one for many a request, so its session begins with a reset."""
+    """This serves one connection. The library makes many that go unused, so a reset opens the session."""
 
     SUPPORTS_CONCURRENT_SESSIONS = True
 
@@ -68,7 +68,7 @@ class ServedWorld(Environment):  # type: ignore[misc]
         self._service, self._task_ids, self._known_ids = service, task_ids, known_ids
         self._session: tuple[int, asyncio.AbstractEventLoop] | None = None
         self._episode_id: str | None = None
-        self._progress: dict[str, Any] = {}
+        self._progress: dict[str, object] = {}
 
     async def reset_async(self, **given: Any) -> TextObservation:
         try:
@@ -105,7 +105,7 @@ class ServedWorld(Environment):  # type: ignore[misc]
         return EnvironmentMetadata(name=name, description=f"{name}, split {split}", version=__version__)
 
     def close(self) -> None:
-        """The library calls this from any thread."""
+        """Close the session. The library calls this from any thread."""
         if self._session:
             (id_, loop), self._session = self._session, None
             asyncio.run_coroutine_threadsafe(self._close(id_), loop)

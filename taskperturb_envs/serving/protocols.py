@@ -1,9 +1,9 @@
-"""What each protocol takes for granted, where the user has not said."""
+"""Supply what each protocol takes for granted, where the user has not said."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, cast
+from typing import cast
 
 from taskperturb_envs.core.errors import UsageError, as_list
 from taskperturb_envs.envs.registration import WORLDS
@@ -18,8 +18,8 @@ _NO_LIMIT = 1000
 """AgentGym's WebShop and ScienceWorld count no steps. Something must bound a session's size."""
 
 
-def agentgym_arguments(name: str, given: dict[str, Any]) -> dict[str, Any]:
-    """The world's arguments, so that each of AgentGym's numbers is served and each reply can be made."""
+def agentgym_arguments(name: str, given: dict[str, object]) -> dict[str, object]:
+    """Complete the world's arguments, so that AgentGym's numbers and replies can all be served."""
     if name not in WORLDS:
         raise UsageError(f"AgentGym has no routes for {name}. Serve it with --protocol {OPENENV}.")
     if name == "alfworld":
@@ -36,7 +36,7 @@ def agentgym_arguments(name: str, given: dict[str, Any]) -> dict[str, Any]:
 
 
 def limited(protocol: str, name: str, arguments: Settings) -> tuple[Settings, Callable[[Rollout], bool]]:
-    """The arguments with the protocol's step limit, and its test of whether an episode is out of moves.
+    """Add the protocol's step limit to the arguments, and return its test for being out of moves.
 
     A limit of the user's replaces both.
     """

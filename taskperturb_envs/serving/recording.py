@@ -1,4 +1,4 @@
-"""Writing served episodes down as a script's are, in a folder for each task."""
+"""Write served episodes down as a script's are, in a folder for each task."""
 
 from __future__ import annotations
 
@@ -20,14 +20,14 @@ _LOG = logging.getLogger("taskperturb_envs")
 
 
 class Recorder:
-    """A folder that cannot be written to ends the recording and no episode. `fault` then says why."""
+    """A recorder logs served episodes. If it cannot write, it stops, play goes on, and `fault` says why."""
 
     def __init__(self, folder: Path, env: str) -> None:
         self.folder, self._env = folder, env
         self.fault: str | None = None
 
     def begin(self, rollout: ServedRollout, requests: Mapping[str, Request]) -> None:
-        """`requests` has, for each kind that could have been drawn, the one under which it is reported."""
+        """Begin an episode's log. `requests` has the one under which each possible kind is reported."""
         assignment, env, kind = rollout.assignment, rollout.env, rollout.episode.kind
         counted = requests.values() if assignment.refused else [] if kind == NONE else [requests[kind]]
         rows = [*dict.fromkeys((request.name, request.family) for request in counted)]

@@ -1,4 +1,4 @@
-"""A session's episode, with what only a server keeps of it."""
+"""Keep a session's episode, with what only a server needs of it."""
 
 from __future__ import annotations
 
@@ -10,13 +10,13 @@ from taskperturb_envs.episodes.rollout import Rollout
 
 
 class ServedRollout(Rollout):
-    """`echoed` is what a protocol has said of the episode, and must be able to say again."""
+    """This is a session's episode. `echoed` is what a protocol has said of it, and must say again."""
 
     log: EpisodeLog | None = None
     echoed: Mapping[str, Any] = {}
 
     def evaluation(self) -> dict[str, object]:
-        """How the episode is going. No text or id is in it, as either could tell the original task."""
+        """Tell how the episode is going, with no text or id, as either could tell the original task."""
         return {
             "perturbation": self.episode.kind,
             "unverified": self.episode.unverified,

@@ -1,4 +1,4 @@
-"""A server's parts, put together and run by uvicorn."""
+"""Put a server's parts together, and run them with uvicorn."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _GRACE_SECONDS = 3
 
 
 def protocol_app(protocol: str, service: Service, tasks: object) -> tuple[ASGIApp, str]:
-    """The protocol's routes, and a sentence on how they name tasks."""
+    """Return the protocol's routes, and a sentence on how they name tasks."""
     if protocol == AGENTGYM:
         numbering = Numbering(service.world, tasks)
         return ROUTES[service.world.name](service, numbering).app(), numbering.about
@@ -28,13 +28,12 @@ def protocol_app(protocol: str, service: Service, tasks: object) -> tuple[ASGIAp
 
     template = service.engines.template
     task_ids = template.task_ids if template.holdout else service.world.task_ids
-    return openenv_app(
-        service, task_ids
-    ), f"A reset takes a task_id, or an index from 0 to {len(task_ids) - 1}."
+    about = f"A reset takes a task_id, or an index from 0 to {len(task_ids) - 1}."
+    return openenv_app(service, task_ids), about
 
 
 def run(app: ASGIApp, service: Service, listening: socket.socket, token: str | None) -> None:
-    """Until SIGTERM or Ctrl-C, which uvicorn raises again once the requests in progress are answered."""
+    """Serve until SIGTERM or Ctrl-C, which uvicorn raises again once open requests are answered."""
     allow_many_connections()
     idle_seconds = service.limits.idle_seconds
     config = uvicorn.Config(

@@ -1,4 +1,4 @@
-"""What both protocols ask of the server: resetting, stepping and closing a session."""
+"""Reset, step and close sessions, for either protocol."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _LOG = logging.getLogger("taskperturb_envs")
 
 
 class Service:
-    """It serves the sessions of one world. `is_out_of_moves` is a protocol's limit on other than steps."""
+    """A service plays one world's sessions. `is_out_of_moves` is a protocol's limit on other than steps."""
 
     def __init__(
         self, engines: Engines, draws: Draws, limits: Limits, is_out_of_moves: Callable[[ServedRollout], bool]
@@ -38,7 +38,7 @@ class Service:
         self._counts = dict.fromkeys(("resets", "perturbed", "no_valid_form", "steps", "lost_episodes"), 0)
 
     async def reset(self, session: Session, task_id: str | None, asked: Asked, insist: bool) -> ServedRollout:
-        """With `insist`, a task that has no valid form of the perturbation is an error."""
+        """Begin an episode. With `insist`, a task with no valid form of the perturbation is an error."""
         draw = self._draws.draw(task_id, asked)
         self._leave(session)
         async with draw.lock:

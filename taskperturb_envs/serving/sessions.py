@@ -1,4 +1,4 @@
-"""The open sessions. Clients may never close theirs, so all but the latest wait on disk."""
+"""Keep the open sessions. Clients may never close theirs, so all but the latest wait on disk."""
 
 from __future__ import annotations
 
@@ -34,7 +34,10 @@ class NoSession(UsageError):
 
 
 class Sessions:
-    """Only the event loop calls it. `unload` takes the environment of a session that leaves memory."""
+    """This holds the open sessions, and only the event loop calls it.
+
+    `unload` takes the environment of a session that leaves memory.
+    """
 
     def __init__(self, limits: Limits, unload: Callable[[Session], None]) -> None:
         self._limits, self._unload = limits, unload
@@ -55,7 +58,7 @@ class Sessions:
         return [*(id_ for (id_,) in self._shelf.execute("SELECT id FROM shelf")), *self._loaded]
 
     def create(self, counted: bool = False) -> int:
-        """It is `counted` already if a library has held its connection to the limit."""
+        """Open a session. It is `counted` already if a library has held its connection to the limit."""
         if len(self) >= self._limits.max_sessions and not counted:
             raise Full(
                 f"The server has its limit of {self._limits.max_sessions:,} sessions. Close some, wait until "
@@ -69,7 +72,7 @@ class Sessions:
 
     @asynccontextmanager
     async def use(self, id_: int) -> AsyncIterator[Session]:
-        """A session's requests take turns."""
+        """Hold a session for one request, so that its requests take turns."""
         session = self._find(id_)
         session.requests += 1
         try:

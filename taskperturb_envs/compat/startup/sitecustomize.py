@@ -1,4 +1,4 @@
-"""Leads upstream's import names to the drop-ins, in each Python process of a diagnosed script.
+"""Lead upstream's import names to the drop-ins, in each Python process of a diagnosed script.
 
 `diagnose_script` puts this folder first on the script's `PYTHONPATH`. The script may start any Python, so
 this file needs only the standard library, and loads a drop-in only when one of its names is used.
@@ -67,7 +67,7 @@ def _fill_alfworld(module: ModuleType) -> None:
 
 
 def _load_config() -> Any:
-    """The YAML file that the command line names, with each `-p section.key=text` applied."""
+    """Read the YAML file that the command line names, with each `-p section.key=text` applied."""
     parser = argparse.ArgumentParser()
     parser.add_argument("config_file", type=Path)
     parser.add_argument("-p", "--params", nargs="+", default=[])
@@ -134,7 +134,7 @@ class _Finder(MetaPathFinder):
 
 
 def _run_hidden_sitecustomize() -> None:
-    """This file is found in place of any that the script's Python has."""
+    """Run the `sitecustomize` of the script's own Python, which this file hides."""
     others = [folder for folder in sys.path if Path(folder).absolute() != Path(__file__).parent]
     if (spec := PathFinder.find_spec("sitecustomize", others)) and spec.loader:
         sys.modules["sitecustomize"] = module = module_from_spec(spec)

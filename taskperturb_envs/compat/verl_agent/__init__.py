@@ -1,4 +1,4 @@
-"""The builders that verl-agent and its forks import in `make_envs`, each over one batch in this process."""
+"""These are the builders that verl-agent and its forks import, each over one batch in this process."""
 
 from taskperturb_envs.compat.verl_agent.alfworld import build_alfworld_envs
 from taskperturb_envs.compat.verl_agent.insensitivity import log_insensitivity

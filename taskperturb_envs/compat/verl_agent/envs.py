@@ -1,4 +1,4 @@
-"""What the three builders share: reading settings, and a batch with a list of infos."""
+"""Read the settings of verl-agent's builders, and report on a batch as its managers expect."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ RolloutInfo = dict[str, object]
 
 
 class Envs(ABC):
-    """`batch` is the batch underneath, whose `rate` can be set and whose `state_dict()` can be stored."""
+    """This wraps `batch` for verl-agent. Its `rate` can be set, and its `state_dict()` can be stored."""
 
     def __init__(self, batch: Batch) -> None:
         self.batch, self.num_processes = batch, batch.num_envs
@@ -30,7 +30,7 @@ class Envs(ABC):
 
     @abstractmethod
     def _describe(self, rollout: Rollout) -> RolloutInfo:
-        """The keys that this world's manager reads."""
+        """Return the keys that this world's manager reads."""
 
     def _reset(self) -> tuple[list[str], list[RolloutInfo]]:
         self.batch.reset()
@@ -64,7 +64,7 @@ class Envs(ABC):
 def read_builder_arguments(
     positional: Sequence[object], older: Sequence[str], keywords: Keywords, config: object = None
 ) -> tuple[bool, dict[str, object]]:
-    """Whether the batch is for training, and its settings. `positional` is all that follows `group_n`.
+    """Return whether the batch is for training, and its settings. `positional` is all that follows `group_n`.
 
     Today that begins with `resources_per_worker`, and in older forks it is the arguments named in `older`.
     A later source of settings wins: `config`, the resources' section, `env_kwargs`, and other keywords.
@@ -95,11 +95,11 @@ def read_builder_arguments(
 def _as_settings(what: str, value: object) -> dict[str, object]:
     if value is not None and not isinstance(value, Mapping):
         raise UsageError(f"{what} must be a mapping of names to values, not {value!r:.80}.")
-    return {key: _plain(own) for key, own in (value or {}).items()}
+    return {key: _plain(setting) for key, setting in (value or {}).items()}
 
 
 def _plain(value: object) -> object:
-    """OmegaConf has a list of its own."""
+    """Turn any sequence but a string into a list, since OmegaConf has a list class of its own."""
     return list(value) if isinstance(value, Sequence) and not isinstance(value, str) else value
 
 

@@ -1,4 +1,4 @@
-"""Logging insensitivity beside a validation manager's success rates."""
+"""Log insensitivity beside the success rates of verl-agent's validation manager."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`build_sciworld_envs`, which verl-agent's forks add."""
+"""Build ScienceWorld environments for the forks of verl-agent that add them."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from taskperturb_envs.batches.batch import Batch, make_batch
+from taskperturb_envs.compat.science_scores import shown_points
 from taskperturb_envs.compat.verl_agent.envs import NO_STEP_LIMIT, Envs, RolloutInfo, read_builder_arguments
 from taskperturb_envs.core.errors import UsageError, whole_number
 from taskperturb_envs.envs.task_lists import step_limit
@@ -49,8 +50,7 @@ class SciWorldEnvs(Envs):
     def _describe(self, rollout: Rollout) -> RolloutInfo:
         details, shown = _details(rollout), rollout.observation["task"]
         task, variation = catalog.parts(rollout.assignment.task_id)
-        corrupt = rollout.assignment.applied.family == "corrupt"
-        score = round(100 * rollout.info["shown_score"]) if corrupt else details["raw_score"]
+        score = shown_points(rollout)
         valid = list(rollout.observation["actions"])
         return {
             "task_description": shown,
@@ -82,8 +82,9 @@ def build_sciworld_envs(
     variations_idx: Sequence[Sequence[int]] | None = None,
     **keywords: object,
 ) -> SciWorldEnvs:
-    """`variations_idx` lists each task's number and variation. Without it, `task_nums` and `split` choose.
+    """Build a batch of ScienceWorld episodes.
 
+    `variations_idx` lists each task's number and variation. Without it, `task_nums` and `split` choose.
     `resources_per_worker`, `is_train`, `env_kwargs` and any argument of `make_batch` can be given by name.
     """
     task_ids = [
@@ -119,7 +120,7 @@ def build_sciworld_envs(
 
 
 def _looks_like_validation(split: str | None, task_ids: Sequence[str], group_n: int) -> bool:
-    """Some forks pass no `is_train`. They validate in groups of one, and on other than train tasks."""
+    """Guess for a fork that passes no `is_train`: it validates in groups of one, outside train."""
     outside = set(task_ids).difference(catalog.task_ids("train")) if task_ids else split in _EVALUATED
     return group_n == 1 and bool(outside)
 
@@ -135,7 +136,7 @@ def _details(rollout: Rollout) -> Any:
 
 
 def _menu(rollout: Rollout) -> str:
-    """The forks' prompts hold this text as it is, so their trained models expect it."""
+    """Word the valid actions exactly as the forks' prompts do, since their trained models expect it."""
     details = _details(rollout)
     return (
         f"Valid_actions: {details['templates']}, OBJ needs to be replaced with one of the following objects: "

@@ -1,4 +1,4 @@
-"""`build_webshop_envs`."""
+"""Build WebShop environments for verl-agent."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from taskperturb_envs.batches.batch import make_batch
 from taskperturb_envs.compat.verl_agent.envs import NO_STEP_LIMIT, Envs, RolloutInfo, read_builder_arguments
 from taskperturb_envs.core.errors import UsageError
 from taskperturb_envs.episodes.rollout import Rollout
+from taskperturb_envs.worlds.webshop.catalogue.files import attributes_file
 from taskperturb_envs.worlds.webshop.shop.pages import available_actions
 
 
@@ -30,21 +31,20 @@ class WebshopEnvs(Envs):
 def build_webshop_envs(
     seed: int = 0, env_num: int = 1, group_n: int = 1, *rest: object, **keywords: object
 ) -> WebshopEnvs:
-    """After `group_n` come `resources_per_worker`, which older forks lack, `is_train` and `env_kwargs`.
+    """Build a batch of WebShop episodes.
 
-    Training is on WebShop's own train split, and validation on its test split. Any argument of `make_batch`
-    can be set too.
+    After `group_n` come `resources_per_worker`, which older forks lack, `is_train` and `env_kwargs`. Training
+    is on WebShop's own train split, and validation on its test split. Any argument of `make_batch` can be set
+    too.
     """
     is_train, settings = read_builder_arguments(rest, ("is_train", "env_kwargs"), keywords)
     if settings.pop("num_products", None) is not None:
         raise UsageError("num_products is not offered. Leave it None, and choose a catalogue with file_path.")
     products, attributes = settings.pop("file_path", None), settings.pop("attr_path", None)
     if products and attributes:
-        path = Path(str(products))
-        if Path(str(attributes)) != (
-            usual := path.with_name(path.name.replace("items_shuffle", "items_ins_v2"))
-        ):
-            raise UsageError(f"The attributes of {path} are read from {usual}. Move {attributes} there.")
+        usual = attributes_file(Path(str(products)))
+        if Path(str(attributes)) != usual:
+            raise UsageError(f"The attributes of {products} are read from {usual}. Move {attributes} there.")
     arguments: Any = {
         "data": products or "official",
         "split": "train" if is_train else "test",

@@ -184,14 +184,14 @@ class ALFWorld(World, Listing, HasSplits):
         return usual if usual >= self._present else usual | self._present
 
     def folder_name(self, shown: Task, family: str) -> str:
-        """The task folder's name, which spells out a goal, as it would be for the task that is shown."""
-        assert self._task_id is not None and self._game.script is not None
-        own = self.labels(self._task_id).cluster
-        if family not in ("swap", "corrupt"):
-            return own
-        stated = named_slots(shown.text, self.names(shown.goal), self.vocabulary())
-        known = shown.slots if family == "swap" else {slot: shown.goal[slot] for slot in stated}
-        return folders.name_of(shown.goal, known, self._game.script.problem, own)
+        """Return the task folder's name, which spells out a goal, as a swap or a corruption would have it."""
+        assert self._task_id is not None
+        known: Mapping[str, str] = shown.slots
+        if family == "corrupt":
+            stated = named_slots(shown.text, self.names(shown.goal), self.vocabulary())
+            known = {slot: shown.goal[slot] for slot in stated}
+        problem = self._game.script.problem if self._game.script else ""
+        return folders.name_of(shown.goal, known, problem, self.labels(self._task_id).cluster)
 
     def _playable(self, task_id: str) -> Game:
         game = self._games.game(task_id)

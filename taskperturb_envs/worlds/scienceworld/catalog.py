@@ -58,7 +58,7 @@ _AGENTGYM_OMITS = ("5", "9", "10")
 """Groups of task types that AgentGym does not number."""
 _EASY = "easy"
 _NO_ELECTRICITY = "noElectricalAction"
-_SIMPLIFICATIONS = (
+SIMPLIFICATIONS = (
     "teleportAction",
     "openDoors",
     "selfWateringFlowerPots",
@@ -155,11 +155,11 @@ def task_types(value: object) -> list[str]:
 
 def simplification_text(value: object) -> str:
     """The simplifications as the simulator takes them."""
-    names = chosen("simplification", value, (_EASY, *_SIMPLIFICATIONS))
+    names = chosen("simplification", value, (_EASY, *SIMPLIFICATIONS))
     if _EASY in names and len(names) > 1:
         raise UsageError(
             f"The simplification {_EASY!r} cannot be combined with others: the simulator would fail every "
-            f"episode. List its parts instead, which are {','.join(_SIMPLIFICATIONS[:4])}."
+            f"episode. List its parts instead, which are {','.join(SIMPLIFICATIONS[:4])}."
         )
     return ",".join(names)
 

@@ -29,10 +29,6 @@ def read_table(game: Game, method: str) -> str:
     return str(getattr(game._interface, method)())
 
 
-def list_objects(game: Game) -> list[str]:
-    return game.step("objects", "").split("\n\t")[1:]
-
-
 def read_simplifications(game: Game) -> str:
     """Those in force, which for "easy" depend on the task."""
     return str(game._simulator.runner.getSimplificationsUsed())

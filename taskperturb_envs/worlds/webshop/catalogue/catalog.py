@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from random import Random
 from typing import Any, overload
 
@@ -29,7 +30,7 @@ class Catalog:
         random = Random(seed)
         self._prices = _drawn_prices(store.array("prices"), random)
         self._limits = _drawn_limits(self._prices[self._rows], random)
-        # The slots of a group ask for one task, after every group has chosen its own.
+        # The episodes of a group ask for one task, after every group has chosen its own.
         self.task = lru_cache(maxsize=256)(self._task)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -49,6 +50,26 @@ class Catalog:
         if name not in firsts:
             return range(len(self.store))
         return range(firsts[name], min(r for r in (*firsts.values(), len(self.store)) if r > firsts[name]))
+
+    @cached_property
+    def weights(self) -> NDArray[np.float64]:
+        """Return the weight by which upstream draws each goal.
+
+        A synthetic goal weighs the mean, over its attributes, of one over the goals that have it.
+        """
+        store, kind = self.store, self.goals
+        order = store.array(f"{kind}_order")
+        if kind == HUMAN:
+            return np.ones(len(order))
+        sizes = np.diff(store.array(f"{kind}_bounds")).tolist()
+        instructions = (store.product(row).instruction for row in store.array(f"{kind}_rows").tolist())
+        wanted = [instruction[1] for instruction in instructions if instruction]
+        goals: Counter[str] = Counter()
+        for attributes, size in zip(wanted, sizes, strict=True):
+            for attribute in attributes:
+                goals[attribute] += size
+        weights = [sum(1 / max(goals[name], 1) for name in names) / len(names) for names in wanted]
+        return np.asarray(np.repeat(weights, sizes)[order], np.float64)
 
     def price(self, product: Product) -> float:
         return float(self._prices[product.row])

@@ -32,6 +32,10 @@ def official_folder() -> Path:
     return Path(os.environ.get("WEBSHOP_DATA") or "~/.cache/webshop").expanduser()
 
 
+def attributes_file(products: Path) -> Path:
+    return products.with_name(products.name.replace(_PRODUCTS, _ATTRIBUTES, 1))
+
+
 class Files:
     """`data` is "official", a folder, a clone of upstream, or the product file itself."""
 
@@ -39,7 +43,7 @@ class Files:
         products = _product_file(official_folder() if data == "official" else Path(data).expanduser())
         self.name = str(products)
         self._products = products
-        self._attributes = products.with_name(products.name.replace(_PRODUCTS, _ATTRIBUTES, 1))
+        self._attributes = attributes_file(products)
         self._human = products.with_name(_HUMAN)
         self._nouns = products.with_name(nouns.NOUNS_FILE)
         self._paths = [products, self._attributes, self._human]
