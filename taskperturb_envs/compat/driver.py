@@ -111,7 +111,10 @@ class Driver:
         return rollout
 
     def as_sent(self, action: str) -> str:
-        """Return the action to send. With no perturbation a question is nonsense, as upstream has no `ask`."""
+        """Return the action to send. Unperturbed, a question is nonsense, as upstream has no `ask`.
+
+        With no perturbation a question is nonsense, as upstream has no `ask`.
+        """
         plain = self.setup.selection is None and isinstance(action, str) and is_ask(action)
         return f"?{action}" if plain else action
 

@@ -30,7 +30,7 @@ from taskperturb_envs.worlds.scienceworld.solver import LOOK
 from taskperturb_envs.worlds.scienceworld.world import ScienceWorld
 
 if TYPE_CHECKING:
-    from taskperturb_envs.worlds.scienceworld.simulation.simulator import Game
+    from taskperturb_envs.worlds.scienceworld.simulation.simulator import Simulation
 
 __all__ = ["ScienceWorldEnv"]
 
@@ -68,7 +68,7 @@ class _JavaServer:
         self.loaded()
         return cast(ScienceWorld, self.driver.rollout.env.world)
 
-    def game(self) -> AbstractContextManager[Game]:
+    def game(self) -> AbstractContextManager[Simulation]:
         return self.world.engine.game()
 
     def begin(self, simplifications: str, task_id: str) -> None:

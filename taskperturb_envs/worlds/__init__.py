@@ -1,1 +1,1 @@
-"""One folder for each world: its data, engines, tasks and solvers."""
+"""This package has the three built-in worlds."""

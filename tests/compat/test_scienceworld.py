@@ -70,8 +70,8 @@ def test_a_script_is_diagnosed_and_lists_no_action_that_it_does_not_read(install
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     script = f"""
 from scienceworld import ScienceWorldEnv
-from taskperturb_envs.worlds.scienceworld.simulation.simulator import Game
-del Game.valid_actions
+from taskperturb_envs.worlds.scienceworld.simulation.simulator import Simulation
+del Simulation.valid_actions
 env = ScienceWorldEnv(envStepLimit=20)
 env.load("{TASK}", 0, "easy")
 env.reset()

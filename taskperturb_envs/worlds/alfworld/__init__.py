@@ -1,4 +1,4 @@
-"""ALFWorld: household tasks in text."""
+"""ALFWorld sets household tasks in text."""
 
 from taskperturb_envs.worlds.alfworld.explorer import explorer
 

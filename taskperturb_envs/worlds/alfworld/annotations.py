@@ -1,4 +1,4 @@
-"""Which of ALFRED's annotations state a game's goal.
+"""Tell which of ALFRED's annotations state a game's goal.
 
 The annotators described a video, so many omit the heating or mistake the pepper for the salt. An agent
 that followed those would fail through no fault of its own. The test here errs toward refusing.
@@ -52,7 +52,7 @@ def _names_of(types: frozenset[str]) -> frozenset[str]:
 
 @cache
 def _phrases() -> re.Pattern[str]:
-    """The longest name wins, so that "toilet paper" does not name the toilet."""
+    """Match every known name. The longest wins, so that "toilet paper" does not name the toilet."""
     names = {
         *_names_of(HOUSEHOLD_TYPES),
         *COUNT_NAMES,

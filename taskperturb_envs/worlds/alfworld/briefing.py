@@ -1,4 +1,4 @@
-"""What a language model is told of ALFWorld."""
+"""Tell a language model how ALFWorld is played."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from taskperturb_envs.worlds.alfworld.engine.dialects import Dialect
 
 @cache
 def briefing(dialect: Dialect) -> Briefing:
-    """In the game's own dialect. No room has a ukulele or a trunk, so the example is nobody's task."""
+    """Brief in the game's dialect. No room has a ukulele or a trunk, so the example is nobody's task."""
     put = dialect.put_command.format(o="OBJECT", r="RECEPTACLE")
     rules = (
         "You are in a household, and act one step at a time to do a task. You can hold one object. "

@@ -1,4 +1,4 @@
-"""What `taskperturb data` does for ALFWorld."""
+"""List and download ALFWorld's data, for `taskperturb data`."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ OFFICIAL_COUNTS = {"train": 3553, "valid_seen": 140, "valid_unseen": 134}
 
 
 def installed(data: str | Path | None) -> list[str]:
-    """A line for each source. Only data that was asked for by name is an error to lack."""
+    """Return a line for each source. Only data that was asked for by name is an error to lack."""
     lines = []
     if data in (None, "builtin"):
         counts = ", ".join(f"{len(BuiltinGames(split).task_ids)} {split}" for split in FOLDERS)

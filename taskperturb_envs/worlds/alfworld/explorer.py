@@ -1,9 +1,9 @@
-"""A demonstrator that uses only what an agent sees, and so has to search the room."""
+"""This ALFWorld demonstrator uses only what an agent sees, and so has to search the room."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cache, lru_cache
 from itertools import chain, filterfalse
 from types import MappingProxyType
@@ -14,7 +14,7 @@ from taskperturb_envs.core.task import Goal
 from taskperturb_envs.core.words import corrected, words
 from taskperturb_envs.worlds.alfworld import goals, names, paraphrases
 from taskperturb_envs.worlds.alfworld.games import household
-from taskperturb_envs.worlds.alfworld.memory import Memory, type_of
+from taskperturb_envs.worlds.alfworld.memory import RoomMemory, type_of
 
 # How much more a large surface holds than a drawer.
 _ROOMINESS = {
@@ -29,15 +29,15 @@ Plans = Iterable[Sequence[str]]
 
 
 def explorer(observation: Observation, history: Sequence[tuple[Observation, str]]) -> str:
-    """A policy that reads the task and searches the likeliest places first.
+    """Act as a policy that reads the task and searches the likeliest places first.
 
     It asks when the task has a word that it does not know, lacks a slot, or names absent furniture.
     """
-    memory = Memory.of(observation, history)
+    memory = RoomMemory.of(observation, history)
     goal = _read(observation["task"])
     if goal is None or not (goal.form == goals.LOOK or memory.receptacles_of(goal["target"])):
         return ASK
-    return first_choice(goal, memory, observation["actions"]) or ASK
+    return next(_due_actions(_plans(goal, memory, observation["actions"]), observation["actions"]), ASK)
 
 
 @lru_cache(maxsize=256)
@@ -64,26 +64,20 @@ def _known_words() -> frozenset[str]:
     return names.household_words().union(words(re.sub(r"<\w+>|\{\w+\}", "an", " ".join(sentences))))
 
 
-def choices(goal: Goal, memory: Memory, actions: Sequence[str]) -> list[str]:
-    """Every action that makes sense toward the goal on what has been seen, the most promising first."""
-    offered, due = frozenset(actions), {}
-    for plan in _plans(goal, memory, actions):
+def choices(goal: Goal, memory: RoomMemory, actions: Sequence[str]) -> list[str]:
+    """List every action that makes sense toward the goal on what has been seen, the most promising first."""
+    return list(dict.fromkeys(_due_actions(_plans(goal, memory, actions), frozenset(actions))))
+
+
+def _due_actions(plans: Plans, offered: Collection[str]) -> Iterator[str]:
+    for plan in plans:
         for action in plan:
             if action in offered:
-                due[action] = True
+                yield action
                 break
-    return list(due)
 
 
-def first_choice(goal: Goal, memory: Memory, actions: Sequence[str]) -> str | None:
-    for plan in _plans(goal, memory, actions):
-        for action in plan:
-            if action in actions:
-                return action
-    return None
-
-
-def _plans(goal: Goal, memory: Memory, actions: Sequence[str]) -> Plans:
+def _plans(goal: Goal, memory: RoomMemory, actions: Sequence[str]) -> Plans:
     held, slots = memory.held, dict(goal.slots)
     if held is not None and type_of(held) != slots["object"]:
         return _put_down(held, memory, actions)
@@ -104,7 +98,7 @@ def _plans(goal: Goal, memory: Memory, actions: Sequence[str]) -> Plans:
     )
 
 
-def _fetch(type_: str, delivered: Sequence[str], memory: Memory, actions: Sequence[str]) -> Plans:
+def _fetch(type_: str, delivered: Sequence[str], memory: RoomMemory, actions: Sequence[str]) -> Plans:
     item = household.ITEMS.get(type_)
     return [
         [f"take {thing} from {source}", f"open {source}", f"go to {source}"]
@@ -114,9 +108,9 @@ def _fetch(type_: str, delivered: Sequence[str], memory: Memory, actions: Sequen
 
 
 def _search(
-    usual: tuple[str, ...], possible: tuple[str, ...], memory: Memory, actions: Sequence[str]
+    usual: tuple[str, ...], possible: tuple[str, ...], memory: RoomMemory, actions: Sequence[str]
 ) -> Plans:
-    """Any place not yet seen is a fair guess. A likely one within reach comes first: it needs no journey."""
+    """Plan to look in each unseen place. A likely one within reach comes first: it needs no journey."""
     order, likely = _by_promise(usual, possible, memory.receptacles)
     at_hand = [receptacle for _, receptacle in sorted(filter(None, map(likely.get, actions)))]
     return map(_looking_into, filterfalse(memory.seen.__contains__, chain(at_hand, order)))
@@ -126,7 +120,7 @@ def _search(
 def _by_promise(
     usual: tuple[str, ...], possible: tuple[str, ...], receptacles: tuple[str, ...]
 ) -> tuple[tuple[str, ...], Mapping[str, tuple[int, str]]]:
-    """The receptacles in order, and the possible ones with their ranks, by the command to examine them."""
+    """Sort the receptacles, and rank the possible ones by the command that examines them."""
     promise = {}
     for type_ in set(map(type_of, receptacles)):
         chance = _USUAL if type_ in usual else _POSSIBLE if type_ in possible else _UNLIKELY
@@ -145,14 +139,11 @@ def _nearest(receptacles: Sequence[str], actions: Sequence[str]) -> Sequence[str
     return [receptacle for receptacle in receptacles if f"examine {receptacle}" in actions] or receptacles
 
 
-def _holder(type_: str, target: str, memory: Memory) -> str | None:
-    for _, holder in memory.sightings(type_):
-        if type_of(holder) == target:
-            return holder
-    return None
+def _holder(type_: str, target: str, memory: RoomMemory) -> str | None:
+    return next((holder for _, holder in memory.sightings(type_) if type_of(holder) == target), None)
 
 
-def _put_down(thing: str, memory: Memory, actions: Sequence[str]) -> Plans:
+def _put_down(thing: str, memory: RoomMemory, actions: Sequence[str]) -> Plans:
     """Free the hands, after someone else's steps or a change of task."""
     item = household.ITEMS.get(type_of(thing))
     homes = (r for r in memory.receptacles if item is None or type_of(r) in item.fits)

@@ -1,4 +1,4 @@
-"""The six task types as goals, and the two sentences that the games use for each."""
+"""Define ALFWorld's six task types as goals, with the two sentences that the games use for each."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ _TYPE_NAMES = {kind: name for name, kind in TASK_TYPES.items()}
 
 
 def make_goal(task_type: str, thing: str, place: str) -> Goal:
-    """`place` is the receptacle, or the lamp of a look task."""
+    """Make the goal of a task type. `place` is the receptacle, or the lamp of a look task."""
     form, action = TASK_TYPES[task_type]
     if form == LOOK:
         return Goal.of(LOOK, object=thing, lamp=place)
@@ -64,7 +64,7 @@ def template_of(task: Task) -> str | None:
 
 
 def located(goal: Goal, sentence: str, names: Mapping[str, Sequence[str]]) -> Task:
-    """A game's sentence as a task. Games can be generated with a person's words in place of a template."""
+    """Find the slots in a game's sentence, which can be a person's words in place of a template."""
     if template := template_of(Task(goal, sentence)):
         return worded(goal, template)
     slots = {name: slot for slot in names for name in names[slot]}

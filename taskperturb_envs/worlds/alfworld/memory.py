@@ -1,4 +1,4 @@
-"""What an agent can know of a room from its observations alone."""
+"""Track what an agent can know of a room from its observations alone."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from taskperturb_envs.core.spaces import Observation
 from taskperturb_envs.worlds.alfworld.engine.dialects import TASK_PREFIX
 
 _NAME = r"[a-z]+ \d+"
-_NAMES = re.compile(_NAME)
+NAMES = re.compile(_NAME)
 _SIGHT = re.compile(rf"(?:On the ({_NAME}),|The ({_NAME}) is open\. In it,) you see (.*)")
 _TAKEN = re.compile(rf"You pick up the ({_NAME}) from the ({_NAME})")
 _PUT = re.compile(rf"You (?:put|move) the ({_NAME}) (?:in/on|to) the ({_NAME})")
@@ -29,8 +29,8 @@ def type_of(name: str) -> str:
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Memory:
-    """It is asked for anew at every step, so the latest ones are kept."""
+class RoomMemory:
+    """This is what an agent has seen of a room. Each step asks for it anew, so the latest are kept."""
 
     receptacles: tuple[str, ...]
     seen: _Sightings
@@ -40,7 +40,7 @@ class Memory:
     """The receptacles that were looked into while holding `held`."""
 
     @staticmethod
-    def of(observation: Observation, history: Sequence[tuple[Observation, str]]) -> Memory:
+    def of(observation: Observation, history: Sequence[tuple[Observation, str]]) -> RoomMemory:
         first = history[0][0] if history else observation
         memory = _at_first(first["text"].partition(TASK_PREFIX)[0], tuple(first["actions"]))
         for earlier, _ in history[1:]:
@@ -51,14 +51,14 @@ class Memory:
         return _of_type(self.receptacles, type_)
 
     def sightings(self, type_: str) -> list[tuple[str, str]]:
-        """(object, receptacle) for each object of the type whose place is known."""
+        """List (object, receptacle) for each object of the type whose place is known."""
         return [(thing, r) for r, things in self.seen.items() for thing in _of_type(things, type_)]
 
 
 @lru_cache(maxsize=64)
-def _at_first(sight: str, actions: tuple[str, ...]) -> Memory:
-    listed = {*_NAMES.findall(sight), *[a.removeprefix("go to ") for a in actions if a.startswith("go to ")]}
-    return Memory(tuple(sorted(listed, key=_rank)), MappingProxyType({}), None, frozenset(), ())
+def _at_first(sight: str, actions: tuple[str, ...]) -> RoomMemory:
+    listed = {*NAMES.findall(sight), *[a.removeprefix("go to ") for a in actions if a.startswith("go to ")]}
+    return RoomMemory(tuple(sorted(listed, key=_rank)), MappingProxyType({}), None, frozenset(), ())
 
 
 @lru_cache(maxsize=1024)
@@ -67,8 +67,8 @@ def _rank(name: str) -> tuple[str, int, str]:
 
 
 @lru_cache(maxsize=128)
-def after(memory: Memory, text: str) -> Memory:
-    """The memory with one more observation."""
+def after(memory: RoomMemory, text: str) -> RoomMemory:
+    """Return the memory with one more observation."""
     seen, held, treated, tried = memory.seen, memory.held, memory.treated, memory.tried
     event, name, others = _event(text)
     if not event:
@@ -83,7 +83,7 @@ def after(memory: Memory, text: str) -> Memory:
         seen, held = _with(seen, others[0], (*seen.get(others[0], ()), name)), None
     else:
         treated = (treated | {(event, name)}) - {(_OPPOSITE[event], name)}
-    return Memory(memory.receptacles, seen, held, treated, tried)
+    return RoomMemory(memory.receptacles, seen, held, treated, tried)
 
 
 def _with(seen: _Sightings, receptacle: str, things: tuple[str, ...]) -> _Sightings:
@@ -97,9 +97,9 @@ def _of_type(names: tuple[str, ...], type_: str) -> Sequence[str]:
 
 @lru_cache(maxsize=128)
 def _event(text: str) -> tuple[str, str, tuple[str, ...]]:
-    """What happened, to which receptacle or object, and the things seen or the receptacle used."""
+    """Return what happened, to which receptacle or object, and the things seen or the receptacle used."""
     if found := _SIGHT.search(text):
-        return "see", found[1] or found[2], tuple(_NAMES.findall(found[3]))
+        return "see", found[1] or found[2], tuple(NAMES.findall(found[3]))
     if found := _TAKEN.match(text):
         return "take", found[1], (found[2],)
     if found := _PUT.match(text):

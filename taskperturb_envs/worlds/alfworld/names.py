@@ -1,4 +1,4 @@
-"""What people call the things in a room."""
+"""List what people call the things in an ALFWorld room."""
 
 from __future__ import annotations
 
@@ -93,13 +93,13 @@ HOUSEHOLD_TYPES = frozenset({*household.ITEMS, *household.RECEPTACLES, *househol
 
 @cache
 def names_of(type_: str) -> tuple[str, ...]:
-    """The game's word, other names, and their plurals."""
+    """Return the game's word, other names, and their plurals."""
     singular = [type_, *filter(None, _OTHER_NAMES.get(type_, "").split(", "))]
     return (*singular, *map(_plural, singular))
 
 
 def slot_names(goal: Goal, present: Collection[str]) -> dict[str, tuple[str, ...]]:
-    """The names of each slot's value that fit none of the other `present` types."""
+    """Return the names of each slot's value that fit none of the other `present` types."""
     names: dict[str, tuple[str, ...]] = {}
     for slot, value in goal.slots:
         if slot == "action":
@@ -107,19 +107,19 @@ def slot_names(goal: Goal, present: Collection[str]) -> dict[str, tuple[str, ...
         elif slot == "count":
             names[slot] = COUNT_NAMES
         else:
-            names[slot] = _own_names(value, frozenset(present) - _unrelated(value))
+            names[slot] = _unshared_names(value, frozenset(present) - _unrelated(value))
     return names
 
 
 @cache
 def _unrelated(type_: str) -> frozenset[str]:
-    """The household types that share no name with this one."""
-    own = set(names_of(type_))
-    return frozenset([other for other in HOUSEHOLD_TYPES if own.isdisjoint(names_of(other))])
+    """Return the household types that share no name with this one."""
+    names = set(names_of(type_))
+    return frozenset([other for other in HOUSEHOLD_TYPES if names.isdisjoint(names_of(other))])
 
 
 @lru_cache(maxsize=1024)
-def _own_names(type_: str, present: frozenset[str]) -> tuple[str, ...]:
+def _unshared_names(type_: str, present: frozenset[str]) -> tuple[str, ...]:
     taken = {name for other in present - {type_} for name in names_of(other)} - {type_, _plural(type_)}
     return tuple(name for name in names_of(type_) if name not in taken)
 

@@ -1,4 +1,4 @@
-"""Telling from an episode's observations that the agent did a task that nobody set."""
+"""Tell from an episode's observations that the agent did a task that nobody set."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _LAMP = re.compile(r"You turn on the (\w+)")
 
 
 def did_other_task(episode: EpisodeRecord, tasks: Sequence[str]) -> bool:
-    """Whether the agent carried just one kind of thing, and took it to the end of some task.
+    """Tell whether the agent carried just one kind of thing, and took it to the end of some task.
 
     That is to another kind of receptacle, back after a treatment, or to a lamp. A wanderer carries many
     kinds, and half of one of the `tasks`, such as the first of two things, is no other task.

@@ -1,4 +1,7 @@
-"""A planner that sees the whole room. It compares the few plans that can be the shortest."""
+"""Plan with sight of the whole ALFWorld room, by comparing the few plans that can be the shortest.
+
+It compares the few plans that can be the shortest.
+"""
 
 from __future__ import annotations
 
@@ -16,12 +19,15 @@ Stop = tuple[Receptacle, bool, str]
 
 
 def plan(room: Room, dialect: Dialect, goal: Goal) -> list[str] | None:
-    """The shortest plan, or None. It can win early, as an object in two receptacles stays in the second."""
+    """Return the shortest plan, or None.
+
+    It can win early, as an object in two receptacles stays in the second.
+    """
     return min((_commands(room, stops) for stops in _itineraries(room, dialect, goal)), key=len, default=None)
 
 
 def is_feasible(room: Room, dialect: Dialect, goal: Goal) -> bool:
-    """Whether the goal is open at the start and can be met."""
+    """Tell whether the goal is open at the start and can be met."""
     return any(_itineraries(room, dialect, goal)) and not Check.of(goal, room).met(State.of(room))
 
 

@@ -1,4 +1,4 @@
-"""Candidates for the perturbations that need to know the room."""
+"""Propose candidates for the perturbations that need to know the room."""
 
 from __future__ import annotations
 
@@ -81,12 +81,12 @@ def completions(goal: Goal, lost: Collection[str], game: Game) -> Iterator[Goal]
 
 
 def has_alternative(goal: Goal, game: Game) -> bool:
-    """Whether another value of some slot gives a task that can be done."""
+    """Tell whether another value of some slot gives a task that can be done."""
     return any(other != goal for slot, _ in goal.slots for other in completions(goal, [slot], game))
 
 
 def weight(action: str | None, target: str) -> float:
-    """How readily the benchmark asks for this, among the tasks that a room allows.
+    """Return how readily the benchmark asks for this, among the tasks that a room allows.
 
     No validation game puts a thing in a basin, or back in the appliance that treated it.
     """
@@ -96,7 +96,7 @@ def weight(action: str | None, target: str) -> float:
 
 
 def _drawn_values(goal: Goal, slot: str, game: Game, rng: Generator) -> Iterable[str]:
-    """The slot's other values, drawn by weight without replacement. Those of no weight come last."""
+    """Draw the slot's other values by weight, without replacement. Those of no weight come last."""
     values = [value for value in _values(slot, game.room) if value != goal[slot]]
     if slot == "action":
         weights = [weight(value, goal["target"]) for value in values]

@@ -1,22 +1,19 @@
-"""Why ALFWorld's demonstrator takes a step, in words that come from its task and its observations alone."""
+"""Say why ALFWorld's demonstrator takes a step, in words from its task and its observations alone."""
 
 from __future__ import annotations
-
-import re
 
 from taskperturb_envs.core.reasons import counted
 from taskperturb_envs.core.task import Goal
 from taskperturb_envs.worlds.alfworld import goals
 from taskperturb_envs.worlds.alfworld.games import household
-from taskperturb_envs.worlds.alfworld.memory import Memory, type_of
+from taskperturb_envs.worlds.alfworld.memory import NAMES, RoomMemory, type_of
 
-_NAMES = re.compile(r"[a-z]+ \d+")
 _DONE = {"clean": "cleaned", "heat": "heated", "cool": "cooled"}
 
 
-def reason(goal: Goal, memory: Memory, action: str) -> str:
+def reason(goal: Goal, memory: RoomMemory, action: str) -> str:
     """Say what the task needs, what is in hand, and how the action leads on from there."""
-    verb, names = action.partition(" ")[0], _NAMES.findall(action)
+    verb, names = action.partition(" ")[0], NAMES.findall(action)
     # The last name in a command is the place or the lamp that it is about.
     place = names[-1] if names else ""
     return f"{_aim(goal)} {_step(goal, memory, verb, place, names[0]) if names else f'Next comes {action}.'}"
@@ -31,7 +28,7 @@ def _aim(goal: Goal) -> str:
     return f"I need to bring {_a(state + goal['object'])} to {_a(goal['target'])}."
 
 
-def _step(goal: Goal, memory: Memory, verb: str, place: str, thing: str) -> str:
+def _step(goal: Goal, memory: RoomMemory, verb: str, place: str, thing: str) -> str:
     held, wanted = memory.held, goal["object"]
     if held is None:
         return _fetching(goal, memory, verb, place, thing)
@@ -59,7 +56,7 @@ def _step(goal: Goal, memory: Memory, verb: str, place: str, thing: str) -> str:
     return f"{holding}. It belongs at {place}, so I {_approach(verb, place)}."
 
 
-def _fetching(goal: Goal, memory: Memory, verb: str, place: str, thing: str) -> str:
+def _fetching(goal: Goal, memory: RoomMemory, verb: str, place: str, thing: str) -> str:
     wanted, sightings = goal["object"], memory.sightings(goal["object"])
     placed = [pair for pair in sightings if goal.form == goals.TWO and type_of(pair[1]) == goal["target"]]
     so_far = "My hands are empty"
@@ -74,7 +71,7 @@ def _fetching(goal: Goal, memory: Memory, verb: str, place: str, thing: str) -> 
     return f"{so_far}. {_searching(f'other {wanted}' if placed else wanted, usual, memory, verb, place)}"
 
 
-def _searching(sought: str, usual: bool, memory: Memory, verb: str, place: str) -> str:
+def _searching(sought: str, usual: bool, memory: RoomMemory, verb: str, place: str) -> str:
     searched = "I have looked nowhere yet"
     if memory.seen:
         searched = f"I have seen no {sought} in {counted(len(memory.seen), 'place')}"

@@ -1,4 +1,4 @@
-"""ALFWorld as a `World`."""
+"""Offer ALFWorld as a `World`."""
 
 from __future__ import annotations
 
@@ -26,13 +26,13 @@ from taskperturb_envs.worlds.alfworld.games import folders
 from taskperturb_envs.worlds.alfworld.games.builtin import NO_ANNOTATIONS, BuiltinGames
 from taskperturb_envs.worlds.alfworld.games.files import GameFiles, listed_id
 from taskperturb_envs.worlds.alfworld.games.splits import splits_of
-from taskperturb_envs.worlds.alfworld.memory import Memory
+from taskperturb_envs.worlds.alfworld.memory import RoomMemory
 
 _GAMES_TRIED = 25
 
 
 class ALFWorld(World, Listing, HasSplits):
-    """`split` defaults to "test", or to the split whose own folder `data` is."""
+    """This world plays ALFWorld. `split` defaults to "test", or to the split whose folder `data` is."""
 
     step_limit = 50
     has_solver = True
@@ -84,7 +84,7 @@ class ALFWorld(World, Listing, HasSplits):
             self._real_understudy.close()
 
     def load(self, task_id: str, seed: int) -> Task:
-        """A game has no randomness, so the seed plays no part."""
+        """Choose a game. It has no randomness, so the seed plays no part."""
         if task_id != self._task_id:
             try:
                 game = self._playable(task_id)
@@ -109,7 +109,7 @@ class ALFWorld(World, Listing, HasSplits):
         return self._engine.step(action, shown)
 
     def facets(self, task_id: str, goal: Goal) -> Facets:
-        """A task folder's name ends in the number of its room."""
+        """Describe the goal for a holdout. The room is the number that ends the task folder's name."""
         room = self.labels(task_id).cluster.rpartition("-")[2]
         return Facets(self.name, goals.task_type(goal), str(goal), room)
 
@@ -117,10 +117,10 @@ class ALFWorld(World, Listing, HasSplits):
         return briefing(self._game.dialect)
 
     def demonstrate(self, goal: Goal, observation: Observation, history: History) -> Sequence[str]:
-        return choices(goal, Memory.of(observation, history), observation["actions"])
+        return choices(goal, RoomMemory.of(observation, history), observation["actions"])
 
     def reason(self, goal: Goal, observation: Observation, history: History, action: str) -> str:
-        return reasons.reason(goal, Memory.of(observation, history), action)
+        return reasons.reason(goal, RoomMemory.of(observation, history), action)
 
     def solve(self, goal: Goal) -> tuple[str, ...]:
         if goal not in self._solutions:
@@ -143,7 +143,10 @@ class ALFWorld(World, Listing, HasSplits):
         )
 
     def check_distinct(self, original: Goal, new: Goal) -> None:
-        """An object can lie in two receptacles, and stays in the second when it is taken from the first."""
+        """Refuse a swap of target that treating the object could meet by accident.
+
+        An object can lie in two receptacles, and stays in the second when it is taken from the first.
+        """
         self._check_sentence()
         if new.form != goals.TREAT or original["target"] == new["target"]:
             return
@@ -210,14 +213,17 @@ class ALFWorld(World, Listing, HasSplits):
         return True
 
     def _check_sentence(self) -> None:
-        """A swap would check what its text never names, and a new wording would say more than the old."""
+        """Refuse a game whose sentence does not state its whole goal.
+
+        A swap would check what its text never names, and a new wording would say more than the old.
+        """
         goal, text = self._task.goal, self._task.text
         stated = goals.template_of(self._task) or states_goal(text, goal, self.names(goal))
         if self._game.extras or not stated:
             raise NoValidPerturbation("the game's own sentence does not state its whole goal")
 
     def _understudy(self) -> Engine:
-        """An engine to rehearse on. Where the native one is exact, it saves seconds of TextWorld's time."""
+        """Return an engine to rehearse on. The native one, where exact, saves seconds of TextWorld's."""
         if not _strangeness(self._game):
             return self._native_understudy
         self._real_understudy = self._real_understudy or UpstreamEngine()

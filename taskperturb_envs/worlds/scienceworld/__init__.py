@@ -1,1 +1,1 @@
-"""ScienceWorld: school science experiments, played on the real simulator in a JVM."""
+"""ScienceWorld sets school science experiments, which are played on the real simulator in a JVM."""

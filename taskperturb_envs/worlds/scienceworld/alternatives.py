@@ -1,4 +1,4 @@
-"""The other goals that a variation's world allows."""
+"""Find the other goals that a variation's world allows."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import NamedTuple
 from taskperturb_envs.core.task import Goal
 from taskperturb_envs.worlds.scienceworld.catalog import VARIATIONS
 from taskperturb_envs.worlds.scienceworld.descriptions import halves, pair, read
-from taskperturb_envs.worlds.scienceworld.recipes import Recipe, Setup
+from taskperturb_envs.worlds.scienceworld.recipes import GoalRecipe, VariationSetup
 
 # Those of upstream's substances that every kitchen has.
 _SUBSTANCES = ("water", "orange juice", "soap")
@@ -61,11 +61,11 @@ _ALSO_DOABLE: dict[str, dict[str, tuple[str, ...]]] = {
 
 class Swap(NamedTuple):
     kind: str
-    recipe: Recipe
+    recipe: GoalRecipe
 
 
 class Alternatives(NamedTuple):
-    """`doable` holds the original goal, those of the `swaps`, and others that a reader could mean."""
+    """These are a variation's goals. `doable` has the original, the `swaps`, and others one could mean."""
 
     swaps: dict[Goal, Swap]
     doable: tuple[Goal, ...]
@@ -76,7 +76,7 @@ def may_take(task: str, kind: str) -> bool:
 
 
 def kin(task: str) -> tuple[str, ...]:
-    """The task types that a recipe for this one's world can name."""
+    """Return the task types that a recipe for this one's world can name."""
     return (task, *_SIBLINGS.get(task, ())[1:])
 
 
@@ -84,9 +84,9 @@ def absent_swaps(tasks: Collection[str]) -> list[str]:
     return [kind for kind in _TASKS_WITH if not any(may_take(task, kind) for task in tasks)]
 
 
-def alternatives(goal: Goal, own: Recipe, setup: Setup) -> Alternatives:
-    swaps = dict(_reversals(goal, own, setup))
-    for swap in _rewordings(goal, own, setup):
+def alternatives(goal: Goal, original: GoalRecipe, setup: VariationSetup) -> Alternatives:
+    swaps = dict(_reversals(goal, original, setup))
+    for swap in _rewordings(goal, original, setup):
         # Upstream words these goals itself, so text and goal cannot differ.
         other = read(setup.describe(swap.recipe)).goal
         if goal.form != "animal stages" or other["animal"] in setup.objects:
@@ -98,39 +98,44 @@ def alternatives(goal: Goal, own: Recipe, setup: Setup) -> Alternatives:
     for slot, values in _ALSO_DOABLE.get(goal.form, {}).items():
         doable += [goal.with_slot(slot, value) for value in values]
     if goal.form == "genetics":
-        row, layout = divmod(own.variation, _GREENHOUSE_LAYOUTS)
-        doable.append(read(setup.describe(Recipe(own.task, (row ^ 1) * _GREENHOUSE_LAYOUTS + layout))).goal)
+        row, layout = divmod(original.variation, _GREENHOUSE_LAYOUTS)
+        doable.append(
+            read(setup.describe(GoalRecipe(original.task, (row ^ 1) * _GREENHOUSE_LAYOUTS + layout))).goal
+        )
     return Alternatives(swaps, tuple(dict.fromkeys(doable)))
 
 
-def _rewordings(goal: Goal, own: Recipe, setup: Setup) -> Iterator[Swap]:
-    if own.task in _SIBLINGS:
-        kind, *siblings = _SIBLINGS[own.task]
-        yield from (Swap(kind, Recipe(sibling, own.variation)) for sibling in siblings)
+def _rewordings(goal: Goal, original: GoalRecipe, setup: VariationSetup) -> Iterator[Swap]:
+    if original.task in _SIBLINGS:
+        kind, *siblings = _SIBLINGS[original.task]
+        yield from (Swap(kind, GoalRecipe(sibling, original.variation)) for sibling in siblings)
     if goal.form in ("boil", "melt or freeze", "change state"):
         # Ice is water, and takes its name on melting.
         others = [name for name in _SUBSTANCES if (goal["substance"], name) != ("ice", "water")]
-        yield from (Swap("object", own.having(objectName=name)) for name in others)
+        yield from (Swap("object", original.having(objectName=name)) for name in others)
     elif goal.form in ("power", "power from a source"):
-        yield from (Swap("object", own.having(componentToPower=name)) for name in _COMPONENTS)
+        yield from (Swap("object", original.having(componentToPower=name)) for name in _COMPONENTS)
     elif goal.form in _BOX_SETTINGS:
         first, second = _BOX_SETTINGS[goal.form]
-        yield Swap("target", own.having(**{first: setup.values[second], second: setup.values[first]}))
+        yield Swap("target", original.having(**{first: setup.values[second], second: setup.values[first]}))
     elif goal.form in ("secondary paint", "tertiary paint"):
-        same_layout = range(own.variation % _PAINT_LAYOUTS, VARIATIONS[own.task], _PAINT_LAYOUTS)
-        yield from (Swap("object", Recipe(own.task, variation)) for variation in same_layout)
+        same_layout = range(original.variation % _PAINT_LAYOUTS, VARIATIONS[original.task], _PAINT_LAYOUTS)
+        yield from (Swap("object", GoalRecipe(original.task, variation)) for variation in same_layout)
     elif goal.form == "animal stages":
-        yield from (Swap("object", Recipe(own.task, variation)) for variation in range(VARIATIONS[own.task]))
+        yield from (
+            Swap("object", GoalRecipe(original.task, variation))
+            for variation in range(VARIATIONS[original.task])
+        )
 
 
-def _reversals(goal: Goal, own: Recipe, setup: Setup) -> Iterator[tuple[Goal, Swap]]:
-    """The swaps that upstream cannot word: it has no such order, or would list the planes anew."""
+def _reversals(goal: Goal, original: GoalRecipe, setup: VariationSetup) -> Iterator[tuple[Goal, Swap]]:
+    """Yield the swaps that upstream cannot word: it has no such order, or would list the planes anew."""
     if goal.form == "planes":
         opposite = _OPPOSITES[goal["superlative"]]
-        yield goal.with_slot("superlative", opposite), Swap("attribute", own.having(mode=opposite))
+        yield goal.with_slot("superlative", opposite), Swap("attribute", original.having(mode=opposite))
     elif goal.form in ("life spans", "plant stages"):
         stages = sorted(key for key in setup.values if key.startswith("stage"))
         keys = stages or ["long", "short"]
         values = dict(zip(keys, (setup.values[key] for key in reversed(keys)), strict=True))
         first, second = halves(goal["order"])
-        yield goal.with_slot("order", pair(second, first)), Swap("attribute", own.having(**values))
+        yield goal.with_slot("order", pair(second, first)), Swap("attribute", original.having(**values))

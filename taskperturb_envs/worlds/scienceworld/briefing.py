@@ -1,4 +1,4 @@
-"""What a language model is told of ScienceWorld."""
+"""Tell a language model how ScienceWorld is played."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ You move the ukulele to the trunk."""
 
 
 def briefing(simplifications: str) -> Briefing:
-    """The same for every task, so under "easy" it lists `connect`, which only the electrical tasks keep."""
+    """Brief alike for every task. So "easy" lists `connect`, which only the electrical tasks keep."""
     teleports = "teleportAction" in simplifications or simplifications == "easy"
     rules = _RULES.format(
         teleport="teleport to LOCATION, " if teleports else "",

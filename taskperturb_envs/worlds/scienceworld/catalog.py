@@ -1,4 +1,4 @@
-"""Upstream's tasks, splits and simplifications, known without starting Java."""
+"""List ScienceWorld's tasks, splits and simplifications without starting Java."""
 
 from __future__ import annotations
 
@@ -100,17 +100,21 @@ def evenly(ids: Sequence[str], rng: Generator) -> Iterator[str]:
 
 
 def chosen(what: str, value: object, choices: Sequence[str]) -> list[str]:
-    """The `choices` named in a list or a comma-separated string, in their own order."""
+    """Return the `choices` that a list or a comma-separated string names, in the order of `choices`."""
+    names = {one_of(what, name, choices) for name in _as_names(what, value)}
+    return [name for name in choices if name in names]
+
+
+def _as_names(what: str, value: object) -> Sequence[object]:
     if isinstance(value, str):
         value = value.split(",") if value else ()
     if value is not None and not isinstance(value, list | tuple):
         raise UsageError(f"Give each {what} in a list, or in a string with commas between, not {value!r}.")
-    names = {one_of(what, name, choices) for name in value or ()}
-    return [name for name in choices if name in names]
+    return value or ()
 
 
 def task_type(name: object) -> str:
-    """Today's name of a type that is given by that, by its number, or by an old name like "task-1-boil"."""
+    """Return the name of a type that is given by that, its number, or an old name like "task-1-boil"."""
     if isinstance(name, str) and " " in name:
         # A title in upstream's paper, such as "Biology Grow a plant", which its package lists.
         with suppress(ImportError):
@@ -128,7 +132,7 @@ def known_type(name: str) -> str | None:
 
 
 def listed_id(name: str) -> str | None:
-    """The id of "TYPE/VARIATION", under any name of the type, or of AgentGym's "sciworld_N"."""
+    """Return the id of "TYPE/VARIATION", under any name of the type, or of AgentGym's "sciworld_N"."""
     if found := re.fullmatch("sciworld_([0-9]{1,9})", name):
         return agentgym_ids()[int(found[1])] if int(found[1]) < len(agentgym_ids()) else name
     given, _, variation = name.rpartition("/")
@@ -137,24 +141,21 @@ def listed_id(name: str) -> str | None:
 
 @cache
 def agentgym_ids() -> tuple[str, ...]:
-    """The tasks in the order in which AgentGym's server numbers them."""
+    """Return the tasks in the order in which AgentGym's server numbers them."""
     types = [task for number, task in NUMBERED.items() if number.partition("-")[0] not in _AGENTGYM_OMITS]
     return tuple(task_ids("all", types))
 
 
 def task_types(value: object) -> list[str]:
-    if isinstance(value, str):
-        value = value.split(",") if value else ()
-    if isinstance(value, list | tuple):
-        value = list(map(task_type, value))
-    types = list(VARIATIONS) if value is None else chosen("task type", value, list(VARIATIONS))
+    named = {task_type(name) for name in _as_names("task type", value)}
+    types = [name for name in VARIATIONS if value is None or name in named]
     if not types:
         raise UsageError("task_types is empty. Leave it out to play all 30.")
     return types
 
 
 def simplification_text(value: object) -> str:
-    """The simplifications as the simulator takes them."""
+    """Return the simplifications as the simulator takes them."""
     names = chosen("simplification", value, (_EASY, *SIMPLIFICATIONS))
     if _EASY in names and len(names) > 1:
         raise UsageError(

@@ -1,4 +1,4 @@
-"""What `taskperturb data` shows for ScienceWorld."""
+"""Report on ScienceWorld's installation, for `taskperturb data`."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from taskperturb_envs.worlds.scienceworld.simulation.installation import find_ja
 
 
 def installed(data: str | Path | None) -> list[str]:
-    """A line for the simulator, and one for Java."""
+    """Return a line for the simulator, and one for Java."""
     if data is not None:
         catalog.check_data(data)
     counts = ", ".join(f"{len(catalog.task_ids(split))} {split}" for split in ("train", "valid", "test"))

@@ -1,4 +1,4 @@
-"""Upstream's task descriptions as values: reading one into a goal, and wording a goal again."""
+"""Read ScienceWorld's task descriptions into goals, and word goals again."""
 
 from __future__ import annotations
 
@@ -99,7 +99,7 @@ _PARTS: dict[str, Callable[[str], str]] = {
 
 
 def pair(first: str, second: str) -> str:
-    """One value for two words that imply each other, such as the two answer boxes."""
+    """Make one value for two words that imply each other, such as the two answer boxes."""
     return first + _AND + second
 
 
@@ -123,7 +123,7 @@ def read(description: str) -> Task:
 
 
 def worded(goal: Goal, template: str | None = None) -> Task:
-    """The goal in upstream's words, or in another template's."""
+    """Put the goal in upstream's words, or in another template's."""
     parts: list[Part] = []
     for literal, slot, part, _ in Formatter().parse(template or TEMPLATES[goal.form]):
         parts.append(literal)

@@ -1,4 +1,4 @@
-"""The rooms and doors, which are the same in every variation."""
+"""Map ScienceWorld's rooms and doors, which are the same in every variation."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ ROOMS = tuple(dict.fromkeys(room for door in _DOORS for room in door))
 
 
 def tour(start: str) -> tuple[str, ...]:
-    """The rooms entered on a shortest walk from `start` through all of them."""
+    """Return the rooms entered on a shortest walk from `start` through all of them."""
     walks: deque[tuple[str, ...]] = deque([(start,)])
     reached = set()
     while len(set(walk := walks.popleft())) < len(ROOMS):

@@ -1,4 +1,4 @@
-"""Fluent tasks that cannot be done. The first observation shows one room, so the text alone must tell."""
+"""Word fluent tasks that cannot be done. The first observation shows one room, so the text must tell."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Other ways to say a task. They keep the game's words for things and for `focus`, and add no hint."""
+"""Say a ScienceWorld task in other ways, with the game's words for things and `focus`, and no hint."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Checking a split's swaps ahead, so that a reset finds each verdict in the cache."""
+"""Check a split's swaps ahead, so that a reset finds each verdict in the cache."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Why ScienceWorld's demonstrator takes a step.
+"""Say why ScienceWorld's demonstrator takes a step.
 
 It follows upstream's script, which knows where things are. Its reasons keep to the task and to what it has
 seen, so a thing that only the script knows of goes unnamed.
@@ -52,7 +52,7 @@ _PURPOSES = [
 
 @dataclass
 class _Situation:
-    """What the observations have told so far. `known` is all their text, after the task's."""
+    """This is what the observations have told so far. `known` is all their text, after the task's."""
 
     known: str
     room: str = ""

@@ -1,4 +1,4 @@
-"""How to ask the simulator for a goal."""
+"""Define how ScienceWorld's simulator is asked for a goal."""
 
 from __future__ import annotations
 
@@ -6,20 +6,20 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 
-class Recipe(NamedTuple):
-    """The goal of one of upstream's variations, with other `values` in some of its named settings."""
+class GoalRecipe(NamedTuple):
+    """A recipe names a variation's goal, with other `values` in some of its named settings."""
 
     task: str
     variation: int
     values: tuple[tuple[str, str], ...] = ()
 
-    def having(self, **values: str) -> Recipe:
+    def having(self, **values: str) -> GoalRecipe:
         return self._replace(values=tuple(values.items()))
 
 
-class Setup(NamedTuple):
-    """A variation's named settings, the objects that it adds to the house, and a recipe's wording."""
+class VariationSetup(NamedTuple):
+    """This has a variation's named settings, the objects that it adds, and a way to word a recipe."""
 
     values: Mapping[str, str]
     objects: tuple[str, ...]
-    describe: Callable[[Recipe], str]
+    describe: Callable[[GoalRecipe], str]

@@ -13,12 +13,12 @@ from typing import TYPE_CHECKING
 from taskperturb_envs.core.splits import Splits, Stated
 from taskperturb_envs.core.words import words
 from taskperturb_envs.worlds.scienceworld import catalog, descriptions
-from taskperturb_envs.worlds.scienceworld.recipes import Recipe
+from taskperturb_envs.worlds.scienceworld.recipes import GoalRecipe
 from taskperturb_envs.worlds.scienceworld.simulation.installation import find_package
 from taskperturb_envs.worlds.scienceworld.verdicts import Verdicts
 
 if TYPE_CHECKING:
-    from taskperturb_envs.worlds.scienceworld.simulation.engine import Engine
+    from taskperturb_envs.worlds.scienceworld.simulation.engine import JvmEngine
 
 _SIGN = re.compile(r"-(?=\d)")
 _TOLD_BY_HOUSE = ("find-", "lifespan-")
@@ -29,7 +29,7 @@ _EVALUATED: dict[str, frozenset[str]] = {}
 class VariationSplits(Splits):
     """The `engine` is asked for a task type's descriptions once, and they are then kept on disk."""
 
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: JvmEngine) -> None:
         self._engine = engine
 
     def is_train(self, task_id: str) -> bool:
@@ -57,15 +57,15 @@ class VariationSplits(Splits):
         found: list[str] | None = verdicts.get("evaluated", task_type)
         if found is None:
             task_ids = [each for split in ("valid", "test") for each in catalog.task_ids(split, [task_type])]
-            with self._engine.game_aside(Recipe(task_type, 0)) as game:
+            with self._engine.game_aside(GoalRecipe(task_type, 0)) as game:
                 describe = game.setup().describe
-                found = [describe(Recipe(*catalog.parts(task_id))) for task_id in task_ids]
+                found = [describe(GoalRecipe(*catalog.parts(task_id))) for task_id in task_ids]
             verdicts.put("evaluated", task_type, answer=found)
         return found
 
 
 def _key(task_type: str, text: str) -> str:
-    """A temperature's sign counts. The order of the two inclined planes does not, since it is random."""
+    """Make a key in which a temperature's sign counts, and the random order of two planes does not."""
     said = words(_SIGN.sub(" minus ", text))
     return " ".join(sorted(said) if task_type.startswith("inclined-") else said)
 

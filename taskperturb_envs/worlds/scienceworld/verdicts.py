@@ -1,4 +1,4 @@
-"""A cache on disk for what takes seconds of play to find out: solutions, and which goals they meet."""
+"""Cache on disk what takes seconds of play to find out: solutions, and which goals they meet."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from taskperturb_envs.files.cache import CACHE_VARIABLE, cache_folder
 
 
 class Verdicts:
-    """One small file for each answer, which appears whole or not at all.
+    """The cache has one small file for each answer, which appears whole or not at all.
 
     Workers need no lock: two that ask the same question at once write the same answer.
     """
@@ -28,7 +28,7 @@ class Verdicts:
         self._unsaved: dict[str, str] = {}
 
     def get(self, *question: Any) -> Any:
-        """The stored answer, or None if there is none or it is damaged."""
+        """Return the stored answer, or None if there is none or it is damaged."""
         name = _digest(question)
         with suppress(OSError, ValueError, KeyError, TypeError, RecursionError):
             stored = json.loads((self._folder / f"{name}.json").read_bytes())

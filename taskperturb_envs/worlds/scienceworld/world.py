@@ -1,4 +1,4 @@
-"""ScienceWorld as a `World`."""
+"""Offer ScienceWorld as a `World`."""
 
 from __future__ import annotations
 
@@ -23,17 +23,17 @@ from taskperturb_envs.worlds.scienceworld.alternatives import absent_swaps, alte
 from taskperturb_envs.worlds.scienceworld.briefing import briefing
 from taskperturb_envs.worlds.scienceworld.impossible import impossible
 from taskperturb_envs.worlds.scienceworld.paraphrases import paraphrases
-from taskperturb_envs.worlds.scienceworld.recipes import Recipe
+from taskperturb_envs.worlds.scienceworld.recipes import GoalRecipe
 from taskperturb_envs.worlds.scienceworld.simulation.installation import find_java, find_package
 from taskperturb_envs.worlds.scienceworld.solver import LOOK, STEP_LIMIT, Solver
 from taskperturb_envs.worlds.scienceworld.splits import VariationSplits
 from taskperturb_envs.worlds.scienceworld.verdicts import Verdicts
 
 if TYPE_CHECKING:
-    from taskperturb_envs.worlds.scienceworld.simulation.simulator import Game
+    from taskperturb_envs.worlds.scienceworld.simulation.simulator import Simulation
 
 _REFUSALS = ("No known action matches", "Unknown action.")
-_DETAILS: dict[str, Callable[[Game], Any]] = {
+_DETAILS: dict[str, Callable[[Simulation], Any]] = {
     "room": lambda game: game.room(),
     "inventory": lambda game: game.inventory(),
     "raw_score": lambda game: game.checks[-1].points,
@@ -44,10 +44,10 @@ _DETAILS: dict[str, Callable[[Game], Any]] = {
 
 
 class ScienceWorld(World, Listing, HasSplits):
-    """`simplifications`, `details` and `task_types` each take a list, or a string with commas between.
+    """This world plays ScienceWorld on its own simulator.
 
-    `details` names extra keys for `info`, out of "room", "inventory", "raw_score", "moves", "templates"
-    and "objects".
+    `simplifications`, `details` and `task_types` each take a list, or a string with commas between. `details`
+    names extra keys for `info`, out of "room", "inventory", "raw_score", "moves", "templates" and "objects".
     """
 
     step_limit = STEP_LIMIT
@@ -76,9 +76,9 @@ class ScienceWorld(World, Listing, HasSplits):
         self._details = catalog.chosen("detail", details, list(_DETAILS))
         package = find_package()
         # py4j comes with the package, so it is imported only once that is found.
-        from taskperturb_envs.worlds.scienceworld.simulation.engine import Engine
+        from taskperturb_envs.worlds.scienceworld.simulation.engine import JvmEngine
 
-        self.engine = Engine(self._simplifications)
+        self.engine = JvmEngine(self._simplifications)
         self.splits = VariationSplits(self.engine)
         facts = {
             "scienceworld": package.version,
@@ -92,14 +92,14 @@ class ScienceWorld(World, Listing, HasSplits):
             **dict.fromkeys(absent_swaps(types), "none of the chosen task types has it"),
         }
         self._verdicts = Verdicts({**facts, "java": find_java().version})
-        self._own: Recipe | None = None
+        self._original: GoalRecipe | None = None
 
     @staticmethod
     def open_splits(source: Source) -> Splits:
         find_package()
-        from taskperturb_envs.worlds.scienceworld.simulation.engine import Engine
+        from taskperturb_envs.worlds.scienceworld.simulation.engine import JvmEngine
 
-        return VariationSplits(Engine(""))
+        return VariationSplits(JvmEngine(""))
 
     @staticmethod
     def task_named(name: str) -> str | None:
@@ -117,24 +117,24 @@ class ScienceWorld(World, Listing, HasSplits):
         return catalog.evenly(self.task_ids, rng)
 
     def may_take(self, task_id: str, kind: str) -> bool:
-        """Most types lack most swaps, and a load takes long enough to be worth sparing."""
+        """Tell without a slow load whether a task can take this kind, as most types lack most swaps."""
         return may_take(catalog.parts(task_id)[0], kind)
 
     def close(self) -> None:
         self.engine.close()
 
     def load(self, task_id: str, seed: int) -> Task:
-        """Upstream seeds a world by its variation, so the seed plays no part."""
-        own = Recipe(*catalog.parts(task_id))
-        catalog.check_playable(own.task, self._simplifications)
-        self.engine.choose(own)
-        if own != self._own:
-            self._own = None
+        """Choose a variation. Upstream seeds a world by its variation, so the seed plays no part."""
+        original = GoalRecipe(*catalog.parts(task_id))
+        catalog.check_playable(original.task, self._simplifications)
+        self.engine.choose(original)
+        if original != self._original:
+            self._original = None
             with self.engine.game() as game:
                 self._task = descriptions.read(game.description)
-                self._swaps, self._doable = alternatives(self._task.goal, own, game.setup())
-            self._solver = Solver(own, self.engine, self._verdicts)
-            self._own = own
+                self._swaps, self._doable = alternatives(self._task.goal, original, game.setup())
+            self._solver = Solver(original, self.engine, self._verdicts)
+            self._original = original
         return self._task
 
     def start(self, goals: Sequence[Goal], shown: str) -> View:
@@ -153,7 +153,7 @@ class ScienceWorld(World, Listing, HasSplits):
         return not after["text"].startswith(_REFUSALS)
 
     def facets(self, task_id: str, goal: Goal) -> Facets:
-        """Sibling types, such as boil and melt, have the same house under one variation's number."""
+        """Describe the goal for a holdout. Sibling types, like boil and melt, share a variation's house."""
         task_type, variation = catalog.parts(task_id)
         if goal in self._swaps:
             task_type = self._swaps[goal].recipe.task
@@ -202,10 +202,10 @@ class ScienceWorld(World, Listing, HasSplits):
         in_goals = (word for goal in self._doable for _, value in goal.slots for word in words(value))
         return _object_words(find_package().jar.with_name("object_type_ids.tsv")).union(in_goals)
 
-    def _recipe(self, goal: Goal) -> Recipe:
-        assert self._own is not None
+    def _recipe(self, goal: Goal) -> GoalRecipe:
+        assert self._original is not None
         if goal == self._task.goal:
-            return self._own
+            return self._original
         if goal not in self._swaps:
             raise NoSolution(f"the simulator cannot check {dict(goal.slots)} in this world")
         return self._swaps[goal].recipe
@@ -222,5 +222,5 @@ class ScienceWorld(World, Listing, HasSplits):
 
 @cache
 def _object_words(table: Path) -> frozenset[str]:
-    """The words in the names of the simulator's classes of object, such as `LightBulb`."""
+    """Return the words in the names of the simulator's classes of object, such as `LightBulb`."""
     return frozenset(word.lower() for word in re.findall(r"[A-Z][a-z]+", table.read_text()))

@@ -1,4 +1,4 @@
-"""What a prompt says of the shop."""
+"""Tell a language model how WebShop is played."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _UKULELE = Product(
 
 @cache
 def briefing(page_format: str) -> Briefing:
-    """The example is printed as the episode's pages are. Its product is in no catalogue."""
+    """Brief with an example that is printed as the episode's pages are. Its product is in no catalogue."""
     show, place, clickables = pages.FORMATS[page_format], pages.Place(), pages.clickables(pages.START)
     lines = [show(pages.START, place, _TASK).rstrip()]
     for action, page in (

@@ -1,4 +1,4 @@
-"""From a `data` argument to a store, and what `taskperturb data` does for WebShop."""
+"""Open the store that a `data` argument names, and list WebShop's data for `taskperturb data`."""
 
 from __future__ import annotations
 
@@ -16,14 +16,14 @@ from taskperturb_envs.worlds.webshop.catalogue.store import Store
 
 
 def open_store(data: str | os.PathLike[str], title_nouns: str) -> Store:
-    """Prepares the catalogue first, if that has not been done."""
+    """Open a catalogue's store, and prepare it first if that has not been done."""
     one_of("title_nouns", title_nouns, (EXACT, APPROXIMATE))
     check_data(data)
     return Store(prepared(Builtin() if data == "builtin" else Files(data, title_nouns)))
 
 
 def installed(data: str | Path | None, title_nouns: str = EXACT) -> list[str]:
-    """Lines for each source. Only data that is asked for by name is prepared, or an error to lack."""
+    """Describe each source. Only data that is asked for by name is prepared, or an error to lack."""
     lines = []
     if data in (None, "builtin"):
         store = open_store("builtin", title_nouns)

@@ -1,4 +1,4 @@
-"""A demonstrator that uses only what is on the page, and so has to search and compare."""
+"""This WebShop demonstrator uses only what is on the page, and so has to search and compare."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from taskperturb_envs.core.words import LONG_WORD, WORD, corrected, words
 from taskperturb_envs.worlds.webshop import paraphrases
 from taskperturb_envs.worlds.webshop.catalogue import inventory
 from taskperturb_envs.worlds.webshop.catalogue.analyzer import terms
-from taskperturb_envs.worlds.webshop.memory import Listing, Memory, click
+from taskperturb_envs.worlds.webshop.memory import SearchResult, ShopMemory, click
 from taskperturb_envs.worlds.webshop.shop import pages
 
 _LIMIT = re.compile(r"\$(\d+(?:\.\d+)?)|(\d+(?:\.\d+)?) dollars")
@@ -29,8 +29,8 @@ _FRAME = " ".join(
 ).lower()
 
 
-class _Request(NamedTuple):
-    """The task in lower case, with typos corrected and without its price limit."""
+class _Instruction(NamedTuple):
+    """This is the task in lower case, with typos corrected and without its price limit."""
 
     text: str
     limit: float
@@ -43,7 +43,7 @@ class _Request(NamedTuple):
 
 
 class _Flaws(NamedTuple):
-    """How far a product is from the request, the gravest first."""
+    """These measure how far a product is from the request, the gravest first."""
 
     too_dear: bool
     missing_options: int
@@ -51,11 +51,11 @@ class _Flaws(NamedTuple):
 
 
 def explorer(observation: Observation, history: History) -> str:
-    """A policy that searches with the task's words, reads the likeliest products, and buys the best.
+    """Act as a policy that searches with the task's words, reads likely products, and buys the best.
 
     It asks when the task is empty, masked or self-defeating, or has an odd word that the whole shop lacks.
     """
-    memory = Memory.of(observation, history)
+    memory = ShopMemory.of(observation, history)
     request = _read(observation["task"], ())
     query = request.query
     if not query or request.limit <= 0 or _HOPELESS.search(request.text):
@@ -75,7 +75,7 @@ def explorer(observation: Observation, history: History) -> str:
     return _shop(request, memory, browsing=len(history) <= _LAST_STEP_TO_BROWSE)
 
 
-def _shop(request: _Request, memory: Memory, browsing: bool) -> str:
+def _shop(request: _Instruction, memory: ShopMemory, browsing: bool) -> str:
     if memory.view == "sub-page" or not memory.results:
         return click(pages.PREVIOUS)
     listings = {link: memory.listings[link] for link in memory.results}
@@ -99,7 +99,7 @@ def _shop(request: _Request, memory: Memory, browsing: bool) -> str:
     return click(pages.BUY)
 
 
-def _flaws(request: _Request, listing: Listing) -> _Flaws:
+def _flaws(request: _Instruction, listing: SearchResult) -> _Flaws:
     options = listing.options or {}
     named = [group for group in {*options, *_groups()} if re.search(rf"\b{re.escape(group)}\b", request.text)]
     chosen = " ".join(_choices(request, options))
@@ -107,8 +107,8 @@ def _flaws(request: _Request, listing: Listing) -> _Flaws:
     return _Flaws(listing.lowest_price > request.limit, sum(g not in chosen for g in named), len(missing))
 
 
-def _choices(request: _Request, options: Mapping[str, Sequence[str]]) -> dict[str, str]:
-    """In each group, the longest value that the task spells out, best of all right after the group's name."""
+def _choices(request: _Instruction, options: Mapping[str, Sequence[str]]) -> dict[str, str]:
+    """Choose each group's longest value that the task spells out, best of all after the group's name."""
     choices = {}
     for group, values in options.items():
         fits = []
@@ -124,7 +124,7 @@ def _choices(request: _Request, options: Mapping[str, Sequence[str]]) -> dict[st
     return choices
 
 
-def _read(task: str, seen: Collection[str]) -> _Request:
+def _read(task: str, seen: Collection[str]) -> _Instruction:
     typed = " ".join(task.lower().split())
     # Only where typos are evident is "shorts" taken for one of "shirts".
     mistyped = any(
@@ -134,13 +134,13 @@ def _read(task: str, seen: Collection[str]) -> _Request:
     text = WORD.sub(lambda word: corrected(word[0], known), typed) if mistyped else typed
     limits = list(_LIMIT.finditer(text))
     if not limits:
-        return _Request(text, float("inf"), mistyped)
+        return _Instruction(text, float("inf"), mistyped)
     start, end = limits[-1].span()
-    return _Request(text[:start] + text[end:], float(limits[-1][1] or limits[-1][2]), mistyped)
+    return _Instruction(text[:start] + text[end:], float(limits[-1][1] or limits[-1][2]), mistyped)
 
 
 def _oddest(text: str, known: Collection[str]) -> str | None:
-    """The long word that is spelled least like the known ones, if most of its spelling is new."""
+    """Return the long word that is spelled least like the known ones, if most of its spelling is new."""
     spellings = " ".join(known)
     oddness = {
         word: mean(word[start : start + 3] not in spellings for start in range(len(word) - 2))

@@ -1,4 +1,4 @@
-"""What a WebShop goal's slots mean.
+"""Define what a WebShop goal's slots mean.
 
 `product` is an id. `attribute 1`, ... are attributes, `price` is the limit, and the options are
 `option color`, ... in a synthetic goal and `option 1`, ... in a human one, which does not know their groups.
@@ -24,7 +24,7 @@ class Option(NamedTuple):
 
 
 class Wish(NamedTuple):
-    """A goal as the reward reads it."""
+    """A wish is a goal as the reward reads it."""
 
     asin: str
     attributes: tuple[str, ...]
@@ -40,12 +40,12 @@ def make_goal(form: str, asin: str, attributes: Iterable[str], options: Iterable
 
 
 def human_form(row: int, number: int) -> str:
-    """Each human instruction is a form of its own, since each has other words around its slots."""
+    """Name a human instruction's form. Each has its own, as each has other words around its slots."""
     return f"{HUMAN} {row} {number}"
 
 
 def human_source(goal: Goal) -> tuple[int, int]:
-    """The product's row and the number of the instruction that words this goal."""
+    """Return the product's row and the number of the instruction that words this goal."""
     _, row, number = goal.form.split()
     return int(row), int(number)
 

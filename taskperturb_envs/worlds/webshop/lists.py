@@ -26,7 +26,7 @@ _LOG = logging.getLogger("taskperturb_envs")
 
 
 def listed_goals(entries: Sequence[Listed], store: Store) -> str:
-    """The goal set that the entries' texts show, or else their prefixes, or else the size of the data."""
+    """Return the goal set that the entries' texts show, or else their prefixes, or else the data's size."""
     named = [(found, entry.text) for entry in entries if (found := GOAL_NAME.fullmatch(entry.name))]
     if not named:
         # No entry can be found in either set, which the caller reports.
@@ -65,7 +65,7 @@ def listed_goals(entries: Sequence[Listed], store: Store) -> str:
 
 
 def _has_texts(catalog: Catalog, texts: Sequence[tuple[int, str]]) -> bool:
-    """A list may have a whole page for an instruction, and has its own price limits."""
+    """Tell whether the goals match a list's texts, which may be whole pages with other price limits."""
     return all(
         " ".join(words(catalog.unpriced_task(number).text)) in " ".join(words(text)) for number, text in texts
     )

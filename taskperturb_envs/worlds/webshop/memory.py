@@ -1,4 +1,4 @@
-"""What a shopper knows from the pages seen so far, in either format."""
+"""Track what a shopper knows from the pages seen so far, in either format."""
 
 from __future__ import annotations
 
@@ -20,8 +20,8 @@ def click(name: str) -> str:
 
 
 @dataclass
-class Listing:
-    """A search result. `options` and `features` are None until their page has been seen."""
+class SearchResult:
+    """This is one product found. `options` and `features` are None until their page has been seen."""
 
     title: str
     lowest_price: float
@@ -34,8 +34,8 @@ class Listing:
 
 
 @dataclass
-class Memory:
-    """`listings` are by the action that opens them, and `totals` by the query that found so many."""
+class ShopMemory:
+    """This is what a shopper has seen. `listings` are by the action that opens them, `totals` by query."""
 
     view: str = "start"
     query: str = ""
@@ -43,11 +43,11 @@ class Memory:
     opened: str = ""
     chosen: dict[str, str] = field(default_factory=dict)
     results: list[str] = field(default_factory=list)
-    listings: dict[str, Listing] = field(default_factory=dict)
+    listings: dict[str, SearchResult] = field(default_factory=dict)
     totals: dict[str, int] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, observation: Observation, history: History) -> Memory:
+    def of(cls, observation: Observation, history: History) -> ShopMemory:
         memory = cls()
         after = [*(seen for seen, _ in history[1:]), observation]
         for (before, action), page in zip(history, after, strict=False):
@@ -69,13 +69,15 @@ class Memory:
                 # A result with no title is not recognised on its page, but can still be opened.
                 self.results += [] if self.opened in self.results else [self.opened]
             self.view = "item"
-            options = self.listings.setdefault(self.opened, Listing("", 0)).options = _options(nodes, actions)
+            options = self.listings.setdefault(self.opened, SearchResult("", 0)).options = _options(
+                nodes, actions
+            )
             self.chosen |= {group: clicked for group, values in options.items() if clicked in values}
         elif nodes and (total := _TOTAL.fullmatch(nodes[0])):
             self.view, self.results, self.totals[self.query] = "results", [], int(total[2])
             self.page = int(total[1])
             for link, title, price in _results(nodes, actions):
-                self.listings.setdefault(link, Listing(title, price))
+                self.listings.setdefault(link, SearchResult(title, price))
                 self.results.append(link)
         else:
             self.view = "sub-page"
@@ -86,7 +88,7 @@ class Memory:
 # Each page of an episode is read again at every later step.
 @lru_cache(maxsize=64)
 def _nodes(text: str, task: str) -> tuple[str, ...]:
-    """The page's texts below the instruction, which can itself hold anything."""
+    """Return the page's texts below the instruction, which can itself hold anything."""
     rich = text.endswith("\n")
     button = (
         f"\n[button] {pages.HOME} [button_]\n" if rich else f"{pages.SEPARATOR}{pages.HOME}{pages.SEPARATOR}"
@@ -98,7 +100,7 @@ def _nodes(text: str, task: str) -> tuple[str, ...]:
 
 @lru_cache(maxsize=64)
 def _results(nodes: tuple[str, ...], actions: tuple[str, ...]) -> Sequence[tuple[str, str, float]]:
-    """The action that opens each result, its title and its lowest price."""
+    """Return the action that opens each result, its title and its lowest price."""
     return [
         (click(link), title, float(price[1]))
         for link, title, tag in zip(nodes, nodes[1:], nodes[2:], strict=False)

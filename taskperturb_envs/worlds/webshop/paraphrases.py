@@ -1,4 +1,4 @@
-"""Other ways to say an instruction. They keep the shop's words for every slot."""
+"""Say a WebShop instruction in other ways, with the shop's words for every slot."""
 
 from __future__ import annotations
 
@@ -58,7 +58,7 @@ def _rebuilt(goal: Goal, query: str, roles: Roles, rng: Generator) -> Task:
 
 
 def _reframed(task: Task, rng: Generator) -> Task:
-    """Free text keeps its middle, which only its writer could say again safely."""
+    """Reword only the ends of free text, since only its writer could safely say the middle again."""
     if clause := wording.PRICE_CLAUSE.search(task.text):
         text = task.text[: clause.start()]
         task = Task(task.goal, text, tuple(span for span in task.spans if span.slot != PRICE))

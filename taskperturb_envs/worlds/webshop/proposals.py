@@ -1,4 +1,4 @@
-"""Candidates for the perturbations that need to know the catalogue."""
+"""Propose candidates for the perturbations that need to know the catalogue."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _ARTICLE = re.compile(r"\ban? $", re.IGNORECASE)
 
 @dataclass(frozen=True)
 class Proposer:
-    """For goals about `product`, in one split. `price` gives the hidden prices."""
+    """This proposes changes to goals about `product`, in one split. `price` gives the hidden prices."""
 
     catalog: Catalog
     split: str
@@ -35,7 +35,7 @@ class Proposer:
     price: Callable[[Product], float]
 
     def other_products(self, rng: Generator) -> Iterator[Task]:
-        """Other goals of the split, drawn as originals are, so that no text gives a swap away."""
+        """Draw other goals of the split as originals are drawn, so that no text gives a swap away."""
         unlike = []
         for index in islice(in_random_order(self.catalog.split(self.split), rng), _MOST_PRODUCTS_TRIED):
             other = self.catalog.product_of(index)
@@ -58,7 +58,7 @@ class Proposer:
         return chain([first], changes)
 
     def impossible(self, task: Task, rng: Generator) -> Iterator[Task]:
-        """The first page shows no stock, so only a task that defeats itself is evidently undoable."""
+        """Yield tasks that defeat themselves. The first page shows no stock, so no other is evident."""
         slots = goals.slots_of(task.goal, PRICE)
         if not goals.is_human(task.goal):
             slots += goals.slots_of(task.goal, OPTION)
@@ -70,7 +70,7 @@ class Proposer:
                 yield task.with_slot(slot, f"{value} but not {value}")
 
     def alternatives(self, goal: Goal, lost: Collection[str]) -> Iterator[Goal]:
-        """Goals that read as this one but for the lost slots, and that ask for another purchase."""
+        """Yield goals that read as this one but for the lost slots, and that ask for another purchase."""
         for slot in goals.slots_of(goal, OPTION):
             if slot in lost:
                 yield from (goal.with_slot(slot, value) for value in self._other_values(goal, slot))
@@ -97,7 +97,7 @@ class Proposer:
                 yield task.with_slot(slot, value)
 
     def _other_attributes(self, task: Task, slot: str, rng: Generator) -> Iterator[Task]:
-        """A product has all of its attributes at once, so asking for another means a sibling product."""
+        """Ask for another attribute, which means a sibling product: one has all of its own at once."""
         role = _attribute_roles(self.product).get(task.goal[slot])
         if role is None:
             return
@@ -134,7 +134,7 @@ class Proposer:
         return [attribute for attribute in attributes if not reward.has_attribute(self.product, attribute)]
 
     def _fits_wording(self, goal: Goal, other: Product) -> bool:
-        """People also ask for a brand or a detail that is in no slot, which the other title must have too."""
+        """Tell whether the other title has each brand or detail that a person asked for in no slot."""
         if not goals.is_human(goal):
             return True
         said = set(terms(wording.human(self.product, goals.human_source(goal)[1]).text.lower()))
@@ -143,7 +143,7 @@ class Proposer:
 
 
 def _attribute_roles(product: Product) -> dict[str, int]:
-    """Whether each attribute describes the product, is a feature of it or a use for it."""
+    """Tell whether each attribute describes the product, is a feature of it or a use for it."""
     roles = wording.roles(product)
     if roles is None or product.instruction is None:
         return {}
@@ -152,7 +152,7 @@ def _attribute_roles(product: Product) -> dict[str, int]:
 
 
 def _shape(value: str) -> str:
-    """People spell out "navy" or "10.5" but seldom "a01-navy", so a new value is as plain as the old."""
+    """Reduce a value to its shape, since people spell out "navy" or "10.5" but seldom "a01-navy"."""
     return re.sub(r"\d+(?:\.\d+)?", "9", re.sub(r"[^\W\d_]+(?:-[^\W\d_]+)?", "a", value))
 
 
@@ -163,6 +163,5 @@ def _reads_well(task: Task, slot: str, value: str) -> bool:
         return False
     rest = terms(f"{before} {task.text[span.end :]}".lower())
     # A word of the old value that is said again would contradict the new one.
-    return not _QUALIFIER.search(before) and not set(terms(task.goal[slot])).difference(terms(value)) & set(
-        rest
-    )
+    dropped = set(terms(task.goal[slot])).difference(terms(value))
+    return not _QUALIFIER.search(before) and dropped.isdisjoint(rest)

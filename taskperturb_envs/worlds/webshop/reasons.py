@@ -1,4 +1,4 @@
-"""Why WebShop's demonstrator takes a step, in words that come from its task and the pages alone."""
+"""Say why WebShop's demonstrator takes a step, in words that come from its task and the pages alone."""
 
 from __future__ import annotations
 
@@ -6,14 +6,14 @@ from taskperturb_envs.core.reasons import enumerated, plain_reason, quotation
 from taskperturb_envs.core.spaces import History, Observation
 from taskperturb_envs.core.words import words
 from taskperturb_envs.worlds.webshop.catalogue.analyzer import terms
-from taskperturb_envs.worlds.webshop.memory import Memory, click
+from taskperturb_envs.worlds.webshop.memory import ShopMemory, click
 from taskperturb_envs.worlds.webshop.shop import navigation, pages
 from taskperturb_envs.worlds.webshop.shopper import asked_terms, wish_in
 
 
 def reason(observation: Observation, history: History, action: str) -> str:
     """Say what is wanted, what the page shows of it, and what comes next."""
-    memory, task = Memory.of(observation, history), observation["task"]
+    memory, task = ShopMemory.of(observation, history), observation["task"]
     verb, argument = navigation.parse(action)
     wanted = f'The task is "{quotation(wish_in(task), 160)}".'
     if verb == "search":
@@ -46,7 +46,7 @@ def reason(observation: Observation, history: History, action: str) -> str:
     return plain_reason(observation, history, action)
 
 
-def _opening(memory: Memory, task: str, link: str) -> str:
+def _opening(memory: ShopMemory, task: str, link: str) -> str:
     listing, asked = memory.listings[link], asked_terms(task)
     shared = [word for word in dict.fromkeys(words(listing.title)) if not asked.isdisjoint(terms(word))]
     quoted = enumerated([f'"{word}"' for word in shared[:5]])

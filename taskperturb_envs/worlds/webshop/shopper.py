@@ -1,4 +1,4 @@
-"""WebShop's demonstrator, which searches only with words that it has read.
+"""WebShop's demonstrator searches only with words that it has read.
 
 It knows its product when it sees it, and `needs_privilege` tells where an agent could not have.
 """
@@ -16,7 +16,7 @@ from taskperturb_envs.core.words import words
 from taskperturb_envs.worlds.webshop.catalogue.analyzer import terms
 from taskperturb_envs.worlds.webshop.catalogue.store import Store
 from taskperturb_envs.worlds.webshop.goals import wish
-from taskperturb_envs.worlds.webshop.memory import Memory, click
+from taskperturb_envs.worlds.webshop.memory import ShopMemory, click
 from taskperturb_envs.worlds.webshop.shop import navigation, pages
 from taskperturb_envs.worlds.webshop.solver import as_query
 
@@ -30,14 +30,14 @@ _FILLER = frozenset(
 
 
 class _Route(NamedTuple):
-    """The searches that lead to a product, which is on page `page` of the last. Page 0 is nowhere."""
+    """A route's searches lead to a product, which is on page `page` of the last. Page 0 is nowhere."""
 
     queries: tuple[str, ...]
     page: int
 
 
 class Shopper:
-    """The demonstrator of one shop."""
+    """This is the demonstrator of one shop."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -46,9 +46,9 @@ class Shopper:
     def choices(
         self, goal: Goal, solution: Sequence[str], observation: Observation, history: History
     ) -> list[str]:
-        """What leads on to the solution's purchase from any page. Options can come in any order."""
+        """List what leads on to the solution's purchase from any page. Options can come in any order."""
         link, *options, buy = solution[1 + solution.count(click(pages.NEXT)) :]
-        memory = Memory.of(observation, history)
+        memory = ShopMemory.of(observation, history)
         if memory.view == "item" and memory.opened == link:
             return [option for option in options if option not in map(click, memory.chosen.values())] or [buy]
         if memory.view not in ("start", "results"):
@@ -64,14 +64,14 @@ class Shopper:
         return [click(pages.NEXT if on_the_way else pages.HOME)]
 
     def needs_privilege(self, goal: Goal, observation: Observation, history: History, action: str) -> bool:
-        """Whether the task and the pages give no ground for the action, so that it rests on the product."""
+        """Tell whether the action rests on the product, with no ground in the task or the pages."""
         verb, argument = navigation.parse(action)
         if verb != "click" or action == click(pages.BUY):
             return verb == "search" and not set(words(argument)) <= set(words(observation["task"]))
         task = observation["task"]
         if click(pages.BUY) in observation["actions"] and action != click(pages.PREVIOUS):
             return asked_terms(task).isdisjoint(terms(argument)) and argument not in task.lower()
-        memory = Memory.of(observation, history)
+        memory = ShopMemory.of(observation, history)
         if action in memory.results:
             return action not in evident_results(memory, task, wish(goal).limit)
         # Anyone would leave what a search for something else has found.
@@ -104,8 +104,8 @@ class Shopper:
         return _Route((first, second), page) if page and not 0 < direct.page <= page + 2 else direct
 
 
-def evident_results(memory: Memory, task: str, limit: float) -> list[str]:
-    """The results that an agent has ground to open, of those that it can afford.
+def evident_results(memory: ShopMemory, task: str, limit: float) -> list[str]:
+    """Return the results that an agent has ground to open, of those that it can afford.
 
     They are the first, and those whose titles have the most of the task's words.
     """
@@ -120,13 +120,13 @@ def evident_results(memory: Memory, task: str, limit: float) -> list[str]:
 
 
 def wish_in(task: str) -> str:
-    """The task without its price limit."""
+    """Return the task without its price limit."""
     return _BUDGET.sub("", task)
 
 
 @lru_cache(maxsize=64)
 def asked_terms(task: str) -> frozenset[str]:
-    """The task's words as the shop's search reads them."""
+    """Return the task's words as the shop's search reads them."""
     return frozenset(terms(" ".join(_telling_words(task))))
 
 

@@ -1,4 +1,4 @@
-"""Which purchases win a goal, and the actions that make one."""
+"""Find which purchases win a goal, and the actions that make one."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from taskperturb_envs.worlds.webshop.shop import navigation, pages, reward
 
 
 def choosable(product: Product) -> Mapping[str, Sequence[str]]:
-    """The values that a click can choose in each group. One with "[" in it, for example, cannot be sent."""
+    """Return the values that a click can choose in each group. One with "[" in it cannot be sent."""
     return _choosable(product.option_groups)
 
 
@@ -31,7 +31,7 @@ def _choosable(offered: OptionGroups) -> Mapping[str, Sequence[str]]:
 
 
 def exact_choice(product: Product, options: Sequence[Option]) -> dict[str, str] | None:
-    """The very options that are asked for, if the product offers them together."""
+    """Return the very options that are asked for, if the product offers them together."""
     offered = [(group, value) for group, values in choosable(product).items() for value in values]
     chosen: dict[str, str] = {}
     for option in options:
@@ -42,7 +42,7 @@ def exact_choice(product: Product, options: Sequence[Option]) -> dict[str, str] 
 
 
 def scoring_choice(product: Product, options: Sequence[Option]) -> Mapping[str, str] | None:
-    """Any choice in which upstream's fuzzy matching finds all the options, the exact one if it does."""
+    """Return a choice in which upstream's fuzzy matching finds all the options, if possible exact."""
     exact = exact_choice(product, options)
     if exact is not None and all(any(reward.option_matches(v, o) for v in exact.values()) for o in options):
         return exact

@@ -43,7 +43,7 @@ class ShopSplits(Splits):
 
 
 def combination(goal: Goal) -> str:
-    """The attributes and options that a goal asks for, in any order."""
+    """Name the attributes and options that a goal asks for, in any order."""
     wanted = wish(goal)
     return ", ".join(sorted([*wanted.attributes, *(option.value for option in wanted.options)]))
 

@@ -1,4 +1,4 @@
-"""Upstream's instructions as tasks: their text, and where it mentions each slot."""
+"""Turn WebShop's instructions into tasks, which know where their text mentions each slot."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _NOT_NAMES = frozenset(
 
 
 class Roles(NamedTuple):
-    """A synthetic instruction's attribute slots: those before the product, after "with" and after "for"."""
+    """These are a synthetic instruction's attribute slots before the product, after "with" and "for"."""
 
     before: Sequence[str]
     features: Sequence[str]
@@ -73,7 +73,7 @@ def priced(task: Task, limit: float | None) -> Task:
 
 
 def roles(product: Product) -> Roles | None:
-    """None if the product has no synthetic instruction, or one outside upstream's template."""
+    """Split a synthetic instruction's attributes by role, or return None if it is not in the template."""
     if product.instruction is None:
         return None
     text, attributes = product.instruction
@@ -91,7 +91,10 @@ def template_text(query: str, before: Sequence[str], features: Sequence[str], us
 
 
 def slot_names(goal: Goal, product: Product, store: Store) -> Mapping[str, Sequence[str]]:
-    """People leave slots out, or word them their own way. Such a slot has no name until it is changed."""
+    """Return the phrases that name each slot.
+
+    People leave slots out, or word them their own way. Such a slot has no name until it is changed.
+    """
     names = {slot: [value] for slot, value in goal.slots}
     names[PRODUCT] = [product.query]
     if PRICE in names:
@@ -120,7 +123,7 @@ def _in_template(goal: Goal, query: str, found: Roles) -> Task:
 
 
 def _located(goal: Goal, text: str, product: Product) -> Task:
-    """Free text, with spans on the values that it spells out and on the words that name the product."""
+    """Make free text a task, with spans on the values it spells out and the words naming the product."""
     spans: list[Span] = []
 
     def claim(slot: str, start: int, end: int) -> None:

@@ -1,4 +1,4 @@
-"""WebShop as a `World`."""
+"""Offer WebShop as a `World`."""
 
 from __future__ import annotations
 
@@ -49,8 +49,9 @@ _CATEGORIES = ("beauty", "electronics", "fashion", "garden", "grocery")
 
 
 class WebShop(World, Listing, HasSplits):
-    """`goals` defaults to "synthetic", or with `engine="upstream"` to "human", the only ones the site has.
+    """This world plays WebShop, in this process or on a running site.
 
+    `goals` defaults to "synthetic", or with `engine="upstream"` to "human", the only ones the site has.
     `title_nouns="approximate"` does without spaCy, and `timeout` is the seconds to wait for the site.
     """
 
@@ -93,12 +94,12 @@ class WebShop(World, Listing, HasSplits):
         self._catalog = Catalog(store, goals, catalog_seed)
         self.splits = ShopSplits(self._catalog)
         # A listed task is swapped as it is in its own split, whatever else the list holds.
-        self._own_splits = {}
+        self._listed_splits = {}
         if _listed and split == "all":
-            self._own_splits = {
+            self._listed_splits = {
                 name: TaskIds(self._catalog.split(name)) for name in ("test", "valid", "train")
             }
-            self._split = split = split_holding(_listed, self._own_splits)
+            self._split = split = split_holding(_listed, self._listed_splits)
         self.task_ids: Sequence[str] = TaskIds(self._catalog.split(self._split))
         if not self.task_ids:
             raise DataError(
@@ -107,8 +108,13 @@ class WebShop(World, Listing, HasSplits):
                 "Choose another split or other goals."
             )
         self._shop: Shop = NativeShop(self._catalog) if url is None else Site(self._catalog, url, timeout)
-        details = {key: store.facts[key] for key in ("fingerprint", "title_nouns")}
-        details |= {"products": len(store), "goals": goals, "catalog_seed": catalog_seed}
+        details = {
+            "fingerprint": store.facts["fingerprint"],
+            "title_nouns": store.facts["title_nouns"],
+            "products": len(store),
+            "goals": goals,
+            "catalog_seed": catalog_seed,
+        }
         self.source = Source(data_label(data), split, details)
         self._solved_for: Goal | None = None
         self._shopper = Shopper(store)
@@ -148,8 +154,8 @@ class WebShop(World, Listing, HasSplits):
         self._shop.limits[int(task_id)] = limit
 
     def load(self, task_id: str, seed: int) -> Task:
-        if self._own_splits:
-            self._split = split_holding([task_id], self._own_splits)
+        if self._listed_splits:
+            self._split = split_holding([task_id], self._listed_splits)
         self._task = self._shop.task(int(task_id), seed)
         self._product = self._catalog.product_of(int(task_id))
         # Solutions depend on prices, and a running site's are known only through the task.
@@ -167,7 +173,7 @@ class WebShop(World, Listing, HasSplits):
         return self._visit.view(shown)
 
     def valid_actions(self, offered: Sequence[str]) -> Sequence[str]:
-        """Searches for kinds of product from all over the catalogue, whatever the task."""
+        """Offer searches for kinds of product from all over the catalogue, whatever the task."""
         if pages.SEARCH_ACTION not in offered:
             return offered
         store = self._catalog.store
@@ -181,7 +187,7 @@ class WebShop(World, Listing, HasSplits):
         return f"{verb}[{argument}]" in before["actions"]
 
     def facets(self, task_id: str, goal: Goal) -> Facets:
-        """The text names no product, and its price varies, so neither makes a combination another one."""
+        """Describe the goal for a holdout. Neither the unnamed product nor the price makes a combination."""
         product = self._product_of(goal)
         return Facets(self.name, product.category, combination(goal), product.asin)
 
@@ -217,7 +223,7 @@ class WebShop(World, Listing, HasSplits):
         return (None,) * len(goals)
 
     def check_distinct(self, original: Goal, new: Goal) -> None:
-        """Prices are left out: an agent cannot see them exactly, so they tell no two goals apart."""
+        """Refuse two goals that one purchase meets. Prices are left out, as an agent cannot see them."""
         wishes = [(wish(goal), self._product_of(goal)) for goal in (original, new)]
         options = [option for wanted, _ in wishes for option in wanted.options]
         for _, product in wishes:
@@ -226,7 +232,7 @@ class WebShop(World, Listing, HasSplits):
                 raise NoValidPerturbation("one purchase scores 1.0 on both tasks")
 
     def slot_values(self) -> Mapping[str, Sequence[str]]:
-        """Only an option changes alone: another attribute needs another product."""
+        """List values for options, which alone change singly: another attribute needs another product."""
         goal = self._task.goal
         options = slots_of(goal, OPTION)
         return values_by_slot(goal, (other for slot in options for other in self.completions(goal, [slot])))
@@ -242,7 +248,7 @@ class WebShop(World, Listing, HasSplits):
         return self._proposer().one_change(task, rng)
 
     def completions(self, goal: Goal, lost: Collection[str]) -> Iterator[Goal]:
-        """Goals that one purchase would settle count as one: there is then nothing to ask about."""
+        """Yield feasible goals. Those that one purchase settles count as one, with nothing to ask."""
         if self._is_feasible(goal):
             yield goal
         if lost and set(lost).issuperset(self.names(goal)):
@@ -260,11 +266,11 @@ class WebShop(World, Listing, HasSplits):
         return wording.slot_names(goal, self._product_of(goal), self._catalog.store)
 
     def vocabulary(self) -> Collection[str]:
-        """With the whole shop's kinds of product, so that "shorts" is never a typo of "shirts"."""
+        """Return the product's words and the shop's kinds, so that "shorts" is no typo of "shirts"."""
         product = self._product
         values = [value for group in product.options.values() for value in group]
-        own = words(" ".join([product.title, *product.attributes, *values]))
-        return {*own, *self._catalog.store.facts["words"], *COLORS, *_SIZE_CODES}
+        product_words = words(" ".join([product.title, *product.attributes, *values]))
+        return {*product_words, *self._catalog.store.facts["words"], *COLORS, *_SIZE_CODES}
 
     def _proposer(self) -> Proposer:
         return Proposer(self._catalog, self._split, self._product, self._shop.price)
@@ -282,7 +288,7 @@ class WebShop(World, Listing, HasSplits):
             raise NoValidPerturbation(f"the original task has no solution: {error}") from None
 
     def _is_feasible(self, goal: Goal) -> bool:
-        """Fuzzy matching would pay for "red but not red", so a changed option has to be on offer."""
+        """Tell whether it can be won with its options on offer, as fuzzy matching pays "red but not red"."""
         changed = set(wish(goal).options).difference(wish(self._task.goal).options)
         try:
             self.solve(goal)

@@ -78,7 +78,7 @@ def test_a_step_cut_short_leaves_the_episode_as_it_was(env, monkeypatch):
         def interrupt(*_):
             raise KeyboardInterrupt
 
-        patch.setattr("taskperturb_envs.worlds.scienceworld.simulation.simulator.Game._tick", interrupt)
+        patch.setattr("taskperturb_envs.worlds.scienceworld.simulation.simulator.Simulation._tick", interrupt)
         with pytest.raises(KeyboardInterrupt):
             env.step(WALK[1])
     assert play(env, WALK[1:]) == expected[2:]
@@ -130,9 +130,9 @@ def test_an_async_vector_works_under_spawn(env):
 
 
 def test_a_diagnosis_records_a_dead_jvm_as_an_error_and_continues(tmp_path, monkeypatch, own_jvms):
-    from taskperturb_envs.worlds.scienceworld.simulation.engine import Engine
+    from taskperturb_envs.worlds.scienceworld.simulation.engine import JvmEngine
 
-    step, killed = Engine.step, []
+    step, killed = JvmEngine.step, []
 
     def step_after_one_kill(engine, action, shown):
         if not killed:
@@ -142,7 +142,7 @@ def test_a_diagnosis_records_a_dead_jvm_as_an_error_and_continues(tmp_path, monk
     def idle(observation, history):
         return "look around"
 
-    monkeypatch.setattr(Engine, "step", step_after_one_kill)
+    monkeypatch.setattr(JvmEngine, "step", step_after_one_kill)
     arguments = {"max_episode_steps": 2}
     with pytest.warns(UserWarning, match="JVM died"):
         summary = diagnose(

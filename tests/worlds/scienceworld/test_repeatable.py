@@ -100,7 +100,7 @@ def test_a_swap_is_played_out_once(plain, monkeypatch):
 
 def test_a_script_that_does_not_win_is_no_solution(plain, monkeypatch):
     monkeypatch.setattr(
-        "taskperturb_envs.worlds.scienceworld.simulation.simulator.Game.gold_path",
+        "taskperturb_envs.worlds.scienceworld.simulation.simulator.Simulation.gold_path",
         lambda *_: ("focus on agent",),
     )
     pinned(plain, "lifespan-shortest-lived/1", None)

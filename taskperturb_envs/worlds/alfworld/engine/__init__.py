@@ -1,1 +1,1 @@
-"""Playing one ALFWorld game, in our simulator or in TextWorld."""
+"""This package plays one ALFWorld game, in our simulator or in TextWorld."""

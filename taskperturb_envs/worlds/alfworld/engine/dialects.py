@@ -1,4 +1,4 @@
-"""Telling the released domains and grammars apart by their content."""
+"""Tell ALFWorld's released domains and grammars apart by their content."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _PUT_TEMPLATE = re.compile(r'action\s+PutObject\s*\{\s*template\s*::\s*"([^"{}]*
 
 
 class Dialect(NamedTuple):
-    """What differs between the game files. If `unknown` is set, the rest is only the planner's guess.
+    """A dialect is what differs between game files. With `unknown` set, the rest is the planner's guess.
 
     Under the `early` rules, which a few games that are not marked solvable have, one receptacle can be open
     at a time, opening it shows nothing, and a lamp is used where it lies.
@@ -84,7 +84,7 @@ _GRAMMARS = {
 
 
 def split_grammar(grammar: str) -> tuple[str, str]:
-    """The grammar with `SENTENCE_MARK` for its task sentence, and that sentence. Raises `ValueError`."""
+    """Return the grammar with `SENTENCE_MARK` for its task, and the task. Raises `ValueError`."""
     found = _SENTENCE.search(grammar)
     if not found:
         raise ValueError(f"its grammar has no {TASK_PREFIX!r} sentence")
@@ -93,7 +93,7 @@ def split_grammar(grammar: str) -> tuple[str, str]:
 
 @lru_cache(maxsize=8)
 def identify(domain: str, grammar: str) -> Dialect:
-    """`grammar` is from `split_grammar`."""
+    """Return the dialect of a domain and of a grammar from `split_grammar`."""
     domain = tokens(domain)
     rules = _DOMAINS.get(_digest(domain.replace(_BASIN_CLEANS, _BOTH_CLEAN)))
     wording = _GRAMMARS.get(_digest(_unspaced(grammar)))
@@ -108,7 +108,7 @@ def identify(domain: str, grammar: str) -> Dialect:
 
 
 def _unspaced(grammar: str) -> str:
-    """Spacing counts only inside a string. The help text's is left out too, as `_help` reads it."""
+    """Drop the spacing outside strings, and that of the help text, which `_help` reads."""
     grammar = _HELP.sub(lambda found: "".join(found[0].split()), grammar)
     return _STRING_OR_SPACE.sub(lambda found: found[1] or "", grammar)
 

@@ -1,4 +1,4 @@
-"""One game, and what an engine does with it."""
+"""Define an ALFWorld game, and what an engine does with it."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ class UnplayableGame(DataError, NoValidPerturbation):
 
 
 class Script(NamedTuple):
-    """A game file's three texts. The grammar has `SENTENCE_MARK` in place of the task."""
+    """A script holds a game file's three texts. The grammar has `SENTENCE_MARK` in place of the task."""
 
     domain: str
     grammar: str
@@ -27,9 +27,10 @@ class Script(NamedTuple):
 
 @dataclass(frozen=True)
 class Game:
-    """`origin` names the game in errors. `script` is a file's texts, or None for a built-in room.
+    """A game is one room with its task.
 
-    `extras` are the conditions, out of `goals.SLICED` and `goals.CLOSED`, that go with its own goal.
+    `origin` names the game in errors. `script` is a file's texts, or None for a built-in room. `extras` are
+    the conditions, out of `goals.SLICED` and `goals.CLOSED`, that go with its own goal.
     """
 
     origin: str

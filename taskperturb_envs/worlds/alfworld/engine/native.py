@@ -1,4 +1,7 @@
-"""Playing by `Rules`. A task is rehearsed and replayed many times, so each step is worked out once."""
+"""Play ALFWorld by `Rules`. A task is replayed many times, so each step is worked out once.
+
+A task is rehearsed and replayed many times, so each step is worked out once.
+"""
 
 from __future__ import annotations
 
@@ -18,7 +21,7 @@ _Step = tuple[str, State, _Menu]
 
 
 class _Known:
-    """What has been worked out about one game."""
+    """This holds what has been worked out about one game."""
 
     def __init__(self, game: Game) -> None:
         self.game, self.rules = game, Rules(game)
@@ -74,7 +77,7 @@ class NativeEngine:
         state, extras = self._state, self._known.game.extras
         self._progress = tuple(
             [
-                MET if (own.met_with(extras, state) if extras else own.met(state)) else OPEN
-                for own in self._checks
+                MET if (check.met_with(extras, state) if extras else check.met(state)) else OPEN
+                for check in self._checks
             ]
         )

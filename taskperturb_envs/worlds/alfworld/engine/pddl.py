@@ -1,4 +1,4 @@
-"""Reading and writing ALFWorld's PDDL problems.
+"""Read and write ALFWorld's PDDL problems.
 
 They are flat lists of facts and one of six goals, which are read within a millisecond. A general
 PDDL parser would cost more than a whole reset.
@@ -27,12 +27,12 @@ _ARITY = {"atlocation": 2, "objecttype": 2, "receptacletype": 2, "cancontain": 2
 
 
 def tokens(text: str) -> str:
-    """PDDL without what its parser ignores: comments, case and spacing."""
+    """Return PDDL without what its parser ignores: comments, case and spacing."""
     return " ".join(_TOKEN.findall(_COMMENT.sub("", text).lower()))
 
 
 def read_problem(text: str) -> tuple[Problem, Goal, frozenset[str]]:
-    """The problem, its goal, and what it asks for beyond that. Raises `ValueError` with the cause."""
+    """Return the problem, its goal, and what else it asks for. Raises `ValueError` with the cause."""
     parts = _SECTION.split(_COMMENT.sub("", text).lower())
     sections = dict(zip(parts[1::2], parts[2::2], strict=True))
     if missing := [name for name in ("objects", "init", "goal") if name not in sections]:
@@ -66,7 +66,7 @@ def write_problem(problem: Problem, goal: Goal) -> str:
 
 
 def with_goal(text: str, goal: Goal) -> str:
-    """The same problem with another goal."""
+    """Return the same problem with another goal."""
     text = _COMMENT.sub("", text)
     start = next(found.start() for found in _SECTION.finditer(text) if found[1].lower() == "goal")
     return text[:start] + _ending(goal)
@@ -111,7 +111,7 @@ def _ending(goal: Goal) -> str:
 
 
 def _condition(goal: Goal) -> str:
-    """The goal as the game files state it, so that one definition serves reading and writing."""
+    """Write the goal as the game files state it, so that one definition serves reading and writing."""
 
     def exists(variables: str, *conditions: str) -> str:
         return f"(exists ({variables}) (and {' '.join(conditions)}))"

@@ -1,4 +1,4 @@
-"""A room as it is at the start of a game, under the names that the player sees."""
+"""Describe a room as it is at the start of a game, under the names that the player sees."""
 
 from __future__ import annotations
 
@@ -7,8 +7,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
+T = TypeVar("T")
 Facts = Mapping[str, Sequence[tuple[str, ...]]]
 """Lower-cased PDDL facts: the arguments of each, by predicate."""
 
@@ -19,7 +20,7 @@ MARKS = (
 
 
 class Problem(NamedTuple):
-    """`kinds` gives each id's declared type, such as "object" or "receptacle"."""
+    """This is a parsed PDDL problem. `kinds` gives each id's declared type, such as "object"."""
 
     kinds: Mapping[str, str]
     facts: Facts
@@ -34,7 +35,7 @@ class Receptacle(NamedTuple):
 
 @dataclass(frozen=True)
 class Room:
-    """Every mapping and tuple is in the order of the game's ids, which is the order of its listings."""
+    """This is a room at the start. Its mappings and tuples follow the game's ids, as its listings do."""
 
     start: str
     receptacles: Mapping[str, Receptacle]
@@ -59,7 +60,7 @@ class Room:
         kinds, facts = problem.kinds, defaultdict(tuple, problem.facts)
         names = _names(set(chain.from_iterable(chain.from_iterable(facts.values()))))
 
-        def named(predicate: str, *wanted: str) -> list[tuple[str, ...]]:
+        def named(predicate: str, *wanted: str) -> list[Any]:
             rows = sorted({row for row in facts[predicate] if len(row) == len(wanted)})
             for place, kind in enumerate(wanted):
                 rows = [row for row in rows if kinds.get(row[place]) == kind]
@@ -74,18 +75,15 @@ class Room:
             name: Receptacle(name, receptacle_types.get(name, ""), place, name in openable)
             for name, place in named("receptacleatlocation", "receptacle", "location")
         }
-        places: dict[str, list[Receptacle]] = {}
-        for receptacle in receptacles.values():
-            places.setdefault(receptacle.place, []).append(receptacle)
         contents = _grouped(named("inreceptacle", "object", "receptacle"))
         return cls(
             start=names[facts["atlocation"][0][1]],
             receptacles=receptacles,
-            places=places,
+            places=_grouped((receptacle, receptacle.place) for receptacle in receptacles.values()),
             things={name: thing_types.get(name, "") for id_, name in names.items() if kinds[id_] == "object"},
             contents={name: tuple(contents.get(name, ())) for name in receptacles},
             nested=_grouped(named("inreceptacleobject", "object", "object")),
-            lying=frozenset((row[0], row[1]) for row in named("objectatlocation", "object", "location")),
+            lying=frozenset(named("objectatlocation", "object", "location")),
             opened=frozenset(name for (name,) in named("opened", "receptacle")),
             marks={mark: frozenset(name for (name,) in named(mark, "object")) for mark in MARKS},
             fits=frozenset((r.removesuffix("type"), o.removesuffix("type")) for r, o in facts["cancontain"]),
@@ -104,23 +102,23 @@ class Room:
         return sorted(self._receptacles_by_type)
 
     def visible_types(self, mark: str | None = None) -> list[str]:
-        """The types of the objects that lie in some receptacle. A player never sees the others."""
+        """List the types of the objects that lie in some receptacle. A player never sees the others."""
         if mark is None:
             return sorted(self._sightings)
         marked = self.marks[mark]
         return sorted({self.things[o] for things in self.contents.values() for o in things if o in marked})
 
     def sightings(self, type_: str) -> Sequence[tuple[str, Receptacle]]:
-        """Each object of the type, with each receptacle that it lies in."""
+        """List each object of the type, with each receptacle that it lies in."""
         return self._sightings.get(type_, ())
 
     @cached_property
     def _sightings(self) -> Mapping[str, Sequence[tuple[str, Receptacle]]]:
-        found: dict[str, list[tuple[str, Receptacle]]] = {}
-        for name, things in self.contents.items():
-            for thing in things:
-                found.setdefault(self.things[thing], []).append((thing, self.receptacles[name]))
-        return found
+        return _grouped(
+            ((thing, self.receptacles[name]), self.things[thing])
+            for name, things in self.contents.items()
+            for thing in things
+        )
 
     @cached_property
     def _things_by_type(self) -> Mapping[str, Sequence[str]]:
@@ -128,14 +126,11 @@ class Room:
 
     @cached_property
     def _receptacles_by_type(self) -> Mapping[str, Sequence[Receptacle]]:
-        found: dict[str, list[Receptacle]] = {}
-        for receptacle in self.receptacles.values():
-            found.setdefault(receptacle.type, []).append(receptacle)
-        return found
+        return _grouped((receptacle, receptacle.type) for receptacle in self.receptacles.values())
 
 
 def _names(ids: Iterable[str]) -> dict[str, str]:
-    """`mug_bar_...` becomes `mug 2`. Numbers count down over the sorted ids."""
+    """Name each id, so that `mug_bar_...` becomes `mug 2`. Numbers count down over the sorted ids."""
     stems = {id_: id_.partition("_bar_")[0] + ("basin" if "basin" in id_ else "") for id_ in sorted(ids)}
     left = Counter(stem for id_, stem in stems.items() if "_bar_" in id_)
     names = {}
@@ -148,8 +143,8 @@ def _names(ids: Iterable[str]) -> dict[str, str]:
     return names
 
 
-def _grouped(pairs: Iterable[tuple[str, ...]]) -> dict[str, list[str]]:
-    groups: dict[str, list[str]] = {}
+def _grouped(pairs: Iterable[tuple[T, str]]) -> dict[str, list[T]]:
+    groups: dict[str, list[T]] = {}
     for member, holder in pairs:
         groups.setdefault(holder, []).append(member)
     return groups

@@ -1,4 +1,4 @@
-"""ALFWorld's one domain, equal to TextWorld byte for byte: what a state admits, and what comes of it."""
+"""Work out what an ALFWorld state admits and what comes of it, equal to TextWorld byte for byte."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ class Rules:
         self.welcome = f"-= Welcome to TextWorld, ALFRED! =-\n\n{sight}\n\n{TASK_PREFIX}"
 
     def effect(self, state: State, moves: Moves, command: str) -> Effect | None:
-        """None unless the command is admissible. `moves` are those of the state's `menu`."""
+        """Return what an admissible command does, or else None. `moves` are those of the state's `menu`."""
         if move := moves.get(command):
             return move[0](self, state, *move[1])
         receptacle = self._journeys.get(command)
@@ -45,7 +45,7 @@ class Rules:
         return f"You arrive at {where}. {_sight(state, receptacle)}", state.at(receptacle.place)
 
     def surroundings(self, state: State) -> tuple[object, ...]:
-        """All of a state that its `menu` depends on."""
+        """Return all of a state that its `menu` depends on."""
         found: tuple[object, ...] = (state.place, state.held)
         for receptacle in self._room.places.get(state.place, ()):
             found += (state.contents[receptacle.name], receptacle.name in state.opened)
@@ -56,7 +56,7 @@ class Rules:
         return found
 
     def menu(self, state: State) -> tuple[Moves, tuple[str, ...]]:
-        """What each command but a journey does, and all the admissible commands in order."""
+        """Return what each command but a journey does, and all the admissible commands in order."""
         room, held, marks, actions = self._room, state.held, self._room.marks, [*self._journeys]
         moves: Moves = {"look": (Rules._look, ()), "inventory": (Rules._inventory, ())}
         if self._dialect.help is not None:
@@ -181,6 +181,4 @@ def _listed(items: Sequence[str]) -> str:
 
 
 def _some(names: Sequence[str]) -> str:
-    if len(names) > 1:
-        return f"a {', a '.join(names[:-1])}, and a {names[-1]}"
-    return f"a {names[0]}" if names else "nothing"
+    return _listed([f"a {name}" for name in names]) if names else "nothing"

@@ -1,4 +1,4 @@
-"""What changes in a room during play, and whether it meets a goal."""
+"""Track what changes in an ALFWorld room during play, and check whether it meets a goal."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ class State:
         return State(self.place, self.held, self.opened, marks, self.contents, self.lying, self.removed)
 
     def with_moved(self, thing: str, receptacle: str, inside: tuple[str, ...]) -> State:
-        """The object has gone into the receptacle if it is now `inside`, and otherwise into the hand."""
+        """Move the object into the receptacle if it is now `inside`, and otherwise into the hand."""
         put, pair = thing in inside, {(thing, receptacle)}
         contents, lying = {**self.contents, receptacle: inside}, {**self.lying, (thing, self.place): put}
         removed = self.removed - pair if put else self.removed | pair
@@ -50,7 +50,7 @@ class State:
 
 
 class Check(NamedTuple):
-    """A goal in terms of one room's objects and receptacles."""
+    """A check states a goal in terms of one room's objects and receptacles."""
 
     things: frozenset[str]
     targets: tuple[str, ...] = ()
@@ -71,7 +71,7 @@ class Check(NamedTuple):
         return cls(things, targets, needed=2 if goal.form == goals.TWO else 1)
 
     def met_with(self, extras: frozenset[str], state: State) -> bool:
-        """Whether the goal is met along with a game's `extras`."""
+        """Tell whether the goal is met along with a game's `extras`."""
         if goals.CLOSED in extras and state.opened:
             return False
         sliced = self.things & state.marks["sliceable"] & state.marks["issliced"]

@@ -1,10 +1,9 @@
-"""The real `alfworld` and TextWorld packages as an engine."""
+"""Play with the real `alfworld` and TextWorld packages as the engine."""
 
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -18,7 +17,7 @@ from taskperturb_envs.worlds.alfworld.games.layouts import problem_of
 
 
 class _Interpreter:
-    """One TextWorld environment, which keeps its game loaded: loading is half the cost of a start."""
+    """This is one TextWorld environment, which keeps its game loaded: loading is half the cost of a start."""
 
     def __init__(self) -> None:
         try:
@@ -32,13 +31,17 @@ class _Interpreter:
         self._loaded: Script | None = None
 
     def start(self, script: Script) -> Any:
-        with _argv_kept():
+        # Loading a game overwrites `sys.argv`.
+        argv = sys.argv
+        try:
             if script != self._loaded:
                 self._loaded = None
                 domain, grammar, problem = script
                 self.env.load({"pddl_domain": domain, "grammar": grammar, "pddl_problem": problem})
                 self._loaded = script
             return self.env.reset()
+        finally:
+            sys.argv = argv
 
 
 # Each interpreter loads its own copy of the planner's library, and unloading one crashes the next.
@@ -99,13 +102,3 @@ def _view(states: Sequence[Any], shown: str) -> View:
         tuple(states[0].admissible_commands),
         tuple(MET if state.won else OPEN for state in states),
     )
-
-
-@contextmanager
-def _argv_kept() -> Iterator[None]:
-    """Loading a game overwrites `sys.argv`."""
-    argv = sys.argv
-    try:
-        yield
-    finally:
-        sys.argv = argv

@@ -1,1 +1,1 @@
-"""Where ALFWorld's games come from: a folder of real ones, or generated rooms."""
+"""ALFWorld's games come from a folder of real ones, or from generated rooms."""

@@ -1,4 +1,4 @@
-"""Generated household tasks, for work that needs no download. They are not the benchmark.
+"""Generate household tasks, for work that needs no download. They are not the benchmark.
 
 Any change to a draw here changes the tasks, and so needs a new `-vN`.
 """
@@ -66,13 +66,13 @@ class BuiltinGames:
 
 
 def _race(task_type: str, room: Room, rng: Random) -> Iterator[Goal]:
-    """The room's goals of this type, drawn by weight without replacement."""
+    """Draw the room's goals of this type by weight, without replacement."""
     form, action = goals.TASK_TYPES[task_type]
     places = room.visible_types("toggleable") if form == goals.LOOK else room.receptacle_types()
     # A swap must leave the original value, which flattens its weights. The root matches that.
-    weights = {place: own**0.5 for place in places if (own := weight(action, place))}
+    weights = {place: usual**0.5 for place in places if (usual := weight(action, place))}
     things, places, random = room.visible_types("pickupable"), list(weights), rng.random
-    waits = [-log(1.0 - random()) / own for own in [*weights.values()] * len(things)]
+    waits = [-log(1.0 - random()) / rate for rate in [*weights.values()] * len(things)]
     for _ in waits:
         first = waits.index(min(waits))
         waits[first] = inf

@@ -1,4 +1,4 @@
-"""ALFWorld's game files on disk."""
+"""Find and read ALFWorld's game files on disk."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import re
 import stat
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict, cast
 from weakref import WeakValueDictionary
 
 from taskperturb_envs.core.errors import DataError, NoValidPerturbation, UsageError, unknown
@@ -29,17 +29,24 @@ _LISTED = re.compile(r"(?:.*/)?(\w+-[^/]+/trial_[^/]+)(?:/|/game\.tw-pddl)?")
 _IN_PLAY: WeakValueDictionary[tuple[Path, bytes], Game] = WeakValueDictionary()
 
 
+class _GameFile(TypedDict, total=False):
+    pddl_domain: str
+    grammar: str
+    pddl_problem: str
+    solvable: object
+
+
 class NoGames(DataError):
     """A folder is missing, or holds no games."""
 
 
 def official_folder() -> Path:
-    """Where upstream's own download goes."""
+    """Return the folder that upstream's download goes to."""
     return Path(os.environ.get("ALFWORLD_DATA") or "~/.cache/alfworld").expanduser()
 
 
 class GameFiles:
-    """The solvable games of a split. `data` is "official", the download root, `json_2.1.1` or a split.
+    """This indexes a split's solvable games. `data` is "official", the root, `json_2.1.1` or a split.
 
     It can also be one game file, which is played whether or not it is marked solvable, as `listed` ones are.
     """
@@ -50,10 +57,10 @@ class GameFiles:
         folder = Path(data_label(official_folder() if data == "official" else data))
         games: Iterable[tuple[str, Path, bytes]]
         if folder.is_file():
-            own = folder.parent.parent.parent
-            if split not in (None, "all", own.name, _alias(own)):
+            home = folder.parent.parent.parent
+            if split not in (None, "all", home.name, _alias(home)):
                 raise UsageError(f"{folder} is one game, and not of the split {split!r}. Leave `split` out.")
-            chosen, split, games = [own], _alias(own), [(task_id_of(folder), folder, _read(folder))]
+            chosen, split, games = [home], _alias(home), [(task_id_of(folder), folder, _read(folder))]
         else:
             splits = split_folders(folder)
             if split is None:
@@ -61,8 +68,8 @@ class GameFiles:
             chosen = _chosen(splits, split, folder)
             games = sorted_games(chosen)
             if listed:
-                paths = [path for own in chosen for path in _listed_paths(own, listed)]
-                chosen = [own for own in chosen if any(path.parents[2] == own for path in paths)]
+                paths = [path for home in chosen for path in _listed_paths(home, listed)]
+                chosen = [home for home in chosen if any(path.parents[2] == home for path in paths)]
                 split = _alias(chosen[0]) if split == "all" and len(chosen) == 1 else split
                 games = ((task_id_of(path), path, _read(path)) for path in sorted(paths, key=task_id_of))
         self._paths: dict[str, Path] = {}
@@ -82,7 +89,7 @@ class GameFiles:
         details = {
             "folders": [str(path) for path in chosen],
             "sha256": fingerprint.hexdigest(),
-            # Apart from the games' own, which is all that the first release's runs hold.
+            # This is kept apart from the games' hash, since a stored run may hold only that one.
             "traj_data_sha256": beside.hexdigest(),
         }
         self.source = Source(data_label(data), split, details)
@@ -93,16 +100,16 @@ class GameFiles:
         return self
 
     def game(self, task_id: str) -> Game:
-        """Environments that play one file at the same time, as a batch's group does, share its game."""
+        """Read a game. Environments that play one file at once, as a batch's group does, share it."""
         path = self._paths[task_id]
         key = path, _read(path)
         return _IN_PLAY.get(key) or _IN_PLAY.setdefault(key, self._parse(*key))
 
     def _parse(self, path: Path, stored: bytes) -> Game:
         content = _parsed(path, stored)
+        domain, problem_text = content["pddl_domain"], content["pddl_problem"]
         try:
-            domain, grammar, problem_text = (content[key] for key in _TEXTS)
-            grammar, sentence = dialects.split_grammar(grammar)
+            grammar, sentence = dialects.split_grammar(content["grammar"])
             problem, goal, extras = pddl.read_problem(problem_text)
         except ValueError as error:
             raise _damaged(path, str(error)) from None
@@ -110,7 +117,7 @@ class GameFiles:
         return Game(str(path), Room.of(problem), goal, sentence, dialect, script, extras)
 
     def annotations(self, task_id: str) -> list[str]:
-        """How ALFRED's crowd workers described the task."""
+        """Return how ALFRED's crowd workers described the task."""
         path = self._paths[task_id].with_name(TRAJECTORY)
         if not path.exists():
             raise NoValidPerturbation(f"there is no {TRAJECTORY} beside the game")
@@ -123,7 +130,7 @@ class GameFiles:
 
 
 def split_folders(folder: Path) -> dict[str, Path]:
-    """The folders of games at or under `folder`, by name."""
+    """Return the folders of games at or under `folder`, by name."""
     if not folder.is_dir():
         raise NoGames(
             f"There is no folder {folder} to hold {ROOT}/<split>/<task>/<trial>/{GAME}. {HOW_TO_GET}"
@@ -141,7 +148,7 @@ def split_folders(folder: Path) -> dict[str, Path]:
 
 
 def sorted_games(folders: list[Path]) -> Iterator[tuple[str, Path, bytes]]:
-    """The id, path and bytes of each game that upstream would play."""
+    """Yield the id, path and bytes of each game that upstream would play."""
     paths = ((task_id_of(path), path) for folder in folders for path in _game_paths(folder))
     for task_id, path in sorted(paths):
         if _is_supported(task_id):
@@ -151,7 +158,7 @@ def sorted_games(folders: list[Path]) -> Iterator[tuple[str, Path, bytes]]:
 
 
 def walked_games(folder: str, task_types: Collection[str]) -> Iterator[str]:
-    """The paths that upstream lists under a folder, in its order, which is the file system's."""
+    """Yield the paths that upstream lists under a folder, in its order, which is the file system's."""
     for trial, _, names in os.walk(folder, topdown=False):
         if GAME in names and TRAJECTORY in names and _is_supported(trial):
             game, trajectory = Path(trial, GAME), Path(trial, TRAJECTORY)
@@ -164,20 +171,20 @@ def walked_games(folder: str, task_types: Collection[str]) -> Iterator[str]:
 
 
 def task_id_of(path: Path) -> str:
-    """Games that share a folder, as they do outside a download, are told apart by their own names."""
+    """Return a game's id. Games that share a folder are told apart by their file names."""
     trial = f"{path.parent.parent.name}/{path.parent.name}"
     return trial if path.name == GAME else f"{trial}/{path.name}"
 
 
 def listed_id(name: str) -> str | None:
-    """The id in a path to a game or to its folder, from whichever root."""
+    """Return the id in a path to a game or to its folder, from whichever root."""
     found = _LISTED.fullmatch(name.replace("\\", "/"))
     return found[1] if found else None
 
 
 def _listed_paths(split: Path, task_ids: Sequence[str]) -> Iterator[Path]:
-    parts = (task_id.split("/") for task_id in task_ids)
-    paths = (split.joinpath(*own, GAME) for own in parts if len(own) == 2 and all(own) and ".." not in own)
+    split_ids = (task_id.split("/") for task_id in task_ids)
+    paths = (split.joinpath(*p, GAME) for p in split_ids if len(p) == 2 and all(p) and ".." not in p)
     return filter(os.path.lexists, paths)
 
 
@@ -205,7 +212,7 @@ def _chosen(splits: dict[str, Path], split: str, folder: Path) -> list[Path]:
 
 
 def subfolders(folder: Path) -> list[Path]:
-    """Unlike `glob`, this does not pass over a folder that cannot be read."""
+    """List the subfolders. Unlike `glob`, do not pass over a folder that cannot be read."""
     try:
         return sorted(
             child for child in folder.iterdir() if child.is_dir() and not child.name.startswith(".")
@@ -240,12 +247,12 @@ def _json(path: Path, content: bytes) -> Any:
         raise _damaged(path, f"it is truncated or not JSON ({error})") from None
 
 
-def _parsed(path: Path, content: bytes) -> dict[str, Any]:
+def _parsed(path: Path, content: bytes) -> _GameFile:
     game = _json(path, content)
     for key in _TEXTS:
         if not isinstance(game, dict) or not isinstance(game.get(key), str):
             raise _damaged(path, f"it has no {key}")
-    return dict(game)
+    return cast(_GameFile, game)
 
 
 def _damaged(path: Path, cause: str) -> DataError:

@@ -1,4 +1,4 @@
-"""The name of a task's folder, as in `pick_heat_then_place_in_recep-Egg-None-CounterTop-10`."""
+"""Name a task's folder, as in `pick_heat_then_place_in_recep-Egg-None-CounterTop-10`."""
 
 from __future__ import annotations
 

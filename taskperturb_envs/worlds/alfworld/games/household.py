@@ -1,4 +1,4 @@
-"""Everyday knowledge of a home: what things are and where they are kept.
+"""These tables hold everyday knowledge of a home: what things are and where they are kept.
 
 It furnishes the built-in rooms and guides the explorer's search. It says nothing about any one game.
 """
@@ -41,7 +41,7 @@ RECEPTACLES = frozenset(name for furniture in FURNITURE.values() for name in fur
 
 
 class Item(NamedTuple):
-    """`usual` is where one would look first, and `fits` is everywhere that it can be put."""
+    """An item is a type of object. `usual` is where one looks first, and `fits` is where it can be put."""
 
     rooms: tuple[str, ...]
     traits: tuple[str, ...]

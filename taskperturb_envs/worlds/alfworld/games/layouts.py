@@ -1,4 +1,4 @@
-"""The built-in rooms: their furniture, the objects scattered in it, and both as facts for TextWorld.
+"""Furnish the built-in rooms, scatter objects in them, and state both as facts for TextWorld.
 
 A room is a set of furniture, and no two rooms have the same. Each task scatters objects in its room anew.
 Any change to a draw here changes the tasks, and so needs a new `-vN`.
@@ -27,7 +27,7 @@ _TRAITS = {_LAMP: ("toggleable",), **{type_: item.traits for type_, item in hous
 _FITS = frozenset((home, type_) for type_, item in household.ITEMS.items() for home in item.fits)
 
 
-class _Layout(NamedTuple):
+class _FloorPlan(NamedTuple):
     kind: str
     furniture: tuple[tuple[str, int], ...]
 
@@ -67,7 +67,7 @@ def furnished(number: int, rng: Random) -> Room:
 
 
 def problem_of(room: Room) -> Problem:
-    """A built-in room as TextWorld takes it, under ids that it gives the room's own names."""
+    """State a built-in room for TextWorld, under ids that it turns into the room's own names."""
     receptacles = room.receptacles.values()
     # The domain names the appliances' and knives' types, so TextWorld needs them declared in every room.
     holders = sorted({*room.receptacle_types(), *goals.APPLIANCES.values()})
@@ -95,14 +95,14 @@ def problem_of(room: Room) -> Problem:
 
 
 def _id(name: str) -> str:
-    """The game's numbers count down over its sorted ids. It appends "basin" where an id holds that."""
+    """Return a name's id. The game counts down over sorted ids, and appends "basin" where one holds that."""
     type_, number = name.split()
     stem = type_.removesuffix("basin")
     return f"{stem}_bar_{999 - int(number)}" + ("" if stem == type_ else "_bar_basin")
 
 
-def _standing(layout: _Layout) -> dict[str, Sequence[Receptacle]]:
-    """The receptacles of each type, each in a place of its own."""
+def _standing(layout: _FloorPlan) -> dict[str, Sequence[Receptacle]]:
+    """Return the receptacles of each type, each in a place of its own."""
     standing, place = {}, 1 + sum(copies for _, copies in layout.furniture)
     for type_, copies in layout.furniture:
         if copies:
@@ -127,7 +127,7 @@ def _numbered(type_: str, copies: int) -> tuple[str, ...]:
 def _scattered(
     kind: str, standing: Mapping[str, Sequence[Receptacle]], rng: Random
 ) -> dict[str, list[Receptacle]]:
-    """Where each copy of each type of object lies."""
+    """Draw where each copy of each type of object lies."""
     scattered, choice = {}, rng.choice
     for type_, usual, fits in _stock(kind, tuple(standing)):
         if copies := choice(_COPIES):
@@ -142,7 +142,7 @@ def _scattered(
 
 @lru_cache(maxsize=ROOM_COUNT)
 def _stock(kind: str, furniture: tuple[str, ...]) -> tuple[tuple[str, tuple[str, ...], tuple[str, ...]], ...]:
-    """Each type of object that such a room can have, with its usual and its possible places there."""
+    """List each type of object that such a room can have, with its usual and its possible places there."""
     return tuple(
         (type_, tuple(home for home in item.usual if home in furniture), fits)
         for type_, item in household.ITEMS.items()
@@ -151,16 +151,16 @@ def _stock(kind: str, furniture: tuple[str, ...]) -> tuple[tuple[str, tuple[str,
 
 
 @cache
-def _layouts() -> tuple[_Layout, ...]:
+def _layouts() -> tuple[_FloorPlan, ...]:
     return tuple(islice(_distinct_layouts(), ROOM_COUNT))
 
 
-def _distinct_layouts() -> Iterator[_Layout]:
+def _distinct_layouts() -> Iterator[_FloorPlan]:
     rng = Random(derive_seed("alfworld", "rooms"))
-    seen: set[_Layout] = set()
+    seen: set[_FloorPlan] = set()
     while True:
         kind = kind_of(len(seen))
-        layout = _Layout(
+        layout = _FloorPlan(
             kind, tuple((r, rng.randint(*span)) for r, span in household.FURNITURE[kind].items())
         )
         if layout not in seen:

@@ -6,7 +6,6 @@ import logging
 import os
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Any
 
 from taskperturb_envs.core.errors import as_list
 from taskperturb_envs.core.splits import Splits, Stated
@@ -44,7 +43,7 @@ class _FolderSplits(Splits):
         self._train = next((folder for folder in folders if folder.name == FOLDERS["train"]), None)
         self._only_train = folders == [self._train]
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> _FolderSplits:
+    def __deepcopy__(self, memo: dict[int, object]) -> _FolderSplits:
         return self
 
     @property
@@ -87,5 +86,5 @@ class _FolderSplits(Splits):
 
 @cache
 def _warn_once(message: str) -> None:
-    """The drop-in makes a world for each game."""
+    """Log a warning only once, since the drop-in makes a world for each game."""
     _LOG.warning("%s", message)

@@ -1,1 +1,1 @@
-"""Running ScienceWorld's simulator in Java processes that many episodes share."""
+"""This package runs ScienceWorld's simulator in Java processes that many episodes share."""

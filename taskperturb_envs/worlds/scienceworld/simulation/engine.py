@@ -1,4 +1,4 @@
-"""The episode in play, in a JVM that it joins on first use and shares with other environments."""
+"""Play an episode in a JVM that is joined on first use and shared with other environments."""
 
 from __future__ import annotations
 
@@ -8,22 +8,22 @@ from contextlib import contextmanager
 from py4j.protocol import Py4JJavaError
 
 from taskperturb_envs.core.errors import EngineError
-from taskperturb_envs.worlds.scienceworld.recipes import Recipe
+from taskperturb_envs.worlds.scienceworld.recipes import GoalRecipe
 from taskperturb_envs.worlds.scienceworld.simulation import pool
 from taskperturb_envs.worlds.scienceworld.simulation.jvm import thrown
-from taskperturb_envs.worlds.scienceworld.simulation.simulator import Game, Simulator
+from taskperturb_envs.worlds.scienceworld.simulation.simulator import Simulation, Simulator
 
 
-class Engine:
-    """Episodes repeat, so a copy or a forked child replays the actions so far in a game of its own."""
+class JvmEngine:
+    """This plays one episode. A copy or a forked child replays the actions in a game of its own."""
 
     def __init__(self, simplifications: str) -> None:
         self._simplifications = simplifications
         self._host: pool.Host | None = None
         self._simulator: Simulator | None = None
-        self._game: Game | None = None
-        self._own: Recipe | None = None
-        self._goals: Sequence[Recipe] = ()
+        self._game: Simulation | None = None
+        self._original: GoalRecipe | None = None
+        self._goals: Sequence[GoalRecipe] = ()
         self._actions: list[str] = []
 
     def __getstate__(self) -> dict[str, object]:
@@ -31,7 +31,7 @@ class Engine:
 
     @property
     def pid(self) -> int | None:
-        """The JVM's process id, while one runs."""
+        """Return the JVM's process id, while one runs."""
         return (
             None if self._simulator is None or self._simulator.jvm.closed else self._simulator.jvm.process.pid
         )
@@ -42,19 +42,19 @@ class Engine:
             pool.leave(self._host, self)
         self._host = self._simulator = self._game = None
 
-    def choose(self, own: Recipe) -> None:
+    def choose(self, original: GoalRecipe) -> None:
         """End the episode, and turn to a variation. A world in which nothing was done serves again."""
         if self._host and self._simulator:
             with self._host.lock:
                 if not self._simulator.answers():
                     self._simulator = self._game = None
-        if own != self._own or self._actions:
+        if original != self._original or self._actions:
             self._game = None
-        self._own, self._goals, self._actions = own, (), []
+        self._original, self._goals, self._actions = original, (), []
 
-    def begin(self, goals: Sequence[Recipe], shown: str) -> str:
-        assert self._own is not None
-        self.choose(self._own)
+    def begin(self, goals: Sequence[GoalRecipe], shown: str) -> str:
+        assert self._original is not None
+        self.choose(self._original)
         with self.game() as game:
             self._goals = goals
             return game.begin(goals, shown)
@@ -66,12 +66,12 @@ class Engine:
             return text
 
     @contextmanager
-    def game(self) -> Iterator[Game]:
-        """The game in play."""
-        assert self._own is not None
+    def game(self) -> Iterator[Simulation]:
+        """Lend the game in play."""
+        assert self._original is not None
         with self._running() as simulator:
             if self._game is None:
-                self._game = Game(simulator, self._own, self._simplifications)
+                self._game = Simulation(simulator, self._original, self._simplifications)
                 if self._goals:
                     self._game.begin(self._goals, "")
                 for action in self._actions:
@@ -80,16 +80,16 @@ class Engine:
             yield self._game
 
     @contextmanager
-    def game_aside(self, recipe: Recipe | None = None) -> Iterator[Game]:
-        """A new game, by default of the same variation, which leaves the one in play as it is."""
-        recipe = recipe or self._own
+    def game_aside(self, recipe: GoalRecipe | None = None) -> Iterator[Simulation]:
+        """Lend a new game, by default of the same variation, which leaves the one in play as it is."""
+        recipe = recipe or self._original
         assert recipe is not None
         with self._running() as simulator:
-            yield Game(simulator, recipe, self._simplifications)
+            yield Simulation(simulator, recipe, self._simplifications)
 
     @contextmanager
     def _running(self) -> Iterator[Simulator]:
-        """Whatever cuts a use short, Ctrl-C included, leaves the game in an unknown state, and so ends it."""
+        """Lend the JVM. Whatever cuts a use short, even Ctrl-C, ends the game, whose state is unknown."""
         if self._host is None or not pool.holds(self._host):
             self._host = pool.join(self)
         with self._host.lock:

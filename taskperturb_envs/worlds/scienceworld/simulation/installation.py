@@ -1,4 +1,4 @@
-"""Finding upstream's package and a Java runtime, and saying what to install when one is missing."""
+"""Find upstream's package and a Java runtime, and say what to install when one is missing."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ def find_package() -> Package:
 
 
 def find_java() -> Java:
-    """The runtime in `JAVA_HOME` if that is set, and else the one on `PATH`."""
+    """Find the runtime in `JAVA_HOME` if that is set, and else the one on `PATH`."""
     home = os.environ.get("JAVA_HOME")
     program = shutil.which("java", path=Path(home, "bin") if home else None)
     if program is None:

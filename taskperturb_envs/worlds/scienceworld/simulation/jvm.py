@@ -1,4 +1,4 @@
-"""One Java process, from its start to its end, and the line to it."""
+"""Start one Java process, talk to it, and end it."""
 
 from __future__ import annotations
 
@@ -66,7 +66,7 @@ Call = tuple[Any, ...]
 
 
 class Jvm:
-    """A JVM that ends on `close()`, when it is collected, and when this process ends in any way.
+    """This JVM ends on `close()`, when it is collected, and when this process ends in any way.
 
     py4j's proxies are used, but not its connection, which has no time limit, sends a failed command twice,
     and frees Java objects from the garbage collector, even in a forked child.
@@ -115,7 +115,7 @@ class Jvm:
         return JavaClass(name, self._client)
 
     def singleton(self, name: str) -> Any:
-        """A Scala `object`."""
+        """Return a Scala `object`."""
         return getattr(self.java_class(f"{name}$"), "MODULE$")
 
     def array(self, class_name: str, items: list[Any]) -> Any:
@@ -201,8 +201,8 @@ class Jvm:
         self._gateway = JavaGateway(gateway_parameters=GatewayParameters(enable_memory_management=False))
         self._gateway.set_gateway_client(self._client)
         # Java would hold back the second of two answers for some 40 ms, until the first is acknowledged.
-        for own in self._java_sockets():
-            own.setTcpNoDelay(True)
+        for connection in self._java_sockets():
+            connection.setTcpNoDelay(True)
         system = self.java_class("java.lang.System")
         # The simulator prints as it runs, and would fill the pipe.
         system.out.close()
@@ -249,7 +249,7 @@ class _Client(GatewayClient):  # type: ignore[misc]
 
 
 def thrown(error: Py4JJavaError) -> str:
-    """The Java exception, in one line."""
+    """Return the Java exception, in one line."""
     return str(error.java_exception.toString())
 
 

@@ -1,4 +1,4 @@
-"""The JVMs of this process, and which environments share each."""
+"""Keep the JVMs of this process, and decide which environments share each."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _FULL = 128
 
 
 class Host:
-    """A place for one JVM at a time. Its environments keep it alive, and hold `lock` while they use it."""
+    """A host runs one JVM at a time. Its environments keep it alive, and hold `lock` while they use it."""
 
     def __init__(self) -> None:
         self.lock = threading.RLock()
@@ -29,7 +29,7 @@ class Host:
         self._simulator: Simulator | None = None
 
     def simulator(self) -> Simulator:
-        """The running JVM, or else a new one."""
+        """Return the running JVM, or else start one."""
         if self._simulator is None or not self._simulator.answers():
             self._simulator = Simulator(find_java().program, find_package().jar)
         return self._simulator
@@ -44,14 +44,14 @@ _lock = threading.RLock()
 
 
 def most_jvms() -> int:
-    """How many JVMs the environments spread over. More start only when all of these are full."""
+    """Return how many JVMs the environments spread over. More start only when all of these are full."""
     if not (given := os.environ.get(JVMS_VARIABLE)):
         return min(int(cpu_count()), _USUAL_MOST_JVMS)
     return whole_number(JVMS_VARIABLE, int(given) if given.isdecimal() else given, 1)
 
 
 def join(guest: object) -> Host:
-    """The emptiest host, or a new one if that is crowded or if this thread could step beside the others."""
+    """Join the emptiest host, or a new one if that is crowded or this thread could step beside it."""
     with _lock:
         host = min(_hosts, key=lambda host: len(host.guests), default=None)
         new_thread = all(other.founder != threading.get_ident() for other in _hosts)
@@ -75,12 +75,12 @@ def leave(host: Host, guest: object) -> None:
 
 
 def holds(host: Host) -> bool:
-    """False in a forked child, for a host of its parent's."""
+    """Tell whether the host is this process's, which in a forked child its parent's is not."""
     return host in _hosts
 
 
 def _forget_hosts() -> None:
-    """A lock that another thread held at the fork would never be released."""
+    """Start afresh in a forked child, where a lock that another thread held is never released."""
     global _lock
     _lock = threading.RLock()
     for host in _hosts:

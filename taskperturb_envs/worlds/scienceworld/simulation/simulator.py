@@ -1,4 +1,4 @@
-"""Everything that reaches into the simulator, for the releases in `installation.SUPPORTED_VERSIONS`.
+"""Reach into ScienceWorld's simulator, for the releases in `installation.SUPPORTED_VERSIONS`.
 
 Upstream's step ticks one goal, inside a loop. This module drives the same public parts in the same order, so
 that any number of goals see every tick.
@@ -19,7 +19,7 @@ from taskperturb_envs.core.seeding import derive_seed
 from taskperturb_envs.results.episodes import Status
 from taskperturb_envs.worlds.scienceworld.alternatives import kin
 from taskperturb_envs.worlds.scienceworld.house import ROOMS, tour
-from taskperturb_envs.worlds.scienceworld.recipes import Recipe, Setup
+from taskperturb_envs.worlds.scienceworld.recipes import GoalRecipe, VariationSetup
 from taskperturb_envs.worlds.scienceworld.simulation.jvm import START_SECONDS, Call, Jvm, thrown
 
 GOLD_SECONDS = 300
@@ -35,13 +35,13 @@ _EMPTY_REPLY = (
 
 
 def step_seed(task_id: str, moves: int) -> int:
-    """Seeds each step, so that nothing but the episode's own moves decides where a bee flies."""
+    """Seed a step, so that nothing but the episode's own moves decides where a bee flies."""
     return derive_seed(task_id, moves)
 
 
 @dataclass
-class Turn:
-    """What one game needs of the simulator's global values, and the Java objects that it keeps alive."""
+class Globals:
+    """This has one game's share of the simulator's global values, and the Java objects that it keeps."""
 
     count: int = 0
     simplifications: str | None = None
@@ -49,7 +49,7 @@ class Turn:
 
 
 class Simulator:
-    """A JVM whose games take turns.
+    """A simulator is a JVM whose games take turns.
 
     The simulator has three global values. Its generator is seeded for each step. Its count of objects, by
     which they are told apart, and its simplifications are each game's own, and are put in place by `turn`.
@@ -63,26 +63,26 @@ class Simulator:
         self.arrays = jvm.singleton("scala.Predef")
         self._ids = jvm.singleton("util.UniqueIdentifier")
         self._simplifier = jvm.singleton("main.scala.scienceworld.runtime.SimplifierProcessor")
-        self._turn = Turn()
+        self._turn = Globals()
         self._tours_planned = False
 
-    def load(self, own: Recipe, simplifications: str) -> Turn:
+    def load(self, original: GoalRecipe, simplifications: str) -> Globals:
         """Load a world into `runner`, and make it that world's turn."""
         self._turn.count = self._ids.count()
-        self._turn = turn = Turn()
+        self._turn = turn = Globals()
         self.jvm.held = turn.held
         with self.jvm.patient(START_SECONDS):
-            problem = self.runner.load(own.task, own.variation, simplifications, False)
+            problem = self.runner.load(original.task, original.variation, simplifications, False)
         if problem:
-            raise EngineError(f"ScienceWorld cannot set up {own.task}/{own.variation}: {problem}")
+            raise EngineError(f"ScienceWorld cannot set up {original.task}/{original.variation}: {problem}")
         # What "easy" stands for depends on the task.
         turn.simplifications = self._simplifier.getSimplificationsUsed().replace(" ", "")
         return turn
 
-    def turn(self, turn: Turn) -> None:
+    def turn(self, turn: Globals) -> None:
         if turn is not self._turn:
             # Until the change is whole it is no game's turn, so one that is cut short spoils none.
-            last, self._turn = self._turn, Turn()
+            last, self._turn = self._turn, Globals()
             last.count, _ = self.jvm.call_all((self._ids, "count"), (self._ids, "count_$eq", turn.count))
             self.jvm.held = turn.held
             if turn.simplifications != last.simplifications:
@@ -114,8 +114,8 @@ class Simulator:
 
 
 @dataclass
-class Check:
-    """One goal. It has a focus of its own, because meeting a subgoal can clear the focus."""
+class GoalCheck:
+    """This tracks one goal, with a focus of its own, because meeting a subgoal can clear the focus."""
 
     sequence: Any
     focus: Any
@@ -123,16 +123,20 @@ class Check:
     status: Status = "open"
 
 
-class Game:
-    """One variation's world, as upstream loads it. Java lets go of it when Python does."""
+class Simulation:
+    """A simulation is one variation's game, as upstream loads it. Java lets go of it when Python does."""
 
-    def __init__(self, simulator: Simulator, own: Recipe, simplifications: str) -> None:
-        self._simulator, self._jvm, self._task_id = simulator, simulator.jvm, f"{own.task}/{own.variation}"
-        self._turn, runner = simulator.load(own, simplifications), simulator.runner
+    def __init__(self, simulator: Simulator, original: GoalRecipe, simplifications: str) -> None:
+        self._simulator, self._jvm, self._task_id = (
+            simulator,
+            simulator.jvm,
+            f"{original.task}/{original.variation}",
+        )
+        self._turn, runner = simulator.load(original, simplifications), simulator.runner
         weakref.finalize(self, _release, weakref.ref(self._jvm), self._turn.held)
         maker = runner.taskMaker()
         only_now = [self._turn.held.pop()]
-        self._families = {task: maker.getTask(task).get() for task in kin(own.task)}
+        self._families = {task: maker.getTask(task).get() for task in kin(original.task)}
         # With all 30 task types, it would take 12 MB for each game.
         self._jvm.release(only_now)
         self._interface = interface = runner.agentInterface().get()
@@ -142,7 +146,7 @@ class Game:
         self._agent.setTaskDescription(_TASK_MARK)
         self.description: str = interface.getTaskDescription()
         self.templates = self._lines(interface.getPossibleActions())
-        self.checks: list[Check] = []
+        self.checks: list[GoalCheck] = []
         self.moves = 0
         self._crash: str | None = None
         self._without_goals = len(self._turn.held)
@@ -151,7 +155,7 @@ class Game:
         """Call this before reaching into the JVM, where another game may have played since."""
         self._simulator.turn(self._turn)
 
-    def setup(self) -> Setup:
+    def setup(self) -> VariationSetup:
         values: dict[str, str] = {}
         objects = []
         self.take_turn()
@@ -162,14 +166,14 @@ class Game:
                     values.setdefault(modifier.key(), modifier.value())
                 elif kind == "TaskObject":
                     objects.append(modifier.name())
-        return Setup(values, tuple(objects), self._describe)
+        return VariationSetup(values, tuple(objects), self._describe)
 
-    def begin(self, recipes: Sequence[Recipe], shown: str) -> str:
+    def begin(self, recipes: Sequence[GoalRecipe], shown: str) -> str:
         """Install the goals, and open as upstream does. No time passes, so it can be done again."""
         self.take_turn()
         self._jvm.release(self._turn.held, self._without_goals)
         monitor = self._jvm.java_class(f"{_TASKS}.goals.ObjMonitor")
-        self.checks = [Check(self._task(recipe).goalSequence(), monitor(1)) for recipe in recipes]
+        self.checks = [GoalCheck(self._task(recipe).goalSequence(), monitor(1)) for recipe in recipes]
         return self.step("look around", shown)
 
     def step(self, action: str, shown: str) -> str:
@@ -193,7 +197,7 @@ class Game:
         )
 
     def objects(self) -> tuple[str, ...]:
-        """A name for each object in reach."""
+        """Return a name for each object in reach."""
         self._reseed()
         with self._jvm.scope():
             return self._lines(self._interface.getPossibleObjects())
@@ -211,8 +215,8 @@ class Game:
         self.take_turn()
         return self._crash or str(self._interface.freeActionInventory())
 
-    def gold_path(self, recipe: Recipe, attempt: int) -> tuple[str, ...]:
-        """What upstream's scripted agent does for a goal, win or lose. It uses up the game loaded last."""
+    def gold_path(self, recipe: GoalRecipe, attempt: int) -> tuple[str, ...]:
+        """Return the scripted agent's actions for a goal, win or lose. It uses up the game loaded last."""
         self.take_turn()
         runner, modifiers = self._simulator.runner, self._task(recipe).taskModifiers()
         self._simulator.plan_tours()
@@ -264,7 +268,7 @@ class Game:
                 check.focus.addMonitor(focused)
 
     def _tick(self, takes_time: bool) -> bool:
-        """Returns whether the agent is still waiting."""
+        """Advance by one tick, and tell whether the agent is still waiting."""
         goals: list[Call] = [
             (check.sequence, "tick", check.focus, self._agent) for check in self._open_checks()
         ]
@@ -285,7 +289,7 @@ class Game:
             check.status = "lost" if check.points < 0 else "met" if completed else "open"
         return False
 
-    def _open_checks(self) -> list[Check]:
+    def _open_checks(self) -> list[GoalCheck]:
         return [check for check in self.checks if check.status == "open"]
 
     def _reseed(self) -> None:
@@ -295,12 +299,12 @@ class Game:
     def _seeding(self) -> Call:
         return self._simulator.random, "setSeed", step_seed(self._task_id, self.moves)
 
-    def _describe(self, recipe: Recipe) -> str:
+    def _describe(self, recipe: GoalRecipe) -> str:
         self.take_turn()
         with self._jvm.scope():
             return str(self._task(recipe).description()).strip()
 
-    def _task(self, recipe: Recipe) -> Any:
+    def _task(self, recipe: GoalRecipe) -> Any:
         jvm, family = self._jvm, self._families[recipe.task]
         if not recipe.values:
             return family.setupGoals(recipe.variation)

@@ -1,1 +1,1 @@
-"""WebShop's products and goals: reading them, preparing them once, and searching them."""
+"""This package reads WebShop's products and goals, prepares them once, and searches them."""

@@ -1,4 +1,4 @@
-"""From lower-case text to search terms, as Lucene's English analyzer does it."""
+"""Turn lower-case text into search terms, as Lucene's English analyzer does."""
 
 from __future__ import annotations
 
@@ -59,7 +59,7 @@ def terms(text: str) -> list[str]:
 
 
 def piece_terms(piece: str) -> tuple[str, ...]:
-    """The terms of text with no space. No token spans a space, so callers can remember these."""
+    """Return the terms of text with no space. No token spans a space, so callers can remember these."""
     tokens, position = [], 0
     while found := _TOKEN.search(piece, position):
         if len(found[0]) > _LONGEST_TOKEN:

@@ -1,11 +1,10 @@
-"""The built-in catalogue. Any change to it needs a new `VERSION`, and a new version of the environment."""
+"""Generate the built-in catalogue. A change needs a new `VERSION`, and a new version of the environment."""
 
 from __future__ import annotations
 
 import string
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import product as combinations
-from typing import Any
 
 from numpy.random import Generator
 
@@ -17,6 +16,7 @@ from taskperturb_envs.worlds.webshop.catalogue.inventory import (
     DEPARTMENTS,
     Department,
 )
+from taskperturb_envs.worlds.webshop.catalogue.preparing import StoreFacts
 from taskperturb_envs.worlds.webshop.catalogue.product import Product
 
 VERSION = 1
@@ -32,7 +32,7 @@ class Builtin:
     fingerprint = f"builtin{VERSION}"
 
     def __init__(self) -> None:
-        self.facts: dict[str, Any] = {"title_nouns": "generated", "split_rows": {}}
+        self.facts: StoreFacts = {"title_nouns": "generated", "split_rows": {}}
 
     def products(self) -> Iterator[Product]:
         rng = derive_rng("webshop", VERSION)
@@ -51,7 +51,7 @@ class Builtin:
 
 
 def _families(department: Department, kind: tuple[str, str, int], rng: Generator) -> Iterator[list[Product]]:
-    """A product, one that differs in one attribute, and one that differs in one option."""
+    """Yield a product, one that differs in one attribute, and one that differs in one option."""
     # No two families of a kind share their attributes, so no instruction is in two splits.
     unused = shuffled(combinations(department.traits, department.features, department.uses), rng)
     while True:

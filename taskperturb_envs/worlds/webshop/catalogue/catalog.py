@@ -1,4 +1,4 @@
-"""A store's goals in upstream's order, with the prices and limits of one `catalog_seed`."""
+"""Offer a store's goals in upstream's order, with the prices and limits of one `catalog_seed`."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ class Catalog:
         )
 
     def split_rows(self, name: str) -> range:
-        """The products that a split's goals may be about."""
+        """Return the products that a split's goals may be about."""
         firsts = self.store.facts.get("split_rows", {})
         if name not in firsts:
             return range(len(self.store))
@@ -97,7 +97,7 @@ class Catalog:
 
 
 class TaskIds(Sequence[str]):
-    """A range of goals as ids. The full catalogue has millions, too many to list in each process."""
+    """This offers a range of goals as ids. The full catalogue has too many to list in each process."""
 
     def __init__(self, indices: range) -> None:
         self._indices = indices
@@ -132,7 +132,7 @@ def _drawn_prices(ranges: NDArray[np.float64], random: Random) -> NDArray[np.flo
 
 
 def _drawn_limits(prices: NDArray[np.float64], random: Random) -> NDArray[np.float64]:
-    """The higher of two among the next four limits above each price, or 0 if there are not two."""
+    """Draw the higher of two among the next four limits above each price, or 0 if there are not two."""
     firsts = _LIMITS.searchsorted(prices, "right")
     sizes = np.minimum(len(_LIMITS) - firsts, _LIMITS_CONSIDERED)
     limited = sizes >= 2

@@ -1,4 +1,4 @@
-"""Noticing that a file has changed, without reading gigabytes at each start."""
+"""Notice that a file has changed, without reading gigabytes at each start."""
 
 from __future__ import annotations
 
@@ -15,13 +15,13 @@ ALWAYS_HASHED_BYTES = 2**24
 
 
 def stamp_of(path: Path) -> str:
-    """Changes with any write: unlike the modification time, the change time cannot be set back."""
+    """Make a stamp that any write changes, since a file's change time cannot be set back."""
     status = path.stat()
     return f"{path.resolve()} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
 
 def digest_of(path: Path) -> str:
-    """SHA-256. That of a large file is noted, and computed again only when the file was touched."""
+    """Return the SHA-256. That of a large file is noted, and computed again only once it is touched."""
     large = path.stat().st_size > ALWAYS_HASHED_BYTES
     note = cache_folder() / "webshop" / "digests" / hashed(stamp_of(path))
     with suppress(OSError):

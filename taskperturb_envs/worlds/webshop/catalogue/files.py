@@ -1,4 +1,4 @@
-"""Upstream's data files: finding them, noticing a change, and reading their products."""
+"""Find WebShop's data files, notice a change in them, and read their products."""
 
 from __future__ import annotations
 
@@ -6,13 +6,13 @@ import json
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 
 from tqdm import tqdm
 
 from taskperturb_envs.core.errors import DataError
 from taskperturb_envs.worlds.webshop.catalogue import nouns, product, streaming
 from taskperturb_envs.worlds.webshop.catalogue.digests import digest_of, hashed, stamp_of
+from taskperturb_envs.worlds.webshop.catalogue.preparing import StoreFacts
 from taskperturb_envs.worlds.webshop.catalogue.product import Malformed, Product
 
 HOW_TO_GET = (
@@ -37,7 +37,7 @@ def attributes_file(products: Path) -> Path:
 
 
 class Files:
-    """`data` is "official", a folder, a clone of upstream, or the product file itself."""
+    """This reads upstream's files. `data` is "official", a folder, upstream's clone, or a product file."""
 
     def __init__(self, data: str | os.PathLike[str], title_nouns: str) -> None:
         products = _product_file(official_folder() if data == "official" else Path(data).expanduser())
@@ -56,7 +56,7 @@ class Files:
             self._paths.append(self._nouns)
         self._stamps = [stamp_of(path) for path in self._paths]
         self.fingerprint = hashed(" ".join([*map(digest_of, self._paths), self._nouns_from]))
-        self.facts: dict[str, Any] = {"title_nouns": self._nouns_from}
+        self.facts: StoreFacts = {"title_nouns": self._nouns_from}
 
     def products(self) -> Iterator[Product]:
         tagger = nouns.Tagger() if self._nouns_from == "spaCy" else None

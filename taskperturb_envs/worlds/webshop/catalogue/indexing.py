@@ -1,4 +1,4 @@
-"""Building the search index, a batch of products at a time."""
+"""Build the search index, a batch of products at a time."""
 
 from __future__ import annotations
 
@@ -20,24 +20,24 @@ _EXACT_LENGTHS = 24
 
 
 def facet(mark: str, value: str) -> str:
-    """The term that lists a category "<c>", query "<q>" or attribute "<a>". No word has a space in it."""
+    """Make the term that lists a category "<c>", query "<q>" or attribute "<a>". No word has a space."""
     return f"{mark} {value}"
 
 
 def term_key(term: str) -> int:
-    """Terms are looked up by a 64-bit hash, which needs no table of strings in each process."""
+    """Hash a term to 64 bits, so that looking it up needs no table of strings in each process."""
     digest = hashlib.blake2b(term.encode("utf-8", "surrogatepass"), digest_size=8).digest()
     return int.from_bytes(digest, "little", signed=True)
 
 
-class _Numbering(dict[str, int]):
+class _TermNumbers(dict[str, int]):
     def __missing__(self, term: str) -> int:
         self[term] = len(self)
         return self[term]
 
 
 class _Pieces(dict[str, tuple[int, ...]]):
-    def __init__(self, numbers: _Numbering) -> None:
+    def __init__(self, numbers: _TermNumbers) -> None:
         self._numbers = numbers
 
     def __missing__(self, piece: str) -> tuple[int, ...]:
@@ -48,11 +48,11 @@ class _Pieces(dict[str, tuple[int, ...]]):
 
 
 class IndexWriter:
-    """Spills sorted batches to `folder`, then deals them out to each term's list of products."""
+    """The writer spills sorted batches to `folder`, then deals them out to each term's products."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._numbers = _Numbering()
+        self._numbers = _TermNumbers()
         self._pieces = _Pieces(self._numbers)
         self._lengths, self._batch, self._batch_sizes = array("i"), array("i"), array("i")
         self._spills: list[Path] = []
@@ -127,7 +127,7 @@ def _reserve(path: Path) -> None:
 
 
 def _lossy(lengths: NDArray[np.int32]) -> NDArray[np.float32]:
-    """Lucene keeps a length in one byte: past 24, only the excess's four leading bits."""
+    """Round lengths as Lucene does to fit a byte: past 24, it keeps the excess's four leading bits."""
     excess = np.maximum(lengths - _EXACT_LENGTHS, 0)
     dropped = np.maximum(np.frexp(excess)[1] - 4, 0)
     kept: NDArray[np.int32] = np.minimum(lengths, _EXACT_LENGTHS) + (excess >> dropped << dropped)

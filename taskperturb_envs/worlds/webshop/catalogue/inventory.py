@@ -1,4 +1,4 @@
-"""What the built-in shop sells. No attribute here passes upstream's fuzzy match for another."""
+"""List what the built-in shop sells. No attribute here passes upstream's fuzzy match for another."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 
 class Department(NamedTuple):
-    """`kinds` has each product's plural and singular name and usual price.
+    """A department sells `kinds` of product, each with a plural and singular name and a usual price.
 
     An instruction puts `traits` before the product, `features` after "with" and `uses` after "for".
     """

@@ -1,4 +1,4 @@
-"""The nouns of titles, which the reward compares, where no file has them."""
+"""Find the nouns of titles, which the reward compares, where no file has them."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ def approximated(products: Iterable[Product]) -> Iterator[Product]:
 
 
 class Tagger:
-    """spaCy, with the model that upstream loads."""
+    """The tagger finds nouns with spaCy and the model that upstream loads."""
 
     def __init__(self) -> None:
         try:

@@ -1,4 +1,4 @@
-"""Turning a catalogue into a store, once. A store appears whole or not at all."""
+"""Turn a catalogue into a store, once. A store appears whole or not at all."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from random import Random
-from typing import Any, Protocol
+from typing import Protocol, TypedDict
 
 import numpy as np
 from filelock import FileLock, Timeout
@@ -36,21 +36,35 @@ _MOST_NAMES = 1000
 _LOG = logging.getLogger("taskperturb_envs")
 
 
-class Origin(Protocol):
-    """A catalogue to prepare. `facts` are read after `products`, and kept with the store.
+class StoreFacts(TypedDict, total=False):
+    """These facts about a catalogue are kept in its store's `FACTS_FILE`."""
+
+    format_version: int
+    fingerprint: str
+    documents: int
+    splits: dict[str, dict[str, list[int]]]
+    words: list[str]
+    title_nouns: str
+    split_rows: dict[str, int]
+    no_synthetic: str
+    sizes: dict[str, int]
+
+
+class RawCatalog(Protocol):
+    """This is a catalogue to prepare. `facts` are read after `products`, and kept with the store.
 
     With the fact "split_rows", each split's first product, goals are split by product and not as upstream's.
     """
 
     name: str
     fingerprint: str
-    facts: dict[str, Any]
+    facts: StoreFacts
 
     def products(self) -> Iterator[Product]: ...
 
 
-def prepared(origin: Origin) -> Path:
-    """The store's folder. It is named after the content, so changed data never meets an old store."""
+def prepared(origin: RawCatalog) -> Path:
+    """Return the store's folder. It is named after the content, so changed data never meets an old one."""
     folder = cache_folder().absolute() / "webshop" / f"v{FORMAT_VERSION}-{origin.fingerprint}"
     if folder.exists():
         if not (folder / CHECKSUMS_FILE).exists():
@@ -78,7 +92,7 @@ def prepared(origin: Origin) -> Path:
 
 
 def _adopt(folder: Path) -> None:
-    """Preparing an old store again could take another spaCy's nouns, and so change its runs' rewards."""
+    """Trust a store with no checksums, as preparing it again with another spaCy could change rewards."""
     _LOG.warning(
         "The prepared catalogue in %s has no checksums, as release 0.1 wrote none, so it is trusted as it is "
         "now. To be sure of it, delete that folder.",
@@ -91,11 +105,11 @@ def _adopt(folder: Path) -> None:
 
 
 def _write_checksums(folder: Path) -> None:
-    own = [folder / FACTS_FILE, folder / RECORDS_FILE, *sorted(folder.glob("*.npy"))]
-    write_json(folder / CHECKSUMS_FILE, {path.name: file_sha256(path) for path in own})
+    paths = [folder / FACTS_FILE, folder / RECORDS_FILE, *sorted(folder.glob("*.npy"))]
+    write_json(folder / CHECKSUMS_FILE, {path.name: file_sha256(path) for path in paths})
 
 
-def _install(origin: Origin, folder: Path) -> None:
+def _install(origin: RawCatalog, folder: Path) -> None:
     work = folder.with_suffix(".partial")
     shutil.rmtree(work, ignore_errors=True)
     work.mkdir()
@@ -110,7 +124,7 @@ def _install(origin: Origin, folder: Path) -> None:
         shutil.rmtree(work, ignore_errors=True)
 
 
-def _write(origin: Origin, folder: Path) -> None:
+def _write(origin: RawCatalog, folder: Path) -> None:
     index = IndexWriter(folder)
     asins, bounds, prices = [], array("q", [0]), array("d")
     # Each instruction's product, and how many goals it makes.
@@ -136,20 +150,22 @@ def _write(origin: Origin, folder: Path) -> None:
     }
     for name, values in arrays.items():
         np.save(folder / f"{name}.npy", values)
-    facts = {
+    facts: StoreFacts = {
         "format_version": FORMAT_VERSION,
         "fingerprint": origin.fingerprint,
         "documents": index.finish(),
         "splits": {goals: _write_goals(goals, instructions[goals], origin, folder) for goals in GOAL_SETS},
         "words": sorted(set(words(" ".join(name for name, _ in names.most_common(_MOST_NAMES))))),
-        **origin.facts,
     }
+    facts.update(origin.facts)
     facts["sizes"] = {path.name: path.stat().st_size for path in folder.iterdir()}
     (folder / FACTS_FILE).write_text(json.dumps(facts, indent=1))
 
 
-def _write_goals(goals: str, instructions: array[int], origin: Origin, folder: Path) -> dict[str, list[int]]:
-    """Goals are not stored, only upstream's order of them. Returns each split's range in that order."""
+def _write_goals(
+    goals: str, instructions: array[int], origin: RawCatalog, folder: Path
+) -> dict[str, list[int]]:
+    """Store upstream's order of the goals, but not the goals. Returns each split's range in it."""
     rows, counts = np.array(instructions).reshape(-1, 2).T
     shuffled = array("q", range(counts.sum()))
     Random(_SHUFFLE_SEED).shuffle(shuffled)

@@ -1,4 +1,4 @@
-"""A product, and how upstream's records become one."""
+"""Define a product, and read one from upstream's records."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ class Malformed(Exception):
 
 
 class Product(NamedTuple):
-    """`prices` is one price or a range, and `path` the categories from the shop's root.
+    """This is one product. `prices` is one price or a range, and `path` the categories from the root.
 
     `instruction` is the synthetic one, as (text, attributes). Each of `human` is (text, attributes, options).
     """
@@ -46,7 +46,7 @@ class Product(NamedTuple):
 
     @property
     def option_groups(self) -> OptionGroups:
-        """`options` in a form that a cache can take as its key."""
+        """Return `options` in a form that a cache can take as its key."""
         return tuple([(group, tuple(values)) for group, values in self.options.items()])
 
     @property
@@ -90,7 +90,7 @@ def with_attributes(product: Product, entry: Any) -> Product:
 
 
 def with_human(product: Product, entries: Any) -> Product:
-    """An instruction with no attribute makes no goal."""
+    """Add the human instructions to a product. One with no attribute makes no goal."""
     if not isinstance(entries, list):
         raise Malformed(f"expected a list of instructions, not {entries!r:.60}")
     human = [
@@ -135,7 +135,7 @@ def _prices(pricing: str) -> list[float]:
     raise Malformed(f"'pricing' is {pricing!r:.60}, not like '$9.99' or '$9.99 - $19.99'")
 
 
-def _object(record: Any) -> dict[str, Any]:
+def _object(record: Any) -> dict[str, object]:
     if not isinstance(record, dict):
         raise Malformed(f"expected an object, not {record!r:.60}")
     return record

@@ -1,4 +1,4 @@
-"""BM25 over the stored index, ranked as upstream's Lucene ranks.
+"""Search the stored index with BM25, ranked as upstream's Lucene ranks.
 
 No search library gives Lucene's order: its lengths are lossy, and its ties go by product id.
 """
@@ -25,7 +25,7 @@ _ROUNDING_ROOM = 1e-4
 
 
 class _Postings(NamedTuple):
-    """One term. It adds `weight - weight / divisor` to the score of each of its `rows`."""
+    """These list one term's products. It adds `weight - weight / divisor` to each row's score."""
 
     rows: Rows
     divisors: NDArray[np.float32]
@@ -40,7 +40,7 @@ class Index:
         self._documents = documents
 
     def search(self, query: str) -> Rows:
-        """The best products for a lower-case query, best first."""
+        """Return the best products for a lower-case query, best first."""
         counts = Counter(terms(query))
         lists = []
         for place, count in zip(self._places(counts), counts.values(), strict=True):
@@ -55,11 +55,11 @@ class Index:
         return ranked
 
     def listed(self, mark: str, value: str) -> Rows:
-        """The products of a category "<c>", query "<q>" or attribute "<a>", in the catalogue's order."""
+        """Return the products of a category "<c>", query "<q>" or attribute "<a>", in catalogue order."""
         return self._rows[self._places([facet(mark, value)])[0]]
 
     def having(self, query: str | None, attributes: Iterable[str]) -> Rows:
-        """The products that list all the attributes, and are of the query if there is one."""
+        """Return the products that list all the attributes, and are of the query if there is one."""
         lists = [self.listed("<a>", attribute) for attribute in attributes]
         if query is not None:
             lists.append(self.listed("<q>", query))
@@ -76,7 +76,7 @@ class Index:
         return list(map(slice, starts.tolist(), ends.tolist()))
 
     def _scored(self, lists: Sequence[_Postings]) -> tuple[Rows, NDArray[np.float64]]:
-        """Products that include the best, with their scores. Rare terms come first, and rule most out."""
+        """Score some products, the best among them. Rare terms come first, and rule most out."""
         scores = np.zeros(len(self._asin_ranks))
         bar = 0.0
         for done, term in enumerate(lists):
@@ -110,10 +110,10 @@ def _located(rows: Rows, among: Rows) -> tuple[NDArray[np.bool_], NDArray[np.int
 
 
 def _bar(scores: NDArray[np.floating[Any]]) -> float:
-    """A score that enough of these reach to fill the results."""
+    """Return a score that enough of these reach to fill the results."""
     return float(np.partition(scores, -MOST_HITS)[-MOST_HITS]) if len(scores) > MOST_HITS else 0.0
 
 
 def _most(lists: Sequence[_Postings]) -> float:
-    """More than these terms can add to any score."""
+    """Return more than these terms can add to any score."""
     return sum(float(term.weight) for term in lists) + _ROUNDING_ROOM

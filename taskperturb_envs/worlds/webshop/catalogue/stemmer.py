@@ -1,4 +1,4 @@
-"""Porter's stemmer, in the variant of his reference implementation, which Lucene uses.
+"""Stem words by Porter's algorithm, in the variant of his reference implementation, which Lucene uses.
 
 PyStemmer has only the published variant, which ranks differently. nltk has this one, but takes longer to
 import than the whole shop takes to start.
@@ -59,7 +59,7 @@ def _without_tense(word: str) -> str:
 
 
 def _shape(word: str) -> str:
-    """A "c" for each consonant and a "v" for each vowel."""
+    """Write a "c" for each consonant and a "v" for each vowel."""
     shape = ""
     for letter in word:
         shape += "v" if letter in "aeiou" or (letter == "y" and shape.endswith("c")) else "c"

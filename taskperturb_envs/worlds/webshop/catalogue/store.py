@@ -1,4 +1,4 @@
-"""A prepared catalogue. It is memory-mapped, so processes share it and opening it reads almost nothing."""
+"""Open a prepared catalogue. It is memory-mapped, so processes share it and opening reads almost nothing."""
 
 from __future__ import annotations
 
@@ -13,7 +13,12 @@ from numpy.typing import NDArray
 
 from taskperturb_envs.core.errors import DataError
 from taskperturb_envs.worlds.webshop.catalogue.digests import digest_of
-from taskperturb_envs.worlds.webshop.catalogue.preparing import CHECKSUMS_FILE, FACTS_FILE, RECORDS_FILE
+from taskperturb_envs.worlds.webshop.catalogue.preparing import (
+    CHECKSUMS_FILE,
+    FACTS_FILE,
+    RECORDS_FILE,
+    StoreFacts,
+)
 from taskperturb_envs.worlds.webshop.catalogue.product import Product
 from taskperturb_envs.worlds.webshop.catalogue.search import Index
 
@@ -26,7 +31,7 @@ class Store:
                 for name, checksum in json.loads((folder / CHECKSUMS_FILE).read_bytes()).items():
                     if digest_of(folder / name) != checksum:
                         raise ValueError(f"{name} has changed since it was written")
-            self.facts: dict[str, Any] = json.loads((folder / FACTS_FILE).read_bytes())
+            self.facts: StoreFacts = json.loads((folder / FACTS_FILE).read_bytes())
             for name, size in self.facts["sizes"].items():
                 if (folder / name).stat().st_size != size:
                     raise ValueError(f"{name} has changed in size")

@@ -1,4 +1,4 @@
-"""Reading one large JSON array or object, an entry at a time.
+"""Read one large JSON array or object, an entry at a time.
 
 Upstream reads its files with Python's `json`, which takes NaN and lone surrogates. ijson refuses or alters
 those, so this feeds Python's own decoder.
@@ -22,7 +22,7 @@ _DECODER = json.JSONDecoder()
 
 
 def entries(path: Path, brackets: str, advance: Callable[[int], object]) -> Iterator[tuple[str, Any]]:
-    """Each (key, value) of an object, for `brackets` "{}", or each ("", value) of an array, for "[]".
+    """Yield each (key, value) of an object, for `brackets` "{}", or ("", value) of an array, for "[]".
 
     `advance` is told how many bytes were read.
     """
@@ -60,7 +60,7 @@ class _Reader:
         return self._lines_dropped + self._text.count("\n", 0, self._position) + 1
 
     def peek(self) -> str:
-        """The next character that is not a space, or "" at the end."""
+        """Return the next character that is not a space, or "" at the end."""
         while True:
             space = _SPACE.match(self._text, self._position)
             assert space is not None

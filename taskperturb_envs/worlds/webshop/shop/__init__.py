@@ -1,1 +1,1 @@
-"""WebShop's pages, the moves between them, and the reward for a purchase."""
+"""This package has WebShop's pages, the moves between them, and the reward for a purchase."""

@@ -1,9 +1,9 @@
-"""An episode of shopping, whichever shop serves the pages."""
+"""Play an episode of shopping, whichever shop serves the pages."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Protocol
 
 from taskperturb_envs.core.task import Goal, Task
 from taskperturb_envs.core.views import OPEN, Progress, View
@@ -18,7 +18,7 @@ class Shop(Protocol):
         """Choose the goal that `enter` will begin on. This does not disturb the visit in progress."""
 
     def price(self, product: Product) -> float:
-        """The hidden price, or else the most that it can be."""
+        """Return the hidden price, or else the most that it can be."""
 
     def enter(self) -> Page: ...
 
@@ -58,7 +58,7 @@ class Visit:
         self._actions = (pages.SEARCH_ACTION,) if place.view == "start" else tuple(clicks)
 
 
-def _details(asin: str, verdicts: Sequence[Verdict]) -> dict[str, Any]:
+def _details(asin: str, verdicts: Sequence[Verdict]) -> dict[str, object]:
     return {
         "purchased": asin,
         "original_exact": verdicts[0].exact,

@@ -1,4 +1,4 @@
-"""Reading the pages of upstream's site."""
+"""Read the pages of upstream's WebShop site."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _UNREAD = ("head", "script", "style", "label")
 
 
 class Receipt(NamedTuple):
-    """What the site says of a purchase: its own goal's product, and its reward."""
+    """This is what the site says of a purchase: its own goal's product, and its reward."""
 
     goal_asin: str
     score: float
@@ -23,12 +23,12 @@ class Receipt(NamedTuple):
 
 
 def read_page(html: str) -> Page:
-    """The "task" node holds the site's own instruction."""
+    """Parse a page, whose "task" node holds the site's own instruction."""
     return _Parser(html).nodes
 
 
 def read_receipt(html: str) -> Receipt:
-    """Raises `ValueError` for any other page."""
+    """Parse the page that follows a purchase, and raise `ValueError` for any other."""
     fields = _Parser(html).fields
     try:
         parts = ast.literal_eval(fields["reward_info"])
@@ -39,7 +39,7 @@ def read_receipt(html: str) -> Receipt:
 
 
 class _Parser(HTMLParser):
-    """`fields` has the text of each `pre`, by the last id before it."""
+    """This parses a page into nodes. `fields` has the text of each `pre`, by the last id before it."""
 
     def __init__(self, html: str) -> None:
         super().__init__()

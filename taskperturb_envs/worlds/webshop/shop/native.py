@@ -1,4 +1,4 @@
-"""The shop in this process: pages straight from the store, with no HTML."""
+"""Run the shop in this process, with pages straight from the store and no HTML."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from taskperturb_envs.worlds.webshop.shop.pages import PER_PAGE, Page, Place
 
 
 class NativeShop(Shop):
-    """`prices` stands in for the catalogue's, to rehearse for a site that has its own."""
+    """This shop reads the store. `prices` replaces the catalogue's, to rehearse for a running site."""
 
     def __init__(self, catalog: Catalog, prices: Callable[[Product], float] | None = None) -> None:
         self._catalog, self._prices = catalog, prices or catalog.price
@@ -36,7 +36,7 @@ class NativeShop(Shop):
         return wording.priced(self._catalog.unpriced_task(index), limit)
 
     def price(self, product: Product) -> float:
-        """Where a limit was drawn elsewhere, so was a hidden price below it."""
+        """Return the hidden price. Where a limit was drawn elsewhere, so was a price below it."""
         price = self._prices(product)
         if self._cap and self._cap[0] == product.asin:
             return min(price, max(self._cap[1], product.prices[0]))
@@ -66,7 +66,7 @@ class NativeShop(Shop):
         return verdicts
 
     def close(self) -> None:
-        """The store's maps are released with the last reference to them."""
+        """Do nothing, since the store's maps are released with the last reference to them."""
 
     def _hits(self, query: str) -> Rows:
         store = self._catalog.store

@@ -1,4 +1,4 @@
-"""Where an action leads. Both engines follow these rules."""
+"""Work out where an action leads. Both engines follow these rules."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def parse(action: str) -> tuple[str, str]:
-    """The verb and lower-case argument, both "" if there are none. The last usable "[" divides them."""
+    """Return the verb and lower-case argument, or two "". The last usable "[" divides them."""
     line = action.partition("\n")[0]
     end = line.rfind("]")
     start = line.rfind("[", 1, max(end - 1, 0))
@@ -23,7 +23,7 @@ def parse(action: str) -> tuple[str, str]:
 
 
 def destination(place: Place, clickables: Mapping[str, Node], action: str) -> Place | None:
-    """None for an action that the shop ignores."""
+    """Return the place that an action leads to, or None if the shop ignores it."""
     verb, argument = parse(action)
     if place.view == "done":
         return None

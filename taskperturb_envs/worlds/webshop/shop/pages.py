@@ -1,4 +1,4 @@
-"""A page as a list of text nodes, and upstream's two ways of printing one."""
+"""Build a page as a list of text nodes, and print it in upstream's two ways."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _HTML_ESCAPES = {ord(mark): f"\\u{ord(mark):04x}" for mark in "<>&'"}
 
 
 class Node(NamedTuple):
-    """The "task" node is where the instruction is printed. An "option" has a `group`."""
+    """A node is one text on a page. The "task" node prints the instruction, and an "option" has a `group`."""
 
     kind: Literal["text", "task", "button", "link", "option"]
     text: str
@@ -30,7 +30,7 @@ Page = Sequence[Node]
 
 
 class Place(NamedTuple):
-    """Where the shopper is. A `view` other than the three plain ones and "done" is a product's sub-page."""
+    """This is where the shopper is. A `view` but the three plain ones and "done" is a product's sub-page."""
 
     view: str = "start"
     query: str = ""
@@ -41,7 +41,7 @@ class Place(NamedTuple):
 
 
 def texts(*strings: str) -> list[Node]:
-    """What an HTML parser keeps of these strings."""
+    """Return what an HTML parser keeps of these strings."""
     return [
         Node("text", string if string.strip(_ASCII_SPACE) else " ")
         for string in strings
@@ -94,7 +94,7 @@ def sub_page(product: Product, view: str) -> Page:
 
 
 def receipt(place: Place, score: float) -> Page:
-    """As upstream's text environment prints it, with the goal's fields empty, and its spelling."""
+    """Build the receipt as upstream's text environment does, with its spelling and empty goal fields."""
     options = json.dumps(dict(place.options), sort_keys=True).translate(_HTML_ESCAPES)
     return texts(
         *("Thank you for shopping with us!", "Your code: ", "None", " (Paste it in your MTurk interface.)"),
@@ -107,21 +107,21 @@ def receipt(place: Place, score: float) -> Page:
 
 
 def clickables(page: Page) -> Mapping[str, Node]:
-    """By the name that clicks them, in upstream's order. Of two with one name, the last is clicked."""
+    """Map names to the nodes that they click, in upstream's order. Of two alike, the last is clicked."""
     found = {node.text.lower(): node for node in page if node.kind == "button"}
     found |= {node.text.lower(): node for node in page if node.kind == "link"}
     return found | {node.text: node for node in page if node.kind == "option"}
 
 
 def available_actions(offered: Sequence[str]) -> dict[str, object]:
-    """An observation's actions, as upstream's `get_available_actions` gives them."""
+    """Return an observation's actions, as upstream's `get_available_actions` gives them."""
     if SEARCH_ACTION in offered:
         return {"has_search_bar": True, "clickables": [SEARCH.lower()]}
     return {"has_search_bar": False, "clickables": [action[len("click[") : -1] for action in offered]}
 
 
 def instruction_text(shown: str, offered: Sequence[str] = ()) -> str:
-    """As upstream reads it off the page with these actions. Only its start page has the space."""
+    """Return the instruction as upstream reads it off a page. Only its start page has the space."""
     return f"Instruction:{' ' * (SEARCH_ACTION in offered)}{shown}"
 
 

@@ -1,4 +1,4 @@
-"""Upstream's reward, flaws included, and an exact verdict beside it."""
+"""Compute upstream's reward, flaws included, and an exact verdict beside it."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ class TypeMatch(NamedTuple):
 
 
 class Verdict(NamedTuple):
-    """`parts` has upstream's names. Where the goal has no options, `r_option` and `w_option` are 0."""
+    """A verdict scores a purchase. `parts` has upstream's names, with 0 for options if the goal has none."""
 
     score: float
     exact: bool
@@ -86,12 +86,12 @@ def type_match(bought: Product, wanted: Product) -> TypeMatch:
 
 
 def has_attribute(product: Product, attribute: str) -> bool:
-    return any(_similar(own, attribute) for own in product.attributes) or _in_text(product, attribute)
+    return any(_similar(listed, attribute) for listed in product.attributes) or _in_text(product, attribute)
 
 
 @lru_cache(maxsize=2**12)
 def option_matches(value: str, option: Option) -> bool:
-    """A synthetic option is compared as a printed pair, and is cut to a colour only if it is one."""
+    """Match as upstream: a synthetic option is a printed pair, cut to a colour only if it is one."""
     if option.group is None:
         return _similar(_as_color(value), _as_color(option.value))
     pair = (option.group, option.value)
@@ -112,7 +112,7 @@ def _similar(first: str, second: str) -> bool:
 
 
 def _cleaned(text: str) -> str:
-    """As thefuzz, which upstream calls: it drops Latin-1's accented letters, and no others."""
+    """Clean text as upstream's thefuzz does, which drops Latin-1's accented letters and no others."""
     return utils.default_process(text if text.isascii() else text.translate(_LATIN_1))
 
 

@@ -1,4 +1,4 @@
-"""A user's running WebShop site as the shop."""
+"""Use a user's running WebShop site as the shop."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ class _PassingFault(EngineError):
     """The same request may succeed later."""
 
 
-class _Session(NamedTuple):
+class _SiteSession(NamedTuple):
     name: str
     task: Task
     start: Page
@@ -59,11 +59,11 @@ class Site(Shop):
                 f"Task {index} does not match the local data: {self._url} has {text!r}, and `data` has "
                 f"{self._catalog.task(index).text!r}, whose limit may differ. {_SAME_FILES}"
             )
-        self._next = _Session(name, task, start)
+        self._next = _SiteSession(name, task, start)
         return task
 
     def price(self, product: Product) -> float:
-        """The site hides its draw from a range, but always sets a goal's limit above its own product's."""
+        """Return the most that a hidden price can be. A goal's limit is always above its own product's."""
         wanted = wish(self._next.task.goal)
         return min(max(product.prices), wanted.limit) if product.asin == wanted.asin else max(product.prices)
 
@@ -84,20 +84,20 @@ class Site(Shop):
             receipt = markup.read_receipt(html)
         except ValueError as error:
             raise EngineError(f"{self._url} answered a purchase with no reward ({error}).") from None
-        store, own = self._catalog.store, self._session.task.goal
+        store, site_goal = self._catalog.store, self._session.task.goal
         bought = stocked(store, place.asin)
-        price = min(max(bought.prices), wish(own).limit) if receipt.affordable else max(bought.prices)
+        price = min(max(bought.prices), wish(site_goal).limit) if receipt.affordable else max(bought.prices)
 
         def judged(goal: Goal) -> reward.Verdict:
             # Title nouns vary with spaCy's version, so the site's word on the type counts where it has one.
-            same = goal[PRODUCT] == own[PRODUCT]
+            same = goal[PRODUCT] == site_goal[PRODUCT]
             kind = receipt.kind if same else reward.type_match(bought, stocked(store, goal[PRODUCT]))
             return reward.judge(wish(goal), kind, bought, dict(place.options), price)
 
-        if (receipt.goal_asin, receipt.score) != (own[PRODUCT], judged(own).score):
+        if (receipt.goal_asin, receipt.score) != (site_goal[PRODUCT], judged(site_goal).score):
             raise EngineError(
                 f"{self._url} scores this purchase {receipt.score} against product {receipt.goal_asin}, and "
-                f"the local data {judged(own).score} against {own[PRODUCT]}. {_SAME_FILES}"
+                f"the local data {judged(site_goal).score} against {site_goal[PRODUCT]}. {_SAME_FILES}"
             )
         return [judged(goal) for goal in goals]
 
@@ -165,5 +165,5 @@ def _route(session: str, place: Place) -> list[str]:
 
 
 def _literal(value: object) -> str:
-    """The site splits its address at a slash even if that is escaped, but not at Python's escape of one."""
+    """Write a Python literal with slashes escaped, since the site splits its address even at "%2F"."""
     return repr(value).replace("/", "\\x2f")
