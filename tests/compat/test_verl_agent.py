@@ -62,9 +62,11 @@ def test_alfworld_pays_ten_once_for_the_shown_task_and_names_its_type(config):
     assert [text.partition("Your task is to: ")[2] for text in texts] == own(infos, "shown_task")
     assert [info["admissible_commands"] for info in infos] == envs.get_admissible_commands
     assert [info["observation_text"] for info in infos] == texts
-    for info, slot in zip(infos, envs.batch.rollouts, strict=True):
+    for info, rollout in zip(infos, envs.batch.rollouts, strict=True):
         if info["taskperturb"]["perturbation"] != "none":
-            assert f"pick_{slot.env.episode.shown_task.goal['action']}_then" in info["extra.gamefile"]
+            goal = rollout.episode.shown_task.goal
+            named = f"pick_{goal['action']}_then_place_in_recep-{goal['object']}-none-{goal['target']}-"
+            assert named in info["extra.gamefile"].lower()
     steps = solve(envs, "shown", "look")
     assert [sum(rewards) for rewards in zip(*(step[2] for step in steps), strict=True)] == [10] * 4
     assert steps[-1][3] == [info["won"] for info in steps[-1][4]] == [True] * 4
