@@ -142,6 +142,7 @@ COMMANDS = {
         generate_pairs,
         _show_pairs,
         {"progress": True},
+        "It takes no --policy. To learn from a policy's wins, give its diagnosis as --trajectories.",
     ),
     "train": Command(
         "Fine-tune a language model, on stored examples or on ones that it generates.",

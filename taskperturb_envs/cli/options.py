@@ -72,7 +72,8 @@ class Flag:
             return {key: _json_or_text(key, text) for key, text in pairs.items()}
         if self.argument == "data":
             return _data(given)
-        if self._repeats or bool in self._types:
+        # A call that takes one world refuses several in its own words.
+        if self._repeats or bool in self._types or self.argument == "env":
             return given
         if others := [value for value in given if value != given[0]]:
             raise UsageError(

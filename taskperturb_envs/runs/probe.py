@@ -75,11 +75,11 @@ def probe(
     """
     scale, source = Scale(workers, executor, concurrency, progress), source_of(trajectories)
     arguments = join_arguments(env_args, holdout=holdout, side=side, tasks=tasks, step_limits=step_limits)
-    worlds = source.worlds(env, data, split, arguments, {})
+    worlds = source.worlds(env, data, split, arguments)
     policies = load_policies(policy, policy_args or {}, attention)
     if agents := [each.name for each in policies if each.agent]:
         raise UsageError(f"A probe sets the history, and {agents[0]} owns its loop. Use diagnose for it.")
-    episodes, seed = source.draw(episodes, seed, None)
+    episodes, seed = source.draw(episodes, seed)
     plan = Plan.make(
         worlds, policies, perturbation, episodes, seed, briefed=any(p.settings for p in policies)
     )

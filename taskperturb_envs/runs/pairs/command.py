@@ -83,7 +83,7 @@ def generate_pairs(
     """
     scale, given = Scale(workers, executor, None, progress), None if out is None else Path(out).expanduser()
     stored = RunFolder(given).manifest if given and (given / MANIFEST).exists() else None
-    source = source_of(trajectories, stored)
+    source = source_of(trajectories, for_training=True, resumed=stored)
     one_of("form", form, FORMS)
     writer(format)
     wording: PromptRecord = {
@@ -100,7 +100,7 @@ def generate_pairs(
             raise UsageError("Conversations keep their own prompts. Leave out the prompt.")
         if shared.get("holdout"):
             shared.setdefault("side", KEPT)
-    worlds = source.worlds(env, data, split, shared, {"split": "train"})
+    worlds = source.worlds(env, data, split, shared)
     kind = PAIRS
     if source.layout_fault and swapped_episodes:
         raise UsageError(
@@ -111,21 +111,18 @@ def generate_pairs(
         prompter = LayoutPrompter.of_layout(source.layout)
         wording |= {"template": prompter.template, "ask": prompter.ask, "layout": source.layout}
         kind = replace(PAIRS, runner=ReasoningDemonstrator) if prompter.has_thoughts else PAIRS
-    for arguments in worlds.values():
-        if arguments.get("holdout"):
-            arguments |= {"holdout": as_list(arguments["holdout"]), "side": arguments.get("side", KEPT)}
+    worlds = {name: _with_side(arguments) for name, arguments in worlds.items()}
     teacher = "demonstrator" if trajectories is None else "recorded"
     plan, origin = source.add_to(
-        Plan.make(worlds, teacher, perturbation, *source.draw(episodes, seed, "all"), briefed=True)
+        Plan.make(worlds, teacher, perturbation, *source.draw(episodes, seed), briefed=True)
     )
     plan = with_every_win(plan)
     swaps = swap_counts(
         plan, 0 if source.layout_fault and swapped_episodes is None else swapped_episodes, stored
     )
     plan = with_swapped_episodes(plan, swaps)
-    if source.screened:
-        origin["swapped_episodes"] = swaps
-    manifest = PAIRS.manifest(plan, **origin, prompt=wording)
+    counts = {"swapped_episodes": swaps} if source.screened else {}
+    manifest = PAIRS.manifest(plan, **origin, **counts, prompt=wording)
     folder = given or UnderRuns().choose(manifest)
     if not (folder / MANIFEST).exists() and (taken := [n for n in (CARD, *EXPORTS) if (folder / n).exists()]):
         raise UsageError(f"{folder} already holds {taken[0]}, which would be lost. Choose another --out.")
@@ -135,6 +132,12 @@ def generate_pairs(
         summary = export(run, form, format)
     warn_of_errors(summary["rows"], "gave no examples", stacklevel=3)
     return folder / file_name(form, format)
+
+
+def _with_side(arguments: Settings) -> Settings:
+    if not arguments.get("holdout"):
+        return arguments
+    return {**arguments, "holdout": as_list(arguments["holdout"]), "side": arguments.get("side", KEPT)}
 
 
 PAIRS = RunKind("pairs", Demonstrator)

@@ -5,10 +5,11 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+
+from typing_extensions import NotRequired, TypedDict
 
 from taskperturb_envs.core.errors import DataError, UsageError
 from taskperturb_envs.datasets.conversations.finding import Found, find_wins, names_tasks
@@ -18,22 +19,32 @@ from taskperturb_envs.envs.arguments import DEFAULT_ENV, DataArgument
 from taskperturb_envs.envs.env import known_arguments
 from taskperturb_envs.envs.registration import world_entry
 from taskperturb_envs.results.episodes import Pair, Settings
-from taskperturb_envs.results.examples import Layout
+from taskperturb_envs.results.examples import ConversationCounts, Layout
 from taskperturb_envs.runs.diagnose import DIAGNOSE
-from taskperturb_envs.runs.plan import Plan, Recording
+from taskperturb_envs.runs.plan import Plan, Recording, Worlds
 from taskperturb_envs.runs.replays.train_split import within_train
 from taskperturb_envs.runs.trained_tasks import read_worlds
 from taskperturb_envs.storage.resuming import Stored
 from taskperturb_envs.storage.run_folder import RunFolder
 
 
-def source_of(given: str | os.PathLike[str] | None, resumed: Stored | None = None) -> Trajectories:
+class Provenance(TypedDict):
+    """This is what a manifest says of where a run's winning episodes came from."""
+
+    trajectories: str
+    outside_train: NotRequired[int]
+    conversations: NotRequired[ConversationCounts]
+
+
+def source_of(
+    given: str | os.PathLike[str] | None, for_training: bool = False, resumed: Stored | None = None
+) -> Trajectories:
     """Return the source of a run's episodes. `resumed` is the manifest of paired data that has begun."""
     if given is None or (path := Path(given).expanduser()).is_dir():
-        return Trajectories(given, resumed)
+        return Trajectories(given, for_training, resumed)
     if not path.exists():
         raise DataError(f"There is no {path}. Give a file of conversations, or the folder of a diagnosis.")
-    return Conversations(path, resumed)
+    return Conversations(path, for_training, resumed)
 
 
 class Trajectories:
@@ -45,7 +56,10 @@ class Trajectories:
     layout: Layout | None = None
     layout_fault: str | None = None
 
-    def __init__(self, folder: str | os.PathLike[str] | None, resumed: Stored | None) -> None:
+    def __init__(
+        self, folder: str | os.PathLike[str] | None, for_training: bool, resumed: Stored | None
+    ) -> None:
+        self._for_training = for_training
         self.screened = resumed is None or bool(resumed.get("screened"))
         self._outside_train = 0
         self._run = None if folder is None else RunFolder(folder)
@@ -54,23 +68,16 @@ class Trajectories:
                 f"{folder} is a run of {self._run.command}. Trajectories come from one of diagnose."
             )
 
-    def worlds(
-        self,
-        env: object,
-        data: DataArgument,
-        split: str | None,
-        env_args: Settings,
-        defaults: Mapping[str, str],
-    ) -> dict[str, dict[str, Any]]:
+    def worlds(self, env: object, data: DataArgument, split: str | None, env_args: Settings) -> Worlds:
         """Return the arguments of each world to play.
 
-        Without a stored run, each world gets those of the `defaults` that it takes. If they name the train
-        split, recorded episodes of other splits are used only if they are asked for.
+        Training data is of the train split, and uses recorded episodes of others only if they are asked for.
         """
         records = {record["env"]: record for record in self._run.manifest["worlds"]} if self._run else {}
         worlds = read_worlds((list(records) or None) if env is None else env, data, split, env_args)
         if self._run and records.keys().isdisjoint(worlds):
             raise UsageError(f"{self._run.folder} has no episode of {env}. Leave out the env.")
+        defaults = {"split": "train"} if self._for_training else {}
         for name, given in list(worlds.items()):
             stored, known = defaults, known_arguments(world_entry(name).world)
             if record := records.get(name):
@@ -79,7 +86,7 @@ class Trajectories:
                 # Listed tasks are looked for in every split.
                 stored = {key: value for key, value in stored.items() if key != "split"}
             worlds[name] = {key: value for key, value in stored.items() if key in known} | given
-            if record and "split" in known and self._keeps_to_train(given, defaults):
+            if record and "split" in known and self._keeps_to_train(given):
                 won = {pair["task_id"] for pair in self._wins() if pair["env"] == name}
                 arguments, outside = within_train(name, worlds.pop(name), won)
                 worlds |= {} if arguments is None else {name: arguments}
@@ -92,21 +99,21 @@ class Trajectories:
             )
         return worlds
 
-    def _keeps_to_train(self, given: Settings, defaults: Mapping[str, str]) -> bool:
-        return defaults.get("split") == "train" and self.screened and not names_tasks(given)
+    def _keeps_to_train(self, given: Settings) -> bool:
+        return self._for_training and self.screened and not names_tasks(given)
 
     def _wins(self) -> Iterator[Pair]:
         for pair in self._run.rows() if self._run else ():
             if (episode := pair["original"]) and episode["outcome"] == "shown" and not episode["asked"]:
                 yield pair
 
-    def draw(
-        self, episodes: int | str | None, seed: int | None, default: str | None
-    ) -> tuple[int | str | None, int]:
-        stored = (self._run.manifest["episodes"], self._run.manifest["seed"]) if self._run else (default, 0)
+    def draw(self, episodes: int | str | None, seed: int | None) -> tuple[int | str | None, int]:
+        """Return the `episodes` and the `seed` to draw tasks by, where the caller may have given none."""
+        usual = "all" if self._for_training else None, 0
+        stored = (self._run.manifest["episodes"], self._run.manifest["seed"]) if self._run else usual
         return stored[0] if episodes is None else episodes, stored[1] if seed is None else seed
 
-    def add_to(self, plan: Plan) -> tuple[Plan, dict[str, Any]]:
+    def add_to(self, plan: Plan) -> tuple[Plan, Provenance]:
         """Return the plan with each task's first win that did not ask, and what a manifest says of those."""
         if self._run is None:
             return plan, {"trajectories": "demonstrator"}
@@ -125,8 +132,10 @@ class Trajectories:
             )
         actions = json.dumps([[*key, recording.actions] for key, recording in sorted(found.items())])
         plan = replace(plan, recorded={key: [win] for key, win in found.items()})
-        outside = {"outside_train": self._outside_train} if self._outside_train else {}
-        return plan, {"trajectories": hashlib.sha256(actions.encode()).hexdigest(), **outside}
+        origin = Provenance(trajectories=hashlib.sha256(actions.encode()).hexdigest())
+        if self._outside_train:
+            origin["outside_train"] = self._outside_train
+        return plan, origin
 
 
 class Conversations(Trajectories):
@@ -137,29 +146,22 @@ class Conversations(Trajectories):
 
     _found: Found
 
-    def __init__(self, path: Path, resumed: Stored | None) -> None:
-        super().__init__(None, resumed)
+    def __init__(self, path: Path, for_training: bool, resumed: Stored | None) -> None:
+        super().__init__(None, for_training, resumed)
         self._path, self._resumed = path, resumed if resumed and "conversations" in resumed else None
         self._conversations = read_conversations(path, plain=not self.screened)
         if self._resumed and not self.screened:
             unused = {each["number"] for each in self._resumed["conversations"]["unused"]}
             self._conversations = [each for each in self._conversations if each.number not in unused]
 
-    def worlds(
-        self,
-        env: object,
-        data: DataArgument,
-        split: str | None,
-        env_args: Settings,
-        defaults: Mapping[str, str],
-    ) -> dict[str, dict[str, Any]]:
+    def worlds(self, env: object, data: DataArgument, split: str | None, env_args: Settings) -> Worlds:
         env = likeliest_world(self._conversations) or DEFAULT_ENV if env is None else env
         (name, arguments), *others = read_worlds(env, data, split, env_args).items()
         if others:
             raise UsageError(
                 f"The conversations of {self._path} are read in one world at a time. Give one env."
             )
-        train_only = self._keeps_to_train(arguments, defaults)
+        train_only = self._keeps_to_train(arguments)
         if train_only and name not in HARNESSES and "split" in known_arguments(world_entry(name).world):
             arguments["split"] = "train"
         found = find_wins(self._path, self._conversations, name, arguments, train_only, self.screened)
@@ -172,14 +174,14 @@ class Conversations(Trajectories):
             layout, counts = self._resumed["prompt"]["layout"], self._resumed["conversations"]
             found = found._replace(layout=layout, counts=counts)
         self._found, self.layout, self.layout_fault = found, found.layout, found.counts.get("layout_fault")
-        return {name: dict(found.arguments)}
+        return {name: found.arguments}
 
-    def add_to(self, plan: Plan) -> tuple[Plan, dict[str, Any]]:
+    def add_to(self, plan: Plan) -> tuple[Plan, Provenance]:
         recorded: dict[tuple[str, str], list[Recording]] = {}
         for win in self._found.wins:
             recording = Recording([reply.action for reply in win.replies], (), False, win)
             recorded.setdefault((plan.draws[0].name, win.task_id), []).append(recording)
-        origin = {"trajectories": self._digest, "conversations": self._found.counts}
+        origin = Provenance(trajectories=self._digest, conversations=self._found.counts)
         return replace(plan, recorded=recorded), origin
 
 
