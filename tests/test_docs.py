@@ -60,7 +60,8 @@ def localised(page, request, tmp_path, monkeypatch):
         if "--data official" in snippet:
             monkeypatch.setenv("ALFWORLD_DATA", str(real_data("alfworld-move")))
         if "alfworld_sft.json" in snippet:
-            played = wins(2, split="test", data=real_data("alfworld-move"))
+            monkeypatch.setenv("ALFWORLD_DATA", str(real_data("alfworld-train")))
+            played = wins(2, data=real_data("alfworld-train"))
             write(tmp_path / "alfworld_sft.json", [agenttraj(*win) for win in played])
         snippet = re.sub("path/to/folder", lambda _: real_data("webshop").as_posix(), snippet)
         return re.sub(
