@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import json
+import re
 from collections.abc import Callable, Iterator, Mapping
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple, get_args, get_origin, get_type_hints
 
-from taskperturb_envs.core.errors import MissingExtra, one_of
-from taskperturb_envs.files.json_lines import json_line
+import msgspec
+
+from taskperturb_envs.core.errors import DataError, MissingExtra, one_of
 from taskperturb_envs.files.text import open_replacement, replace_file
 
 Columns = Mapping[str, object]
@@ -17,6 +20,9 @@ Record = Mapping[str, object]
 Writer = Callable[[Path, Columns, Iterator[Record]], None]
 FORMATS = ("jsonl", "parquet", "json")
 _ROWS_IN_GROUP = 1000
+_NOT_ASCII = re.compile(rb"[\x80-\xff]+")
+# The hook is for a subclass of `str`, such as NumPy's.
+_encode = msgspec.json.Encoder(enc_hook=str.__str__).encode
 
 
 class TypeOf(NamedTuple):
@@ -35,12 +41,27 @@ def writer(format: str) -> Writer:
     return _write_parquet
 
 
+def _export_line(row: Record) -> bytes:
+    """Return a row as one line of ASCII, several times as quickly as `json` would."""
+    try:
+        line = _encode(row)
+    except UnicodeEncodeError as error:
+        around = error.object[max(0, error.start - 40) : error.end + 40]
+        raise DataError(
+            f"The text {around!a} has half of a surrogate pair, which no tokenizer can read. "
+            "Correct it in the file or the perturbation that it comes from."
+        ) from None
+    if not line.isascii():
+        line = _NOT_ASCII.sub(lambda run: json.dumps(run[0].decode())[1:-1].encode(), line)
+    return line + b"\n"
+
+
 def _write_jsonl(path: Path, columns: Columns, rows: Iterator[Record]) -> None:
-    replace_file(path, map(json_line, rows))
+    replace_file(path, map(_export_line, rows))
 
 
 def _write_json(path: Path, columns: Columns, rows: Iterator[Record]) -> None:
-    lines = (b"," * bool(place) + json_line(row) for place, row in enumerate(rows))
+    lines = (b"," * bool(place) + _export_line(row) for place, row in enumerate(rows))
     replace_file(path, chain([b"[\n"], lines, [b"]\n"]))
 
 

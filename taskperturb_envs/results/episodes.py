@@ -226,6 +226,8 @@ class Manifest(BaseManifest):
     trajectories: NotRequired[str]
     conversations: NotRequired[ConversationCounts]
     outside_train: NotRequired[int]
+    swapped_episodes: NotRequired[dict[str, int]]
+    screened: NotRequired[bool]
     prompt: NotRequired[PromptRecord]
 
 
