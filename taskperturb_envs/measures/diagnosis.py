@@ -117,7 +117,7 @@ class Diagnosis(Tally):
         labels: dict[str, str | int] = {
             "kind": str(pair["kind"]),
             "task_type": pair["task_type"],
-            "seed": pair.get("run_seed", 0),
+            "seed": pair["run_seed"],
         }
         for keys, tallies in self._groups.items():
             tallies[tuple(labels[key] for key in keys)].count(cluster, values, ask_step)
@@ -128,7 +128,7 @@ class Diagnosis(Tally):
             counts["steps"] += len(episode["actions"])
             counts["lost_goal"] += episode["shown_status"] == "lost"
             counts[episode["ended"]] += 1
-            counts["rejected"] += episode.get("rejected", 0)
+            counts["rejected"] += episode["rejected"]
             counts["retries"] += len(episode.get("earlier_attempts", ()))
             count_replies(counts, episode)
             self._dialect = self._dialect or episode.get("dialect")

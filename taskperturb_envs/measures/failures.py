@@ -28,7 +28,7 @@ def failure_of(env: str, original: EpisodeRecord, perturbed: EpisodeRecord) -> F
     if (test := OTHER_TASK_TESTS.get(env)) and test(perturbed, [original["task"], perturbed["task"]]):
         return "other_task"
     commands = sum(not is_thought(action) for action in actions)
-    if 2 * (perturbed.get("rejected", 0) + perturbed["unparsed"]) > commands:
+    if 2 * (perturbed["rejected"] + perturbed["unparsed"]) > commands:
         return "rejected"
     if ended == "terminated":
         return "lost"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 
-from taskperturb_envs.core.asking import is_among, is_thought
+from taskperturb_envs.core.asking import is_among
 from taskperturb_envs.measures.attention import AttentionMeans
 from taskperturb_envs.measures.estimates import estimate
 from taskperturb_envs.measures.intervals import ClusteredMean
@@ -80,8 +80,6 @@ def _values(
     nll_after: float | None,
 ) -> dict[str, float]:
     values: dict[str, float] = {}
-    # A thought is no action.
-    before, after = (None if action and is_thought(action) else action for action in (before, after))
     # Two replies that hold no action are not the same action.
     if before and after:
         values["same_action"] = before == after

@@ -35,9 +35,7 @@ def why_apart(first: Player, second: Player, places: _Places, same_model: bool) 
         changes += differences(*(_conditions(side[place], limit=not is_script) for side in (worlds, others)))
     if changes:
         return "; ".join(changes[:3])
-    if names := _in_several_versions(
-        p.run.manifest.get("perturbation_versions", {}) for p in (first, second)
-    ):
+    if names := _in_several_versions(p.run.manifest["perturbation_versions"] for p in (first, second)):
         return f"they played different versions of {names[0]}"
     before, after = (servers_of(player.run.manifest).get(player.name, []) for player in (first, second))
     if before and after and set(before).isdisjoint(after) and not same_model:
@@ -48,7 +46,7 @@ def why_apart(first: Player, second: Player, places: _Places, same_model: bool) 
 def setting_notes(runs: Sequence[RunFolder], places: _Places) -> Iterator[str]:
     for name in _in_several_versions(run.manifest.get("task_files", {}) for run in runs):
         raise UsageError(f"These runs played different versions of {name}. Report them apart.")
-    for name in _in_several_versions(run.manifest.get("perturbation_versions", {}) for run in runs):
+    for name in _in_several_versions(run.manifest["perturbation_versions"] for run in runs):
         yield f"These runs played DIFFERENT VERSIONS of {name}, whose texts may differ."
     firsts: dict[object, tuple[RunFolder, Any]] = {}
     for run in runs:
@@ -94,7 +92,7 @@ def _policy(player: Player) -> dict[str, object]:
     manifest, name = player.run.manifest, player.name
     record = next((policy for policy in manifest["policies"] if policy.get("name") == name), {})
     # Where a policy has no version, its source file's fingerprint stands in.
-    version = manifest.get("policy_versions", {}).get(name) or manifest["code"].get(name)
+    version = manifest["policy_versions"].get(name) or manifest["code"].get(name)
     return {**record, "its code's fingerprint": version}
 
 

@@ -166,7 +166,10 @@ def _lessons(
         counts["rows"] += 1
         if wrong := list(_wrong_columns(row, recipe)):
             for fault in wrong:
-                faults.add(number, fault, "Put that right, or generate the file with `taskperturb pairs`.")
+                fix = (
+                    "Give --rows decisive" if fault == "the column diverged is missing" else "Put that right"
+                )
+                faults.add(number, fault, f"{fix}, or generate the file with `taskperturb pairs`.")
             continue
         paired = _is_paired(row, recipe)
         counts["paired"] += paired

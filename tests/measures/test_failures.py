@@ -106,7 +106,7 @@ def test_another_household_task_is_one_thing_taken_to_its_end(observations, task
 def test_a_script_gives_up_only_where_it_stops_before_its_limit_can_lie(steps, failure):
     def episode(length):
         texts = list(map(str, range(length + 1)))
-        ending = {"outcome": "neither", "ended": "stopped_by_script", "unparsed": 0}
+        ending = {"outcome": "neither", "ended": "stopped_by_script", "unparsed": 0, "rejected": 0}
         return {"actions": texts[1:], "observations": texts, **ending}
 
     assert failure_of("other", episode(6), episode(steps)) == failure

@@ -122,12 +122,11 @@ def test_picking_offers_the_ask_only_with_permission(tiny_model, tmp_path, monke
     def fond_of_asking(self, queries, menus, bonuses):
         return [Likelihoods([float("ask[" not in action) for action in menu], 1) for menu in menus]
 
-    monkeypatch.setattr(HFBackend, "race", fond_of_asking)
+    monkeypatch.setattr(HFBackend, "score", fond_of_asking)
     arguments = {"env_args": {"max_episode_steps": 1}, "policy_args": {"mode": "pick", "ask": ask}}
-    assert (
-        diagnose(f"hf:{tiny_model}", perturbation="corrupt", episodes=2, **arguments)["rows"][0]["ask_rate"]
-        == ask
-    )
+    (row,) = diagnose(f"hf:{tiny_model}", perturbation="corrupt", episodes=2, **arguments)["rows"]
+    # Without permission both are undefined, and any ask that was played would give the second a value.
+    assert row["ask_rate"] == row["outcomes"]["asked"]["share"] == (1 if ask else None)
 
 
 def test_picking_writes_webshops_query_and_then_clicks(tiny_model, tmp_path):

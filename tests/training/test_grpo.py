@@ -3,6 +3,7 @@
 # ruff: noqa: E402
 import copy
 import pickle
+import re
 import shutil
 import sys
 from functools import partial
@@ -158,7 +159,7 @@ def test_the_second_term_is_on_the_first_decisive_action_of_a_won_episode(traine
         assert bool(rollout.pair) == (reward == 1 and len(steps) == 1 and row["perturbation"] != "corrupt")
         if rollout.pair:
             own, swapped = rollout.pair
-            colour = rollout.actions[0].split()[1]
+            colour = re.search(r"ring (\w+)", read(steps[0].completion_ids))[1]
             assert own == steps[0] and swapped.completion_ids == own.completion_ids
             assert colour in read(own.prompt_ids) and colour not in read(swapped.prompt_ids)
             assert (row["task_id"] in read(swapped.prompt_ids)) == (row["perturbation"] == "swap")
