@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import cast
 
 from taskperturb_envs.episodes.rollout import Rollout
-from taskperturb_envs.worlds.scienceworld.simulation import queries
 from taskperturb_envs.worlds.scienceworld.world import ScienceWorld
 
 
@@ -20,4 +19,4 @@ def shown_progress(rollout: Rollout) -> str:
     if rollout.episode.must_ask:
         return ""
     with cast(ScienceWorld, rollout.env.world).engine.game() as game:
-        return queries.read_goal_progress(game)
+        return game.read_goal_progress()

@@ -7,7 +7,7 @@ import re
 from collections import OrderedDict
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from functools import partial
+from functools import partial, partialmethod
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -24,7 +24,6 @@ from taskperturb_envs.perturbations.selection import PerturbationArgument
 from taskperturb_envs.results.episodes import Info
 from taskperturb_envs.worlds.scienceworld import catalog
 from taskperturb_envs.worlds.scienceworld.past import Moment, Past
-from taskperturb_envs.worlds.scienceworld.simulation import queries
 from taskperturb_envs.worlds.scienceworld.simulation.installation import find_package
 from taskperturb_envs.worlds.scienceworld.solver import LOOK
 from taskperturb_envs.worlds.scienceworld.world import ScienceWorld
@@ -91,7 +90,7 @@ class _JavaServer:
             text = driver.rollout.observation["text"]
         else:
             with self.game() as game:
-                queries.reopen_goals(game)
+                game.reopen_goals()
             text = self.world.step(sent, episode.shown_task.text).text
         self.moment = moment._replace(actions=(*moment.actions, sent))
         if self.getNumMoves() > self.move_limit:
@@ -101,7 +100,7 @@ class _JavaServer:
     def getScore(self) -> float:
         """Return the shown goal's score. A loss waits for the episode's end, as scripts stop on one."""
         with self.game() as game:
-            episode, score = self.driver.rollout.episode, queries.read_score(game)
+            episode, score = self.driver.rollout.episode, game.read_score()
         if episode.must_ask:
             return episode.shown.latest
         if score >= 0 or episode.terminated:
@@ -254,30 +253,26 @@ class ScienceWorldEnv:
     def get_max_variations(self, task_name: str) -> int:
         return catalog.VARIATIONS[catalog.task_type(task_name)]
 
-    def get_variations_train(self) -> list[int]:
-        return self._variations("train")
+    def _variations(self, split: str) -> list[int]:
+        task, _ = catalog.parts(self.server.loaded().task_id)
+        return [catalog.parts(task_id)[1] for task_id in catalog.task_ids(split, [task])]
 
-    def get_variations_dev(self) -> list[int]:
-        return self._variations("dev")
+    def _random_variation(self, split: str) -> int:
+        return pick(self._variations(split), self._rng)
 
-    def get_variations_test(self) -> list[int]:
-        return self._variations("test")
-
-    def get_random_variation_train(self) -> int:
-        return pick(self.get_variations_train(), self._rng)
-
-    def get_random_variation_dev(self) -> int:
-        return pick(self.get_variations_dev(), self._rng)
-
-    def get_random_variation_test(self) -> int:
-        return pick(self.get_variations_test(), self._rng)
+    get_variations_train = partialmethod(_variations, "train")
+    get_variations_dev = partialmethod(_variations, "dev")
+    get_variations_test = partialmethod(_variations, "test")
+    get_random_variation_train = partialmethod(_random_variation, "train")
+    get_random_variation_dev = partialmethod(_random_variation, "dev")
+    get_random_variation_test = partialmethod(_random_variation, "test")
 
     def get_possible_simplifications(self) -> list[str]:
         return sorted(catalog.SIMPLIFICATIONS)
 
     def get_simplifications_used(self) -> str:
         with self.server.game() as game:
-            return queries.read_simplifications(game)
+            return game.read_simplifications()
 
     def get_possible_actions(self) -> list[str]:
         with self.server.game() as game:
@@ -315,10 +310,6 @@ class ScienceWorldEnv:
             return self.get_valid_action_object_combinations()
         return self._past.list_valid(moment)
 
-    def _variations(self, split: str) -> list[int]:
-        task, _ = catalog.parts(self.server.loaded().task_id)
-        return [catalog.parts(task_id)[1] for task_id in catalog.task_ids(split, [task])]
-
     def _read_table(self, method: str) -> Any:
         with self.server.game() as game:
-            return json.loads(queries.read_table(game, method))
+            return json.loads(game.read_table(method))

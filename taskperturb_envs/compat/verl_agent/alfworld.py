@@ -22,15 +22,17 @@ _SPLITS = {TRAIN: "train", SEEN: "valid", UNSEEN: "test"}
 
 
 class AlfworldEnvs(Envs):
-    def reset(self) -> tuple[list[str], None, list[RolloutInfo]]:
+    """ALFWorld's manager also expects images after the texts, and there are none."""
+
+    def reset(self) -> tuple[list[str], None, list[RolloutInfo]]:  # type: ignore[override]
         self._paths: dict[Rollout, str] = {}
-        texts, infos = self._reset()
+        texts, infos = super().reset()
         return texts, None, infos
 
-    def step(
+    def step(  # type: ignore[override]
         self, actions: Sequence[str]
     ) -> tuple[list[str], None, list[float], list[bool], list[RolloutInfo]]:
-        texts, rewards, dones, infos = self._step(actions)
+        texts, rewards, dones, infos = super().step(actions)
         return texts, None, rewards, dones, infos
 
     @property

@@ -32,11 +32,11 @@ class Envs(ABC):
     def _describe(self, rollout: Rollout) -> RolloutInfo:
         """Return the keys that this world's manager reads."""
 
-    def _reset(self) -> tuple[list[str], list[RolloutInfo]]:
+    def reset(self) -> tuple[list[str], list[RolloutInfo]]:
         self.batch.reset()
         return self._report()
 
-    def _step(self, actions: Sequence[str]) -> tuple[list[str], list[float], list[bool], list[RolloutInfo]]:
+    def step(self, actions: Sequence[str]) -> tuple[list[str], list[float], list[bool], list[RolloutInfo]]:
         rollouts = self.batch.rollouts
         over = [bool(rollout.ended) for rollout in rollouts]
         with warnings.catch_warnings():

@@ -26,11 +26,8 @@ class SciWorldEnvs(Envs):
         super().__init__(batch)
         self._most_moves = most_moves
 
-    def reset(self) -> tuple[list[str], list[RolloutInfo]]:
-        return self._reset()
-
     def step(self, actions: Sequence[str]) -> tuple[list[str], list[float], list[bool], list[RolloutInfo]]:
-        texts, rewards, _, infos = self._step(actions)
+        texts, rewards, _, infos = super().step(actions)
         for rollout in self.batch.rollouts:
             # Upstream's limit is on ticks, not on actions.
             if _details(rollout)["moves"] > self._most_moves:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +14,6 @@ from taskperturb_envs.worlds.webshop.shop.pages import available_actions
 
 
 class WebshopEnvs(Envs):
-    def reset(self) -> tuple[list[str], list[RolloutInfo]]:
-        return self._reset()
-
-    def step(self, actions: Sequence[str]) -> tuple[list[str], list[float], list[bool], list[RolloutInfo]]:
-        return self._step(actions)
-
     def _describe(self, rollout: Rollout) -> RolloutInfo:
         return {
             "available_actions": available_actions(rollout.observation["actions"]),

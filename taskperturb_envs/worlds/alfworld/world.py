@@ -10,9 +10,9 @@ from numpy.random import Generator
 from taskperturb_envs.core.errors import DataError, NoSolution, NoValidPerturbation, one_of
 from taskperturb_envs.core.seeding import in_random_order
 from taskperturb_envs.core.spaces import History, Observation
-from taskperturb_envs.core.splits import HasSplits, Splits
+from taskperturb_envs.core.splits import HasSplits
 from taskperturb_envs.core.task import Goal, Task
-from taskperturb_envs.core.views import Briefing, Facets, Labels, Source, View, check_data
+from taskperturb_envs.core.views import Briefing, Facets, Labels, View, check_data
 from taskperturb_envs.core.words import named_slots
 from taskperturb_envs.core.world import Listing, World, values_by_slot
 from taskperturb_envs.worlds.alfworld import goals, names, paraphrases, planner, proposals, reasons
@@ -38,6 +38,8 @@ class ALFWorld(World, Listing, HasSplits):
     has_solver = True
     idle_action = "look"
     privileged_demonstrator = False
+    open_splits = staticmethod(splits_of)
+    task_named = staticmethod(listed_id)
 
     def __init__(
         self,
@@ -61,14 +63,6 @@ class ALFWorld(World, Listing, HasSplits):
             unsupported["reword.human"] = NO_ANNOTATIONS
         self.unsupported: Mapping[str, str] = unsupported
         self._task_id: str | None = None
-
-    @staticmethod
-    def open_splits(source: Source) -> Splits:
-        return splits_of(source)
-
-    @staticmethod
-    def task_named(name: str) -> str | None:
-        return listed_id(name)
 
     @staticmethod
     def type_named(name: str) -> str | None:

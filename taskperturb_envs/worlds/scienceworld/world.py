@@ -53,6 +53,8 @@ class ScienceWorld(World, Listing, HasSplits):
     step_limit = STEP_LIMIT
     has_solver = True
     idle_action = LOOK
+    task_named = staticmethod(catalog.listed_id)
+    type_named = staticmethod(catalog.known_type)
 
     def __init__(
         self,
@@ -100,14 +102,6 @@ class ScienceWorld(World, Listing, HasSplits):
         from taskperturb_envs.worlds.scienceworld.simulation.engine import JvmEngine
 
         return VariationSplits(JvmEngine(""))
-
-    @staticmethod
-    def task_named(name: str) -> str | None:
-        return catalog.listed_id(name)
-
-    @staticmethod
-    def type_named(name: str) -> str | None:
-        return catalog.known_type(name)
 
     def labels(self, task_id: str) -> Labels:
         task, _ = catalog.parts(task_id)

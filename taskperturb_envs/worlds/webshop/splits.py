@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from typing import Any
 
 from taskperturb_envs.core.splits import Splits, Stated
 from taskperturb_envs.core.task import Goal
@@ -19,9 +18,6 @@ _EVALUATED: dict[tuple[str, str], frozenset[object]] = {}
 class ShopSplits(Splits):
     def __init__(self, catalog: Catalog) -> None:
         self._catalog, self._train = catalog, catalog.split("train")
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> ShopSplits:
-        return self
 
     def is_train(self, task_id: str) -> bool:
         return int(task_id) in self._train

@@ -215,6 +215,27 @@ class Simulation:
         self.take_turn()
         return self._crash or str(self._interface.freeActionInventory())
 
+    def read_score(self) -> float:
+        """Return the last goal's score before rounding, or -1 once it is lost."""
+        check = self.checks[-1]
+        return -1.0 if check.points < 0 else float(check.sequence.score())
+
+    def read_goal_progress(self) -> str:
+        return str(self.checks[-1].sequence.getProgressString())
+
+    def reopen_goals(self) -> None:
+        """Check decided goals on the next step too, as upstream does after an episode's end."""
+        for check in self.checks:
+            check.status = "open"
+
+    def read_table(self, method: str) -> str:
+        """Return the JSON that a method of the simulator's `AgentInterface` returns."""
+        return str(getattr(self._interface, method)())
+
+    def read_simplifications(self) -> str:
+        """Return the simplifications in force, which for "easy" depend on the task."""
+        return str(self._simulator.runner.getSimplificationsUsed())
+
     def gold_path(self, recipe: GoalRecipe, attempt: int) -> tuple[str, ...]:
         """Return the scripted agent's actions for a goal, win or lose. It uses up the game loaded last."""
         self.take_turn()
