@@ -83,8 +83,9 @@ class EpisodeLoss:
         if self._weight:
             sums = torch.tensor([sum(gaps), len(gaps)], dtype=torch.float, device=self.args.device)
             total, paired = self.accelerator.reduce(sums, "sum").tolist()
+            # TRL logs the mean of this list, in which each pair must weigh the same.
             if paired:
-                self._metrics["train"]["gap"].append(total / paired)
+                self._metrics["train"]["gap"] += [total / paired] * int(paired)
         return loss + done
 
     def _share_of_loss(self, model: Any, batch: dict[str, Any], share: float) -> torch.Tensor:

@@ -80,6 +80,9 @@ def write_pairs(folder, examples):
     manifest = {
         "format_version": 1,
         "command": "pairs",
+        "seed": 0,
+        **{key: [] for key in ("worlds", "policies", "perturbations")},
+        **{key: {} for key in ("versions", "notes", "code")},
         "prompt": {"template": TEMPLATE, "ask": False, "max_prompt_chars": 900},
     }
     (folder / "manifest.json").write_text(json.dumps(manifest))

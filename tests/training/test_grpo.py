@@ -155,12 +155,12 @@ def test_the_second_term_is_on_the_first_decisive_action_of_a_won_episode(traine
     trainer.train()
     paired = set()
     for (row, reward, steps), (_, rollout) in zip(episodes(trainer), trainer.played, strict=True):
-        # The belfry's solver knows no way on from a wasted step.
-        assert bool(rollout.pair) == (reward == 1 and len(steps) == 1 and row["perturbation"] != "corrupt")
+        # The ring that wins is decisive, also after a wasted step.
+        assert bool(rollout.pair) == (reward == 1 and row["perturbation"] != "corrupt")
         if rollout.pair:
             own, swapped = rollout.pair
-            colour = re.search(r"ring (\w+)", read(steps[0].completion_ids))[1]
-            assert own == steps[0] and swapped.completion_ids == own.completion_ids
+            colour = re.search(r"ring (\w+)", read(steps[-1].completion_ids))[1]
+            assert own == steps[-1] and swapped.completion_ids == own.completion_ids
             assert colour in read(own.prompt_ids) and colour not in read(swapped.prompt_ids)
             assert (row["task_id"] in read(swapped.prompt_ids)) == (row["perturbation"] == "swap")
             paired.add(row["perturbation"])
