@@ -35,7 +35,7 @@ _EXPORT = re.compile(
 )
 
 
-class _World(TypedDict):
+class _ReadableWorld(TypedDict):
     env: str
     data: str
     split: str
@@ -49,7 +49,7 @@ class _Readable(TypedDict):
     """These are the parts of a manifest that a report or a resume looks into."""
 
     seed: int
-    worlds: list[_World]
+    worlds: list[_ReadableWorld]
     versions: dict[str, str | None]
     policies: list[dict[str, Any]]
     notes: dict[str, dict[str, Any]]
