@@ -75,7 +75,7 @@ class ScoredKind(RunKind):
         with self.play(plan, manifest, out, scale, switch("same_model", same_model)) as run:
             built = Report(self.presentation, [run])
             if out is not None and not all((run.folder / name).exists() for name in (REPORT, SUMMARY)):
-                built.write(run.folder)
+                built.write(run.folder, with_summary=not built.unfinished)
         warn_of_errors(built.summary["rows"], "are not measured", stacklevel=4)
         return built.summary
 

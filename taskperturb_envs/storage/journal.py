@@ -12,9 +12,10 @@ from pathlib import Path
 from typing import Any, BinaryIO, Protocol
 
 from taskperturb_envs.core.errors import DataError
-from taskperturb_envs.files.text import replace_file
+from taskperturb_envs.files.text import replace_file, write_json
 from taskperturb_envs.results.episodes import Manifest, RunRow
-from taskperturb_envs.storage.manifest import begin_folder, check_same_settings
+from taskperturb_envs.storage.manifest import begin_folder, check_same_settings, differences
+from taskperturb_envs.storage.growth import grown_manifest
 from taskperturb_envs.storage.run_folder import (
     RunFolder,
     remove_results,
@@ -38,12 +39,14 @@ class RowNumbering(Protocol):
 class Journal:
     """A journal begins a run in a locked folder, or resumes the one there if its settings are the same.
 
+    With `may_grow`, the run `grows` if the plan has other rows than it had, and all that are stored among them.
     It changes no stored run until `make_room` is called.
     """
 
-    def __init__(self, folder: Path, plan: RowNumbering, manifest: Manifest) -> None:
+    def __init__(self, folder: Path, plan: RowNumbering, manifest: Manifest, may_grow: bool = False) -> None:
         begin_folder(folder, manifest)
         self.run, self._plan = RunFolder(folder), plan
+        self.grows = may_grow and self._grow(manifest)
         check_same_settings(folder, self.run.manifest, manifest)
         self._starts, self._count = array("q", [_ABSENT]) * plan.capacity, 0
         self.any_played = False
@@ -59,6 +62,9 @@ class Journal:
     def make_room(self) -> None:
         """Call this before the first `add`. Errors go, to be tried again, and so does a half-written line."""
         remove_results(self.run.folder)
+        if self.grows:
+            write_json(self.run.folder / MANIFEST, self.run.manifest)
+            self.run = RunFolder(self.run.folder)
         with self.run.path.open("a+b") as file:
             file.truncate(self._end)
             file.seek(max(0, self._end - 1))
@@ -98,6 +104,17 @@ class Journal:
         """Put the lines in the plan's order, so that the file does not depend on how it was played."""
         if any(later < earlier for earlier, later in pairwise(s for s in self._starts if s != _ABSENT)):
             self._rewrite()
+
+    def _grow(self, wanted: Manifest) -> bool:
+        if not (differences(self.run.manifest, wanted) and (grown := grown_manifest(self.run.manifest, wanted))):
+            return False
+        try:
+            for line in self.run.lines():
+                self._plan.number_of(line.row)
+        except KeyError:
+            return False
+        self.run.manifest = grown
+        return True
 
     def _recover(self) -> None:
         self._end = self._kept = 0

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, deque
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -12,6 +12,7 @@ from taskperturb_envs.core.errors import EngineError
 from taskperturb_envs.envs.registration import make
 from taskperturb_envs.measures.summary import original_of
 from taskperturb_envs.runs.execution.scheduler import Scheduler
+from taskperturb_envs.runs.execution.spending import Spending
 from taskperturb_envs.runs.execution.task_runner import Job, Meter, Result, error_of
 from taskperturb_envs.runs.execution.workers import Handover, Worker, WorkerDied
 from taskperturb_envs.runs.plan import PairKey
@@ -36,7 +37,8 @@ class _Workload:
 
 
 class Dispatcher:
-    def __init__(self, scheduler: Scheduler, journal: Journal) -> None:
+    def __init__(self, scheduler: Scheduler, journal: Journal, spending: Spending) -> None:
+        self._spending = spending
         self._scheduler, self._plan, self._journal = scheduler, scheduler.plan, journal
         self._unplayed = self._missing()
         self._retries: deque[list[PairKey]] = deque()
@@ -44,7 +46,7 @@ class Dispatcher:
         self._failed_starts = 0
 
     def results(self, start: Callable[[int], Worker], workers: int) -> Generator[Result, None, None]:
-        """Yield each missing pair once. The caller stores one before it asks for the next."""
+        """Yield each missing pair that the budget allows. The caller stores one before it asks for the next."""
         workloads: list[_Workload] = []
         pending: dict[Future[Handover], _Workload] = {}
         try:
@@ -53,9 +55,11 @@ class Dispatcher:
                 for workload in workloads:
                     if all(workload is not other for other in pending.values()):
                         # An actor that a full cluster cannot start must not sit on any job.
-                        jobs = self._top_up(workload) if workload.started else []
+                        jobs = self._top_up(workload, workloads) if workload.started else []
                         if workload.owed or not workload.started:
                             pending[workload.worker.advance(jobs)] = workload
+                if not pending:
+                    return
                 done = [future for future in pending if future.done()]
                 for future in done or wait(pending, return_when=FIRST_COMPLETED).done:
                     yield from self._collect(pending.pop(future), future, start)
@@ -82,7 +86,7 @@ class Dispatcher:
         self._scheduler.meter.add(steps, tokens)
         yield from results
 
-    def _top_up(self, workload: _Workload) -> list[Job]:
+    def _top_up(self, workload: _Workload, workloads: Sequence[_Workload]) -> list[Job]:
         """Keep each lane fed, and a fast worker busy for a whole turn."""
         jobs: list[Job] = []
         workload.alone = workload.alone and bool(workload.owed)
@@ -92,7 +96,8 @@ class Dispatcher:
             # A pair that has seen two deaths is played alone, so that no other is blamed for the third.
             suspect = self._deaths[keys[0]] == _MOST_DEATHS - 1
             room = self._scheduler.lanes(keys[0]) + 2 * workload.pace - len(workload.owed)
-            if room <= 0 or (suspect and workload.owed):
+            affordable = self._spending.admits(keys, sum(len(each.owed) for each in workloads))
+            if room <= 0 or (suspect and workload.owed) or not affordable:
                 self._retries.appendleft(keys)
                 break
             workload.alone = suspect

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import logging
 from contextlib import closing
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from taskperturb_envs.core.fingerprints import allow_drift
 from taskperturb_envs.results.episodes import Manifest
 from taskperturb_envs.runs.execution.dispatch import Dispatcher
 from taskperturb_envs.runs.execution.scheduler import Scheduler
+from taskperturb_envs.runs.execution.spending import Spending
 from taskperturb_envs.runs.execution.task_runner import Meter, Result, TaskRunner
 from taskperturb_envs.runs.execution.versions import compare_perturbations, compare_policies
 from taskperturb_envs.runs.execution.workers import EXECUTORS, start_workers
@@ -38,19 +40,22 @@ class Scale:
     executor: str
     concurrency: int | None
     progress: bool
+    token_budget: int | None = None
 
     def __post_init__(self) -> None:
         one_of("executor", self.executor, EXECUTORS)
         whole_number("workers", self.workers, 1)
         if self.concurrency is not None:
             whole_number("concurrency, which the workers share,", self.concurrency, self.workers)
+        if self.token_budget is not None:
+            whole_number("token_budget", self.token_budget, 1)
 
 
 def complete_run(
     runner: type[TaskRunner], plan: Plan, manifest: Manifest, folder: Path, scale: Scale, same_model: bool
 ) -> RunFolder:
     """Play what a locked folder lacks."""
-    journal = Journal(folder, plan, manifest)
+    journal = Journal(folder, plan, manifest, may_grow=bool(plan.policies))
     with allow_drift(plan.users_code), closing(journal):
         stored, finished = journal.run.manifest, len(journal) == len(plan)
         record_servers(folder, stored, manifest, same_model, journal.any_played, finished)
@@ -60,7 +65,7 @@ def complete_run(
             _LOG.warning(
                 "%s has %d of %d pairs already, which are not played again.", folder, len(journal), len(plan)
             )
-        if not finished:
+        if journal.grows or not finished:
             record_versions(folder, stored, manifest)
             journal.make_room()
             share = scale.concurrency and scale.concurrency // scale.workers
@@ -73,9 +78,10 @@ def _play(scheduler: Scheduler, journal: Journal, scale: Scale) -> None:
     from tqdm import tqdm
 
     plan, early_stop = scheduler.plan, _EarlyStop(scheduler, journal, scale.workers)
+    spending = Spending(plan, scheduler.meter, (line.row for line in journal.run.lines()), scale.token_budget)
     with (
         start_workers(scheduler, scale.executor, scale.workers) as start,
-        closing(Dispatcher(scheduler, journal).results(start, scale.workers)) as results,
+        closing(Dispatcher(scheduler, journal, spending).results(start, scale.workers)) as results,
         tqdm(
             total=len(plan),
             initial=len(journal),
@@ -86,21 +92,29 @@ def _play(scheduler: Scheduler, journal: Journal, scale: Scale) -> None:
         ) as bar,
     ):
         if scale.progress:
-            scheduler.meter.on_change = partial(_show_meter, bar)
+            scheduler.meter.on_change = partial(_show_meter, bar, spending)
         for result in results:
             journal.add(plan.number(result.key), result.line)
+            if spending.is_paid(result.key):
+                spending.add(json.loads(result.line))
             bar.update()
             if early_stop.is_due(result) and len(journal) < len(plan):
                 raise EngineError(
                     f"Every pair so far has failed, so the run stopped early. The last error: {result.error}"
                 )
-
-
-def _show_meter(bar: Any, meter: Meter) -> None:
-    if meter.steps:
-        bar.set_postfix_str(
-            f"{meter.steps:,} steps" + f", {meter.tokens:,} tokens" * bool(meter.tokens), refresh=False
+    if len(journal) < len(plan):
+        _LOG.warning(
+            "The run stopped at its budget of %s tokens, with %s used and about %s needed in all. To go on, "
+            "give the same command a larger --token-budget, or none.",
+            *(f"{count or 0:,}" for count in (scale.token_budget, spending.used, spending.projected())),
         )
+
+
+def _show_meter(bar: Any, spending: Spending, meter: Meter) -> None:
+    if meter.steps:
+        projected = spending.projected()
+        tokens = f", {spending.used:,} tokens" + (f" of about {projected:,}" if projected else "")
+        bar.set_postfix_str(f"{meter.steps:,} steps" + tokens * bool(spending.used), refresh=False)
         bar.update(0)
 
 

@@ -22,22 +22,22 @@ _LOG = logging.getLogger("taskperturb_envs")
 def compare_policies(journal: Journal, plan: Plan, manifest: Manifest) -> None:
     """Record or refuse a policy that has changed since its run began.
 
-    A policy may be mended and its run resumed, but it never gets the figures of another.
+    A policy may be mended and its run resumed, but it never gets the figures of another, and its run cannot grow.
     """
     stored, folder = journal.run.manifest, journal.run.folder
     known = stored["policy_versions"]
     new = {
         name: now for name, now in manifest["policy_versions"].items() if now[0] not in known.get(name, now)
     }
-    if new and len(journal) == len(plan):
+    if new and (len(journal) == len(plan) or (journal.grows and journal.any_played)):
         raise UsageError(
-            f"{folder} holds a finished run of another policy named {min(new)!r}: its code or its values "
+            f"{folder} holds a run of another policy named {min(new)!r}: its code or its values "
             "differ. Choose another --out, or see the stored run with `taskperturb report`."
         )
     if new:
         known |= {name: known[name] * bool(journal) + now for name, now in new.items()}
         write_json(folder / MANIFEST, stored)
-    if journal and (new or stored["code"] != manifest["code"]):
+    if journal and (new or not stored["code"].items() <= manifest["code"].items()):
         _LOG.warning(
             "A policy or its source file has changed since. To play them all anew, choose another --out."
         )
