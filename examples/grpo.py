@@ -43,7 +43,6 @@ def main():
     parser.add_argument("--env", default="py:custom_world:Belfry")
     parser.add_argument("--max-episode-steps", type=int, default=1)
     parser.add_argument("--steps", type=int, default=20, help="optimiser steps")
-    parser.add_argument("--weight", type=float, default=1, help="of the second term; 0 is plain GRPO")
     parser.add_argument("--out", default="runs/grpo")
     given = parser.parse_args()
 
@@ -74,7 +73,6 @@ def main():
         model,
         config,
         perturbation=["none", "swap"],
-        weight=given.weight,
         policy_args=prompting,
         concurrency=40,
         **settings,

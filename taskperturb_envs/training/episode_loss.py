@@ -14,7 +14,6 @@ from typing import Any
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
-from taskperturb_envs.training.loss import task_perturbed_nll
 from taskperturb_envs.training.rollouts import Experience, StepTokens
 
 _BY_TOKEN = ("old_per_token_logps", "ref_per_token_logps")
@@ -27,11 +26,8 @@ class EpisodeLoss:
     accelerator: Any
     processing_class: Any
     current_gradient_accumulation_steps: float
-    _metrics: Any
     _rollouts: Sequence[Experience] = ()
     _step_limit: int
-    _weight: float
-    _margin: float
 
     def _generate_and_score_completions(self, inputs: Any) -> Any:
         try:
@@ -71,7 +67,7 @@ class EpisodeLoss:
         steps = (
             size * self._step_limit if self.args.loss_type == "dr_grpo" else max(1, sum(counts) / len(counts))
         )
-        done, gaps = self._learn_regulariser(model, inputs)
+        done = 0.0
         for first in range(0, most, size):
             rows, last = min(size, most - first), first + size >= most
             batch = self._as_batch(inputs, placed[first : first + rows], rows)
@@ -80,12 +76,6 @@ class EpisodeLoss:
                 if not last:
                     self.accelerator.backward(loss)
                     done += loss.item()
-        if self._weight:
-            sums = torch.tensor([sum(gaps), len(gaps)], dtype=torch.float, device=self.args.device)
-            total, paired = self.accelerator.reduce(sums, "sum").tolist()
-            # TRL logs the mean of this list, in which each pair must weigh the same.
-            if paired:
-                self._metrics["train"]["gap"] += [total / paired] * int(paired)
         return loss + done
 
     def _share_of_loss(self, model: Any, batch: dict[str, Any], share: float) -> torch.Tensor:
@@ -101,26 +91,6 @@ class EpisodeLoss:
             return loss
         finally:
             self.current_gradient_accumulation_steps = whole
-
-    def _learn_regulariser(self, model: Any, inputs: Any) -> tuple[float, list[float]]:
-        """Add the regulariser's gradient, and return its value and the NLL gaps.
-
-        It is scaled as TRL's default loss is.
-        """
-        pairs = [rollout.pair for rollout in inputs["rollouts"] if rollout.pair]
-        tokens = inputs["num_items_in_batch"].clamp(min=1) / self.args.world_size
-        tokens = tokens * self.current_gradient_accumulation_steps / self.args.steps_per_generation
-        total, gaps, size = 0.0, list[float](), max(1, self.args.per_device_train_batch_size // 2)
-        for first in range(0, len(pairs), size):
-            sides = [side for pair in pairs[first : first + size] for side in pair]
-            with self._unsynced(model):
-                nlls = -self._logps(model, sides).sum(1)
-                loss = task_perturbed_nll(
-                    nlls[:0], nlls[::2], nlls[1::2], tokens=tokens, weight=self._weight, margin=self._margin
-                )
-                self.accelerator.backward(loss)
-            total, gaps = total + loss.item(), gaps + (nlls[1::2] - nlls[::2]).tolist()
-        return total, gaps
 
     @contextmanager
     def _unsynced(self, model: Any) -> Iterator[None]:

@@ -7,17 +7,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from taskperturb_envs.core.errors import MissingExtra, UsageError, at_least, one_of, whole_number
+from taskperturb_envs.core.errors import MissingExtra, UsageError, one_of, whole_number
 from taskperturb_envs.core.seeding import derive_seed
 from taskperturb_envs.envs.arguments import DataArgument, arguments_by_world
 from taskperturb_envs.perturbations.holdout import KEPT, HoldoutArgument
-from taskperturb_envs.perturbations.requests import Request, requests_of
-from taskperturb_envs.perturbations.selection import PerturbationArgument, Selection
+from taskperturb_envs.perturbations.requests import requests_of
+from taskperturb_envs.perturbations.selection import PerturbationArgument
 from taskperturb_envs.policies.models.backend import TrainedPrompting
 from taskperturb_envs.policies.models.prompting.user_functions import names_function
 from taskperturb_envs.results.episodes import Settings
-from taskperturb_envs.runs.plan import Draw, draw_tasks
-from taskperturb_envs.training.loss import DEFAULT_MARGIN
+from taskperturb_envs.runs.plan import draw_tasks
 
 try:
     import datasets
@@ -54,8 +53,6 @@ class GRPOTrainer(EpisodeLoss, WholeSaves, trl.GRPOTrainer):  # type: ignore[mis
         holdout: Tasks and wordings that training must not see, as a swap's result either.
         env_args: Any other `gym.make` arguments. `reward` is "binary" unless it is set here.
         policy_args: `prompt`, `ask` and `max_prompt_chars`, as for an `hf:` policy.
-        weight: Of the regulariser, which a won episode gets on its first decisive step. 0 is plain GRPO.
-        margin: The gap in nats that the regulariser asks for.
         concurrency: The most episodes that each process plays at once.
         peft_config: TRL's own, as are `callbacks`. The other arguments are those of `diagnose`.
     """
@@ -73,14 +70,11 @@ class GRPOTrainer(EpisodeLoss, WholeSaves, trl.GRPOTrainer):  # type: ignore[mis
         holdout: HoldoutArgument = None,
         env_args: Settings | None = None,
         policy_args: Settings | None = None,
-        weight: float = 0.0,
-        margin: float = DEFAULT_MARGIN,
         concurrency: int = 8,
         peft_config: Any = None,
         callbacks: Sequence[Any] = (),
     ) -> None:
         _check(args)
-        self._weight, self._margin = at_least("weight", weight, 0), at_least("margin", margin, 0)
         for key in policy_args or {}:
             one_of("policy argument", key, ("prompt", "ask", "max_prompt_chars"))
         if names_function((policy_args or {}).get("prompt")):
@@ -104,8 +98,7 @@ class GRPOTrainer(EpisodeLoss, WholeSaves, trl.GRPOTrainer):  # type: ignore[mis
         requests = requests_of(perturbation)
         draws = draw_tasks(worlds, episodes, args.seed, requests)
         self._step_limit = max(draw.record["max_episode_steps"] for draw in draws)
-        swaps = _swaps(draws, requests) if self._weight else None
-        self._player = RolloutPlayer(start.name, {**(policy_args or {}), **sampling}, concurrency, swaps)
+        self._player = RolloutPlayer(start.name, {**(policy_args or {}), **sampling}, concurrency)
         # TRL hands a rollout only the `prompt` column, so that is a row's key. No model reads it.
         self._starts = {_key(row): row for row in valid_starts(draws, requests)}
         if len(self._starts) < (groups := args.generation_batch_size // args.num_generations):
@@ -163,8 +156,6 @@ class GRPOTrainer(EpisodeLoss, WholeSaves, trl.GRPOTrainer):  # type: ignore[mis
         self._rollouts = rollouts
         for rollout in rollouts:
             self._log_metric("episode_steps", len(rollout.steps))
-            if self._weight:
-                self._log_metric("paired", rollout.pair is not None)
         pad = self.processing_class.pad_token_id
         episodes = [rollout.steps or [StepTokens([pad], [pad])] for rollout in rollouts]
         replies = [[token for step in steps for token in step.completion_ids] for steps in episodes]
@@ -182,17 +173,6 @@ class GRPOTrainer(EpisodeLoss, WholeSaves, trl.GRPOTrainer):  # type: ignore[mis
 
 def episode_reward(reward: list[float], **columns: Any) -> list[float]:
     return reward
-
-
-def _swaps(draws: Sequence[Draw], requests: Sequence[Request]) -> Selection:
-    """Return the swaps that are played, so that the regulariser shows no kind left out of training."""
-    if unsolved := [draw.name for draw in draws if not draw.has_solver]:
-        raise UsageError(
-            f"The regulariser needs a solver to tell which step is decisive, and {unsolved[0]} has none. "
-            "Set weight to 0."
-        )
-    played = [request.argument for request in requests if request.family == "swap" and not request.variant]
-    return Selection.parse(played or "swap")
 
 
 def _key(start: Start) -> str:

@@ -11,20 +11,16 @@ from typing import Any, NamedTuple
 
 import torch
 
-from taskperturb_envs.core.errors import NoSolution, NoValidPerturbation, UsageError
+from taskperturb_envs.core.errors import NoValidPerturbation, UsageError
 from taskperturb_envs.core.seeding import derive_seed
-from taskperturb_envs.envs.env import TaskPerturbEnv
 from taskperturb_envs.envs.episode import Assignment
 from taskperturb_envs.envs.registration import make
-from taskperturb_envs.episodes.labels import Rereading, follow
 from taskperturb_envs.episodes.pool import EnvPool
-from taskperturb_envs.episodes.rollout import Rollout, rival_task
+from taskperturb_envs.episodes.rollout import Rollout
 from taskperturb_envs.perturbations.requests import Request
-from taskperturb_envs.perturbations.selection import Selection
 from taskperturb_envs.policies.models.backend import Completion, Query, Stop
 from taskperturb_envs.policies.models.language_model import LanguageModel
 from taskperturb_envs.policies.models.local.hf import HFBackend, plain_generation
-from taskperturb_envs.policies.models.local.tokens import Exchange, tokenise
 from taskperturb_envs.policies.policy import Turn
 from taskperturb_envs.results.episodes import Settings
 from taskperturb_envs.runs.plan import Draw
@@ -49,14 +45,10 @@ class StepTokens(NamedTuple):
 
 @dataclass
 class Experience:
-    """An experience is what the trainer learns from one episode.
-
-    `pair` is the action that gets the regulariser, after its own prompt and after the swapped one.
-    """
+    """An experience is what the trainer learns from one episode."""
 
     steps: list[StepTokens] = field(default_factory=list)
     reward: float = 0.0
-    pair: tuple[StepTokens, StepTokens] | None = None
 
 
 def valid_starts(draws: Sequence[Draw], requests: Sequence[Request]) -> list[Start]:
@@ -80,31 +72,6 @@ def valid_starts(draws: Sequence[Draw], requests: Sequence[Request]) -> list[Sta
             "%d of %d rows have no valid form, and are left out.", len(refusals), len(starts) + len(refusals)
         )
     return starts
-
-
-def first_decisive_step(
-    env: TaskPerturbEnv, assignment: Assignment, actions: Sequence[str], swaps: Selection
-) -> list[Turn]:
-    """Return a win's one decisive step that has not diverged, as a turn under its task and under a swap.
-
-    The turns hold no earlier replies, since a model's own words may repeat its task.
-    """
-    if (other := rival_task(env, assignment, swaps)) is None:
-        return []
-    won, reread = Rollout(env, assignment), assignment.worded(other.text)
-    try:
-        trajectory = follow(won, actions, has_solver=True)
-        labels = Rereading(swapped := Rollout(env, reread), trajectory, other).labels()
-    except NoSolution:
-        return []
-    return [
-        Turn(
-            side.observations[step], tuple(side.history[:step]), 0, env.world.briefing(), scored=label.action
-        )
-        for step, label in enumerate(labels)
-        if label.decisive and not label.diverged
-        for side in (won, swapped)
-    ]
 
 
 class _Learner(HFBackend):
@@ -132,24 +99,14 @@ class _Learner(HFBackend):
         return [completion for completion, _, _ in written]
 
 
-class _Agent(LanguageModel):
-    def exchanges(self, turns: Sequence[Turn]) -> list[Exchange]:
-        """Return each turn's `scored` action as a probe scores it. All prompts lose the same old steps."""
-        fitting = [list(self._fitting(turn)) for turn in turns]
-        if not (shared := min(map(len, fitting))):
-            return []
-        asked = [prompts[-shared] for prompts in fitting]
-        return [Exchange(one.prompt, one.lead, one.turn.scored or "", one.end) for one in asked]
-
-
 class RolloutPlayer:
-    """This plays episodes for the trainer. With `swaps`, it also finds each won episode's `pair`."""
+    """This plays episodes for the trainer."""
 
-    def __init__(self, model: str, arguments: Settings, concurrency: int, swaps: Selection | None) -> None:
+    def __init__(self, model: str, arguments: Settings, concurrency: int) -> None:
         self._learner = _Learner(model, chat_template_kwargs=arguments.get("chat_template_kwargs"))
         self.template_settings = self._learner.template_settings
-        self.agent = _Agent(f"hf:{model}", arguments, self._learner)
-        self._concurrency, self._swaps = concurrency, swaps
+        self.agent = LanguageModel(f"hf:{model}", arguments, self._learner)
+        self._concurrency = concurrency
         self._pools: dict[str, EnvPool] = {}
 
     def play(self, model: Any, starts: Sequence[Start], seed: int) -> list[Experience]:
@@ -165,30 +122,13 @@ class RolloutPlayer:
                     together = places[first : first + self._concurrency]
                     rollouts = {place: Rollout(pool.lend(), starts[place].assignment) for place in together}
                     self._play_together(rollouts, experiences, seed)
-                    for place, rollout in rollouts.items():
-                        experiences[place].pair = self._pair(rollout)
+                    for rollout in rollouts.values():
                         pool.give_back(rollout.env)
         return experiences
 
     def close(self) -> None:
         while self._pools:
             self._pools.popitem()[1].close()
-
-    def _pair(self, rollout: Rollout) -> tuple[StepTokens, StepTokens] | None:
-        if not self._swaps or rollout.episode.outcome != "shown" or rollout.episode.asked:
-            return None
-        turns = first_decisive_step(rollout.env, rollout.assignment, rollout.actions, self._swaps)
-        tokens = tokenise(self._learner.load()[1], self.agent.exchanges(turns)) if turns else ()
-        sides = [StepTokens(ids[:first], ids[first:last]) for ids, _, first, last in tokens]
-        # A gap means something only between two prompts that differ, on the same tokens.
-        if (
-            sides
-            and (action := sides[0].completion_ids)
-            and action == sides[1].completion_ids
-            and sides[0] != sides[1]
-        ):
-            return sides[0], sides[1]
-        return None
 
     def _play_together(
         self, rollouts: Mapping[int, Rollout], experiences: Sequence[Experience], seed: int

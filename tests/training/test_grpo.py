@@ -3,7 +3,6 @@
 # ruff: noqa: E402
 import copy
 import pickle
-import re
 import shutil
 import sys
 from functools import partial
@@ -11,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import SMALL_MODEL, need_module
+from tests.support import need_module
 
 need_module("trl", "train")
 
@@ -24,13 +23,9 @@ from examples.grpo import tiny_model
 from taskperturb_envs import diagnose
 from taskperturb_envs.core.errors import UsageError
 from taskperturb_envs.envs.registration import make
-from taskperturb_envs.episodes.labels import demonstrate
-from taskperturb_envs.episodes.rollout import Rollout
 from taskperturb_envs.extending import register_world
-from taskperturb_envs.perturbations.selection import Selection
 from taskperturb_envs.policies.models.language_model import LanguageModel
 from taskperturb_envs.training.grpo import GRPOTrainer
-from taskperturb_envs.training.rollouts import RolloutPlayer
 from taskperturb_envs.training.saving import DiskFull
 from tests.toy import Bells
 from tests.training.support import files, in_two_processes, limited_files, loaded
@@ -95,7 +90,7 @@ def nll(model, step, temperature=1.0):
     return torch.nn.functional.cross_entropy(logits, torch.tensor(reply), reduction="sum")
 
 
-def expected_loss(model, rollouts, temperature=1.0, weight=0, margin=5, loss_type="dapo"):
+def expected_loss(model, rollouts, temperature=1.0, loss_type="dapo"):
     loss, steps = 0, [step for rollout in rollouts for step in rollout.steps]
     for index, rollout in enumerate(rollouts):
         group = rollouts[index - index % GROUP :][:GROUP]
@@ -106,9 +101,6 @@ def expected_loss(model, rollouts, temperature=1.0, weight=0, margin=5, loss_typ
                 * nll(model, step, temperature)
                 / (len(step.completion_ids) if loss_type == "grpo" else 1)
             )
-        if rollout.pair:
-            own, swapped = (nll(model, side, temperature) for side in rollout.pair)
-            loss += weight * (margin - (swapped - own)).relu()
     tokens = sum(len(step.completion_ids) for step in steps)
     return loss / {"dapo": tokens, "grpo": len(steps), "dr_grpo": len(rollouts) * LIMIT * 2}[loss_type]
 
@@ -139,57 +131,8 @@ def test_a_step_follows_the_policy_gradient_of_the_replies_alone(trainer, config
         group = played[first : first + GROUP]
         assert all((row, steps[0][0]) == (group[0][0], group[0][2][0][0]) for row, _, steps in group)
     rollouts = [rollout for _, rollout in trainer.played]
-    assert not any(rollout.pair for rollout in rollouts)
     expected_loss(before, rollouts, 0.8, loss_type=trainer.loss_type).backward()
     assert_one_step(before, trainer.model)
-
-
-def test_the_second_term_is_on_the_first_decisive_action_of_a_won_episode(trainer):
-    config = PLAIN | {
-        "per_device_train_batch_size": 10,
-        "gradient_accumulation_steps": 6,
-        "max_completion_length": 1,
-    }
-    trainer = trainer(config, perturbation=["none", "swap", "corrupt"], weight=0.7, margin=3)
-    before, read = copy.deepcopy(trainer.model).eval(), trainer.processing_class.decode
-    trainer.train()
-    paired = set()
-    for (row, reward, steps), (_, rollout) in zip(episodes(trainer), trainer.played, strict=True):
-        # The ring that wins is decisive, also after a wasted step.
-        assert bool(rollout.pair) == (reward == 1 and row["perturbation"] != "corrupt")
-        if rollout.pair:
-            own, swapped = rollout.pair
-            colour = re.search(r"ring (\w+)", read(steps[-1].completion_ids))[1]
-            assert own == steps[-1] and swapped.completion_ids == own.completion_ids
-            assert colour in read(own.prompt_ids) and colour not in read(swapped.prompt_ids)
-            assert (row["task_id"] in read(swapped.prompt_ids)) == (row["perturbation"] == "swap")
-            paired.add(row["perturbation"])
-    assert paired == {"none", "swap"}
-
-    rollouts = [rollout for _, rollout in trainer.played]
-    pairs, (log, _) = [own.pair for own in rollouts if own.pair], trainer.state.log_history
-    gaps = [(nll(before, swapped) - nll(before, own)).item() for own, swapped in pairs]
-    assert log["paired"] == pytest.approx(len(pairs) / len(rollouts))
-    assert log["gap"] == pytest.approx(sum(gaps) / len(gaps), abs=1e-5)
-    expected_loss(before, rollouts, weight=0.7, margin=3).backward()
-    assert_one_step(before, trainer.model)
-
-
-@pytest.mark.parametrize("prompt", ["step", "chat", "react"])
-def test_a_real_game_gives_the_action_under_two_prompts_that_differ_in_their_task(tmp_path, prompt):
-    tokenizer = transformers.AutoTokenizer.from_pretrained(SMALL_MODEL)
-    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2}
-    config = transformers.LlamaConfig(vocab_size=len(tokenizer), max_position_embeddings=8192, **sizes)
-    for part in (tokenizer, transformers.LlamaForCausalLM(config)):
-        part.save_pretrained(tmp_path)
-    player = RolloutPlayer(str(tmp_path), {"prompt": prompt}, 1, Selection.parse("swap.object"))
-    env = make("alfworld", {})
-    actions = demonstrate(won := Rollout(env, env.settle(0, env.task_ids[0]))).actions
-    own, swapped = player._pair(won)
-    player.close()
-    assert tokenizer.decode(own.completion_ids).strip() == next(a for a in actions if a.startswith("take "))
-    task = won.assignment.original.text
-    assert task in tokenizer.decode(own.prompt_ids) and task not in tokenizer.decode(swapped.prompt_ids)
 
 
 def test_two_processes_with_unequal_episodes_take_the_step_of_one(model, tmp_path):
@@ -197,9 +140,8 @@ def test_two_processes_with_unequal_episodes_take_the_step_of_one(model, tmp_pat
     assert done.returncode == 0, done.stderr
     halves = [pickle.loads((tmp_path / f"{rank}.pickle").read_bytes()) for rank in range(2)]
     assert len({sum(len(rollout.steps) for rollout in half) for half in halves}) == 2
-    assert any(rollout.pair for half in halves for rollout in half)
     before = loaded(model)
-    expected_loss(before, halves[0] + halves[1], weight=1).backward()
+    expected_loss(before, halves[0] + halves[1]).backward()
     assert_one_step(before, loaded(tmp_path))
 
 
@@ -305,11 +247,6 @@ class Halves(Bells):
         return super().progress(action.replace("ring", "touch"), goal)
 
 
-@register_world
-class NeverSolved(Halves):
-    has_solver = False
-
-
 @pytest.mark.parametrize(("arguments", "rewards"), [({}, {0}), ({"reward": "score"}, {0, 0.5})])
 def test_half_a_goal_pays_only_if_the_score_is_asked_for(trainer, arguments, rewards):
     trainer = trainer(env="halves", perturbation="none", env_args={"max_episode_steps": LIMIT, **arguments})
@@ -334,8 +271,6 @@ def test_no_row_and_no_swap_is_held_out(trainer):
         ({"top_p": 0.9}, {}, "cannot heed top_p"),
         ({"mask_truncated_completions": True}, {}, "mask_truncated_completions"),
         ({"temperature": 0.0}, {}, "above 0"),
-        ({}, {"weight": -1}, "weight must be a number of at least 0"),
-        ({}, {"weight": 1, "env": "neversolved", "perturbation": "none"}, "needs a solver"),
         ({}, {"policy_args": {"mode": "pick"}}, "Unknown policy argument"),
         ({}, {"episodes": 1, "perturbation": "swap"}, "4 groups, and there are only 1 rows"),
         ({}, {"perturbation": "swap.target"}, "Every task drawn was refused"),
@@ -368,7 +303,7 @@ def test_a_chat_is_trained_with_the_models_own_replies_and_the_template_settings
 
 if __name__ == "__main__":
     start, out = map(Path, sys.argv[1:])
-    one_of_two = make_trainer(start, out, PLAIN, weight=1)
+    one_of_two = make_trainer(start, out, PLAIN)
     one_of_two.train()
     one_of_two.save_model()
     played = [rollout for _, rollout in one_of_two.played]
