@@ -14,7 +14,7 @@ from tests.toy import Bells
 
 def pair(number, before, after, task_type="a", policy="general", mirror=False, **changes):
     def half(outcome, actions):
-        counts = dict.fromkeys(("unparsed", "prompt_tokens", "reply_tokens"), 0)
+        counts = dict.fromkeys(("unparsed", "rejected", "prompt_tokens", "reply_tokens"), 0)
         ending = {"final_score": outcome == "shown", "asked": outcome == "asked", "shown_status": "open"}
         texts = {"task": "", "observations": [""] * (len(actions) + 1)}
         return {"outcome": outcome, "actions": actions, **texts, "ended": "terminated", **ending, **counts}
@@ -30,6 +30,7 @@ def pair(number, before, after, task_type="a", policy="general", mirror=False, *
             "original_meets_swap": mirror,
         },
         "original_cut_short": False,
+        "run_seed": 0,
         "original": half(before, ["go", "take", "put"]),
         "perturbed": half(after, ["go", "take", "put"] if after == "original" else ["go", "open"]),
         **changes,
