@@ -84,11 +84,14 @@ def _coin_pairs(sizes: Sequence[int], policy: str, correlation: float, rng: Gene
             "perturbed": _episode("shown" if after else "original"),
             "original_meets_swap": not before,
             "original_cut_short": False,
+            "run_seed": 0,
         }
 
 
 def _episode(outcome: str) -> dict[str, object]:
-    zeros = dict.fromkeys(("unparsed", "prompt_tokens", "reply_tokens", "final_score", "asked"), 0)
+    zeros = dict.fromkeys(
+        ("unparsed", "rejected", "prompt_tokens", "reply_tokens", "final_score", "asked"), 0
+    )
     return {
         "outcome": outcome,
         "task": "",

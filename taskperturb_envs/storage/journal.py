@@ -106,7 +106,9 @@ class Journal:
             self._rewrite()
 
     def _grow(self, wanted: Manifest) -> bool:
-        if not (differences(self.run.manifest, wanted) and (grown := grown_manifest(self.run.manifest, wanted))):
+        if not (
+            differences(self.run.manifest, wanted) and (grown := grown_manifest(self.run.manifest, wanted))
+        ):
             return False
         try:
             for line in self.run.lines():
