@@ -14,6 +14,7 @@ from taskperturb_envs.datasets.conversations.messages import as_sharegpt, as_wri
 from taskperturb_envs.datasets.examples import StepExample
 from taskperturb_envs.datasets.writers import Columns, Record, TypeOf
 from taskperturb_envs.policies.models.prompting.conversation import as_messages, length, plain_text
+from taskperturb_envs.policies.models.prompting.prompts import Prompter
 from taskperturb_envs.results.episodes import Manifest
 from taskperturb_envs.results.examples import FileShape, Message
 
@@ -28,6 +29,7 @@ class RowStyle(NamedTuple):
     has_history: bool
     shape: FileShape
     most_chars: int | None
+    restates: bool = False
 
     @classmethod
     def of(cls, manifest: Manifest, multi_turn: bool) -> RowStyle:
@@ -36,7 +38,8 @@ class RowStyle(NamedTuple):
         # A recorded agent's history may hold actions that the world rejected.
         usual = FileShape(weights=multi_turn and manifest["trajectories"] != "demonstrator")
         shape, stepwise = (layout.get("shape", usual), layout.get("stepwise")) if layout else (usual, False)
-        return cls(multi_turn, multi_turn and not stepwise, shape, prompt.get("max_prompt_chars"))
+        restates = Prompter(prompt["template"], prompt["ask"]).restates
+        return cls(multi_turn, multi_turn and not stepwise, shape, prompt.get("max_prompt_chars"), restates)
 
 
 class _Chat(NamedTuple):

@@ -81,7 +81,9 @@ class ExampleMaker:
         swapped = pair["perturbation"] == SWAPPED
         if self._task != (task := (pair["env"], pair["task_id"], pair["variant"] if swapped else None)):
             self._task, self._originals = task, []
-        (reply_start, reply_end), multi_turn = self._prompter.frame, self._prompter.multi_turn
+        start, other_start = (self._prompter.reply_start(side["task"]) for side in (original, perturbed))
+        multi_turn = self._prompter.multi_turn
+        more_keys = MULTI_TURN_KEYS if multi_turn or self._prompter.restates else ()
         shared: Any = {
             "format_version": FORMAT_VERSION,
             **{key: pair.get(key) for key in _LABELS},
@@ -89,9 +91,9 @@ class ExampleMaker:
             "task": original["task"],
             "perturbed_task": perturbed["task"],
             "changed": changes(original["task"], perturbed["task"], original["spans"]),
-            "reply_start": reply_start,
-            "reply_end": reply_end,
-            **dict(zip(MULTI_TURN_KEYS * multi_turn, (reply_start, reply_start, 0), strict=False)),
+            "reply_start": start,
+            "reply_end": self._prompter.frame[1],
+            **dict(zip(more_keys, (other_start, other_start, 0), strict=False)),
         }
         if "conversation" in pair:
             yield from self._retold(pair["conversation"], steps, shared)

@@ -25,7 +25,8 @@ _ORIGIN = ("format_version", "env", "task_id", "step", "kind", "privileged", "un
 
 def _two_prompts(style: RowStyle) -> Columns:
     multi_turn = style.multi_turn
-    columns = {name: kind for name, kind in _TWO_PROMPTS.items() if multi_turn or name not in MULTI_TURN_KEYS}
+    absent = () if multi_turn or style.restates else MULTI_TURN_KEYS
+    columns = {name: kind for name, kind in _TWO_PROMPTS.items() if name not in absent}
     return columns | dict.fromkeys(("prompt", "perturbed_prompt"), list[Message] if multi_turn else str)
 
 

@@ -139,7 +139,7 @@ class ExampleRow(TypedDict):
     In a `swapped` row the episode wins a swap, which is the `task`, and the `perturbed_task` is the original.
     A multi-turn row has messages as its prompts, and the last three keys: what stands before `action`, and
     before `perturbed_action`, in a reply to the `perturbed_prompt`, and the number of the user's
-    `conversation` that it is from, or 0.
+    `conversation` that it is from, or 0. A row under the `paper` prompt has those keys too.
     """
 
     format_version: int

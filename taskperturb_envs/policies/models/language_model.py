@@ -204,7 +204,7 @@ class LanguageModel(BatchPolicy):
         for number, prompt in enumerate(
             self._prompter.prompts(turn._replace(replies=()) if self.picks else turn)
         ):
-            lead, end = self._prompter.frame_for(prompt)
+            lead, end = self._prompter.frame_for(prompt, turn.observation["task"])
             end = self._closing or end
             if length(prompt) <= self._most_chars and self._backend.fits(Query(prompt, lead), room):
                 yield _PromptedTurn(turn, prompt, lead, end, number > 0)

@@ -70,7 +70,7 @@ def generate_pairs(
         split: "train" (the default), "valid", "test", "all", or upstream's own name.
         episodes: The most tasks to draw from each world. The default is "all".
         seed: Fixes the tasks and their perturbations. The default is 0.
-        prompt: "step", "react", or the path of a template, as for a language model's policy.
+        prompt: "step", "react", "chat", "paper", or the path of a template, as for a language model's policy.
         ask: Whether prompts say that the agent may ask.
         max_prompt_chars: Longer prompts lose their oldest steps.
         form: "two-prompt", or TRL's "prompt-completion" or "preference". Those two with "-chat" added hold

@@ -50,6 +50,28 @@ _THOUGHT_AND_ACTION = (
     f"On each turn, reply in this form:\nThought: your reasoning\n{LABEL} exactly one action"
 )
 _ACTION_ALONE = f"On each turn, reply in this form:\n{LABEL} exactly one action"
+_THINK_THEN_ACT = (
+    f"Think it through inside <thinking></thinking>, then give one of those actions inside {OPEN}{CLOSE}."
+)
+"""A stored template is known as the paper's by this sentence, so it must never change."""
+_PAPER = f"""{{rules}}
+
+Your task is: {{task}}
+
+This is step {{step}}.
+{{history}}Current observation: {{observation}}
+Available actions: {{actions}}
+
+{{ask}}{_THINK_THEN_ACT}"""
+_INQUIRY_PERMISSION = (
+    "If the task is unclear or cannot be done, you may also ask about it inside <inquiry></inquiry>.\n"
+)
+_RESTATING = re.compile(
+    r"\b(?:my|the|your|our|this)(?: \w+)? (?:task|goal|instruction|objective)(?: here| now)?"
+    r"(?::| (?:is|says|requires|asks)\b)[^\n<]*?(?:[.!?](?=\s|<|\Z)|(?=[\n<]|\Z))",
+    re.IGNORECASE,
+)
+_ACTING = re.compile(rf"{OPEN}|\baction ?\d*[*_]*:|\b(?:search|click|ask)\[", re.IGNORECASE)
 _MESSAGES = "{messages}"
 _LEFT_OUT = "[Earlier steps are left out.]"
 FIELDS = (
@@ -112,10 +134,11 @@ class Prompter:
 
     @classmethod
     def of(cls, style: object, ask: bool, reasons: bool) -> Prompter:
-        """Return the prompter for a `style`, which is "step", "react", "chat", or a template's path."""
+        """Return the prompter for a `style`, which is a built-in prompt's name or a template's path."""
         built_in = {
             "step": _STEP + (_REASON_FIRST if reasons else _ACT_ONLY),
             "react": _REACT,
+            "paper": _PAPER,
             "chat": _CHAT % (_THOUGHT_AND_ACTION if reasons else _ACTION_ALONE),
         }
         template = built_in[style] if isinstance(style, str) and style in built_in else None
@@ -139,8 +162,17 @@ class Prompter:
             return f"{LABEL} ", "\n"
         return "> " if "{transcript}" in self.template else "", "\n"
 
-    def frame_for(self, prompt: Conversation) -> tuple[str, str]:
-        return self.frame
+    @property
+    def restates(self) -> bool:
+        """Return whether a reply opens by restating its task, as under the paper's prompt."""
+        return _THINK_THEN_ACT in self.template
+
+    def reply_start(self, task: str) -> str:
+        """Return what stands before the action in a reply that we write for this task."""
+        return f"<thinking>My task is: {task}</thinking>\n" * self.restates + self.frame[0]
+
+    def frame_for(self, prompt: Conversation, task: str) -> tuple[str, str]:
+        return self.reply_start(task), self.frame[1]
 
     def spelled(self, action: str) -> str:
         """Return a world's action, as the model knows it."""
@@ -201,12 +233,27 @@ class Prompter:
         return Prompt(text, sections, breaks)
 
 
+def restatement(reply: str, *tasks: str) -> tuple[int, int] | None:
+    """Return the start and end of the words with which a reply restates a task before it acts, or None.
+
+    They are the first sentence that says what "the task is", or the first quotation of one of `tasks`.
+    Where the two overlap they are joined, as a task may have several sentences.
+    """
+    said = reply[: acting.start()] if (acting := _ACTING.search(reply)) else reply
+    quotations = (rf"(?<!\w){re.escape(words)}(?!\w)" for task in tasks if (words := task.strip(" .\n")))
+    found = (_RESTATING.search(said), *(re.search(words, said, re.IGNORECASE) for words in quotations))
+    if not (spans := sorted(match.span() for match in found if match)):
+        return None
+    return spans[0][0], max(end for start, end in spans if start < spans[0][1])
+
+
 @lru_cache(maxsize=64)
 def _pieces(template: str, ask: bool, briefing: Briefing, with_example: bool) -> tuple[tuple[str, str], ...]:
     """Return each field that differs from turn to turn, after the text that comes before it."""
+    permission = _INQUIRY_PERMISSION if _THINK_THEN_ACT in template else ASK_PERMISSION
     fixed = {
         "rules": briefing.rules,
-        "ask": ASK_PERMISSION if ask else "",
+        "ask": permission if ask else "",
         "example": f"Here is an example.\n{briefing.example}\n\n"
         if with_example and briefing.example
         else "",
@@ -294,7 +341,7 @@ def _read_template(path: Path, ask: bool) -> str:
     try:
         text = read_text(path, _MOST_TEMPLATE_BYTES)
     except DataError as error:
-        raise UsageError(f"prompt must be chat, step, react, or a template file. {error}") from None
+        raise UsageError(f"prompt must be chat, paper, step, react, or a template file. {error}") from None
     used = set(_FIELD.findall(text))
     if strange := sorted(used - set(FIELDS)):
         raise UsageError(f"{path} has the unknown field {{{strange[0]}}}. Choose from: {', '.join(FIELDS)}.")

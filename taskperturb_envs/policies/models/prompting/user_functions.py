@@ -46,7 +46,7 @@ class FunctionPrompter:
                 yield built
             last = built
 
-    def frame_for(self, prompt: Conversation) -> tuple[str, str]:
+    def frame_for(self, prompt: Conversation, task: str) -> tuple[str, str]:
         """Return what stands before and after the action in a reply, going by what the prompt mentions."""
         said = instructions(prompt).rstrip()
         if OPEN in said:
