@@ -22,7 +22,8 @@ class Turn(NamedTuple):
 
     `choices` is set for one that picks, and `scored` by a probe.
 
-    `replies` are the policy's own words at each step of the `history`, where there are any.
+    `replies` are the policy's own words at each step of the `history`, where there are any. A turn is
+    `sampled` if it is one of a probe's several draws at one step.
     """
 
     observation: Observation
@@ -32,6 +33,7 @@ class Turn(NamedTuple):
     choices: Sequence[str] = ()
     scored: str | None = None
     replies: Sequence[str | None] = ()
+    sampled: bool = False
 
 
 class BatchPolicy(Protocol):
@@ -65,6 +67,9 @@ class Policy:
     Only a `privileged` policy looks at the solution. `settings` is whatever else decides its actions.
     `spec` is the text that named it, `code` is a fingerprint of the file that defines a user's policy,
     and `version` one of the policy. `functions` are all the user's own that it calls.
+
+    `labels` are the `method` and `step` that the user gave it, and `origin` is what a folder that `train`
+    wrote says of itself.
     """
 
     name: str
@@ -78,6 +83,8 @@ class Policy:
     code: str | None = None
     functions: Sequence[object] = ()
     version: str | None = None
+    labels: Settings = field(default_factory=dict)
+    origin: Settings = field(default_factory=dict)
 
     @property
     def reads_prompts(self) -> bool:

@@ -111,6 +111,7 @@ class LanguageModel(BatchPolicy):
         if self.picks and self._parse:
             raise UsageError("With mode=pick the model writes no reply to read. Leave out parse.")
         self._temperature = at_least("temperature", chosen["temperature"], 0)
+        self.sample_temperature = self._temperature if "temperature" in arguments else 1.0
         self._max_tokens = whole_number("max_tokens", chosen["max_tokens"], 1)
         most = chosen["max_prompt_chars"]
         self._most_chars = math.inf if most is None else whole_number("max_prompt_chars", most, 1)
@@ -210,10 +211,17 @@ class LanguageModel(BatchPolicy):
                 yield _PromptedTurn(turn, prompt, lead, end, number > 0)
 
     def _replies(self, asked: Sequence[_PromptedTurn]) -> list[Reply]:
-        replies = self._pick(asked) if self.picks else self._generate(asked)
+        write = self._pick if self.picks else self._generate
+        replies = {
+            sampled: iter(write(alike, self.sample_temperature if sampled else self._temperature))
+            for sampled in (False, True)
+            if (alike := [one for one in asked if one.turn.sampled == sampled])
+        }
         return [
-            reply._replace(shortened=one.shortened, may_ask=self._permits_asking(one))
-            for one, reply in zip(asked, replies, strict=True)
+            next(replies[one.turn.sampled])._replace(
+                shortened=one.shortened, may_ask=self._permits_asking(one)
+            )
+            for one in asked
         ]
 
     def _permits_asking(self, asked: _PromptedTurn) -> bool:
@@ -228,10 +236,10 @@ class LanguageModel(BatchPolicy):
             said = said.replace(seen["text"], "")
         return bool(_MENTIONS_ASKING.search(said.replace(asked.turn.observation["task"], "")))
 
-    def _generate(self, asked: Sequence[_PromptedTurn]) -> list[Reply]:
+    def _generate(self, asked: Sequence[_PromptedTurn], temperature: float) -> list[Reply]:
         queries = [Query(one.prompt, seed=one.turn.seed) for one in asked]
         written = self._backend.generate(
-            queries, self._max_tokens, self._temperature, [self._stop(one) for one in asked]
+            queries, self._max_tokens, temperature, [self._stop(one) for one in asked]
         )
         replies = [self._read(one, completion) for one, completion in zip(asked, written, strict=True)]
         scored = {i: one.turn.scored + one.end for i, one in enumerate(asked) if one.turn.scored is not None}
@@ -278,11 +286,11 @@ class LanguageModel(BatchPolicy):
             raise UsageError(f"parse must return an action as text, or None, not {action!r:.80}.")
         return action and action.strip()
 
-    def _pick(self, asked: Sequence[_PromptedTurn]) -> list[Reply]:
+    def _pick(self, asked: Sequence[_PromptedTurn], temperature: float) -> list[Reply]:
         menus = [self._menu(one) for one in asked]
         extras = [[] if one.turn.scored is None else [one.turn.scored + one.end] for one in asked]
         noises = [
-            (derive_rng(one.turn.seed, "pick").gumbel(size=len(menu)) * self._temperature).tolist()
+            (derive_rng(one.turn.seed, "pick").gumbel(size=len(menu)) * temperature).tolist()
             for one, menu in zip(asked, menus, strict=True)
         ]
         scores = self._backend.score(
@@ -300,7 +308,7 @@ class LanguageModel(BatchPolicy):
             replies.append(Reply(chosen.removesuffix(one.end), prompt_tokens=tokens, nll=nll))
         if unfinished:
             most, stops = min(self._max_tokens, _ACTION_TOKENS - 8), [_closes_bracket] * len(unfinished)
-            written = self._backend.generate(list(unfinished.values()), most, self._temperature, stops)
+            written = self._backend.generate(list(unfinished.values()), most, temperature, stops)
             for index, (text, _, tokens, *_) in zip(unfinished, written, strict=True):
                 query = re.split(rf"[\[\]\n]|{CLOSE}", text.lstrip())[0].strip()
                 replies[index] = replies[index]._replace(
