@@ -33,6 +33,10 @@ class Splits(ABC):
     def is_evaluated(self, task: Stated) -> bool:
         """Return whether a validation or test task has this goal."""
 
+    def category(self, facets: Facets) -> str:
+        """Return the `category` of a stored task that lacks one."""
+        return ""
+
     def close(self) -> None:  # noqa: B027
         """Release what `HasSplits.open_splits` has started."""
 

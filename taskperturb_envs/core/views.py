@@ -73,12 +73,16 @@ class Labels(NamedTuple):
 
 
 class Facets(NamedTuple):
-    """This says what a holdout can tell tasks apart by. `environment` is the room, variation or product."""
+    """This says what a holdout can tell tasks apart by.
+
+    `environment` is the room, variation or product, and `category` the kind of product, where there is one.
+    """
 
     domain: str
     task_type: str
     combination: str
     environment: str
+    category: str = ""
 
 
 class Briefing(NamedTuple):

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import os
+from functools import cache
 from typing import Literal, cast
 
 from taskperturb_envs.core.errors import UsageError
+from taskperturb_envs.core.splits import Splits
 from taskperturb_envs.core.views import Facets
+from taskperturb_envs.datasets.overlap import open_splits
 from taskperturb_envs.datasets.stored import Demonstration
 from taskperturb_envs.perturbations.holdout import KEPT, Holdout, HoldoutArgument
 from taskperturb_envs.perturbations.kinds import NONE
@@ -46,8 +49,14 @@ def audit_pairs(folder: str | os.PathLike[str], holdout: HoldoutArgument) -> lis
     run, parsed = RunFolder(folder), Holdout.parse(holdout, KEPT if holdout else None)
     if "prompt" not in run.manifest or parsed is None:
         raise UsageError("An audit takes a folder that `taskperturb pairs` wrote, and a holdout.")
-    audit = Audit(parsed)
+    audit, worlds = Audit(parsed), {world["env"]: world for world in run.manifest["worlds"]}
+    splits = cache(lambda env: open_splits(worlds[env]))
     for pair in run.rows():
         if pair["steps"]:
+            for episode in filter(None, (pair["original"], pair["perturbed"])):
+                facets = episode["facets"]
+                # Not every release stored what the paper's split of WebShop goes by.
+                if parsed.is_papers and facets["domain"] == "webshop" and "category" not in facets:
+                    facets["category"] = cast(Splits, splits(pair["env"])).category(Facets(**facets))
             audit.add(pair)
     return audit.findings

@@ -25,7 +25,7 @@ class OverlapAudit:
     """
 
     def __init__(self, worlds: Iterable[WorldRecord]) -> None:
-        self._splits = {world["env"]: _open_splits(world) for world in worlds}
+        self._splits = {world["env"]: open_splits(world) for world in worlds}
         self._counted: set[tuple[str, str]] = set()
         self.findings: dict[str, OverlapFinding] = {
             env: {
@@ -64,7 +64,7 @@ class OverlapAudit:
             splits.close()
 
 
-def _open_splits(world: WorldRecord) -> Splits | None:
+def open_splits(world: WorldRecord) -> Splits | None:
     if world["env"] not in KNOWN_WORLDS:
         # This process has not registered the user's world.
         return None

@@ -40,7 +40,7 @@ from taskperturb_envs.envs.listing import (
 )
 from taskperturb_envs.envs.sides import Side
 from taskperturb_envs.envs.task_lists import read_tasks
-from taskperturb_envs.perturbations.holdout import Holdout, HoldoutArgument
+from taskperturb_envs.perturbations.holdout import ACROSS, Holdout, HoldoutArgument
 from taskperturb_envs.perturbations.selection import (
     DEFAULT_SEVERITY,
     Applied,
@@ -88,7 +88,7 @@ class TaskPerturbEnv(gym.Env[Observation, str]):
     - `severity`: the share of words that `mask`, `scramble` and `typo` touch.
     - `on_ask`: "end" or "answer".
     - `reward`: "score" or "binary".
-    - `holdout` and `side`: an out-of-distribution split, and whether to play its "kept" or "held" side.
+    - `holdout` and `side`: an out-of-distribution split, and its side: "kept", "held" or "across".
     - `tasks`: the tasks to play, in whichever split: a file, several files, or a list.
     - `step_limits`: a step limit for each task type, as a mapping or a JSON file.
     - Any other keyword, such as `data`, `split` or `engine`, goes to the world.
@@ -333,8 +333,9 @@ class TaskPerturbEnv(gym.Env[Observation, str]):
         if selection.kinds == (None,):
             return task, Applied(task)
         admits = partial(self._side.admits_change, task_id, task) if self._side else None
+        seeks = bool(self.holdout and self.holdout.side == ACROSS)
         try:
-            return task, selection.apply(task, self.world, task_id, world_seed, admits)
+            return task, selection.apply(task, self.world, task_id, world_seed, admits, seeks)
         except NoValidPerturbation as refusal:
             raise NoValidPerturbation(f"No valid form on task {task_id}. {refusal}") from None
         except PerturbationError as fault:

@@ -7,7 +7,7 @@ from taskperturb_envs.core.task import Task
 from taskperturb_envs.core.views import Facets
 from taskperturb_envs.core.world import World
 from taskperturb_envs.envs.listing import check_task_type
-from taskperturb_envs.perturbations.holdout import Holdout
+from taskperturb_envs.perturbations.holdout import Holdout, check_paper_has
 
 KNOWN_WORLDS: dict[str, None] = {}
 """The short names that a holdout may use. A worker is told those of the worlds that it does not play."""
@@ -16,6 +16,8 @@ KNOWN_WORLDS: dict[str, None] = {}
 class Side:
     def __init__(self, holdout: Holdout, world: World) -> None:
         self.holdout, self._world = holdout, world
+        if holdout.is_papers:
+            check_paper_has(world.name)
         # A misspelt name would hold nothing out, and the results would pass for out-of-distribution ones.
         domains = dict.fromkeys([*KNOWN_WORLDS, world.name])
         for name in holdout.names("domain"):
@@ -31,8 +33,9 @@ class Side:
         """Return whether the task that the world has loaded is on this side."""
         return self.holdout.admits_task(self._facets(task_id, task))
 
-    def admits_change(self, task_id: str, task: Task, new: Task, kind: str) -> bool:
-        return self.holdout.admits_change(self._facets(task_id, task), self._facets(task_id, new), kind)
+    def admits_change(self, task_id: str, task: Task, new: Task, kind: str, family: str) -> bool:
+        facets = self._facets(task_id, task), self._facets(task_id, new)
+        return self.holdout.admits_change(*facets, kind, family)
 
     def _facets(self, task_id: str, task: Task) -> Facets:
         return self._world.facets(task_id, task.goal)

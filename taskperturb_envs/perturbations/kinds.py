@@ -11,7 +11,6 @@ from numpy.random import Generator
 
 from taskperturb_envs.core.errors import EngineError, NoValidPerturbation, PerturbationError
 from taskperturb_envs.core.limits import LONGEST_TASK
-from taskperturb_envs.core.splits import LEAK
 from taskperturb_envs.core.task import Goal, Task
 from taskperturb_envs.core.world import World
 from taskperturb_envs.perturbations import corrupt, reword
@@ -65,11 +64,11 @@ class Kind:
         return self.name.partition(".")[0]
 
     def __call__(
-        self, task: Task, world: World, rng: Generator, leaks: Callable[[Task], bool] | None = None
+        self, task: Task, world: World, rng: Generator, objection: Callable[[Task], str | None] | None = None
     ) -> Task:
         """Return the first valid candidate.
 
-        A candidate that `leaks` is passed over before its rule is checked, which can take seconds.
+        A candidate with an `objection` is passed over before its rule is checked, which can take seconds.
         """
         if self.name in world.unsupported:
             raise NoValidPerturbation(world.unsupported[self.name])
@@ -80,8 +79,8 @@ class Kind:
         ):
             if new.text == task.text:
                 continue
-            if leaks and leaks(new):
-                reasons[LEAK] += 1
+            if objection and (reason := objection(new)):
+                reasons[reason] += 1
                 continue
             try:
                 RULES[self.family](task, new, world)

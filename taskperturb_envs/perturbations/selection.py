@@ -136,38 +136,50 @@ class Selection:
         world: World,
         task_id: str,
         seed: int,
-        admits: Callable[[Task, str], bool] | None = None,
+        admits: Callable[[Task, str, str], bool] | None = None,
+        seeks: bool = False,
     ) -> Applied:
         """Apply one of the valid kinds, drawn uniformly.
 
         Each kind has a generator of its own, so naming the kind that a family drew gives the same text.
-        It draws again while a holdout does not admit its task and name. Every perturbation comes through
-        here, so this is also where a train task is kept from the goals of validation and test tasks.
+        It draws again while a holdout does not admit its task, name and family, or if it `seeks`, goes
+        through all of a built-in swap's candidates. Every perturbation comes through here, so this is also
+        where a train task is kept from the goals of validation and test tasks.
         """
         reasons, test = [], _leak_test(world, task_id, task)
         for kind in in_random_order(self.kinds, derive_rng(seed, task_id)):
             if kind is None:
                 return Applied(task)
-            leaks = partial(test, kind.family) if test and type(kind) is not Unchecked else None
+            leaks = None if type(kind) is Unchecked else test
             change: Callable[[Task, World, Generator], Task]
             if isinstance(kind, Kind):
-                change, leaks = partial(kind, leaks=leaks), None
+                sought = admits if seeks and kind.family == "swap" else None
+                change, leaks = partial(kind, objection=partial(_objection, kind, leaks, sought)), None
             else:
                 change = partial(kind.apply, task_id) if isinstance(kind, TaskFile) else kind
             rng = derive_rng(seed, task_id, kind.name)
             try:
                 for _ in range(_MOST_DRAWS):
                     new = change(task, world, rng)
-                    if leaks and leaks(new):
-                        reason = LEAK
-                    elif admits and not admits(new, kind.name):
-                        reason = "it gives only tasks on the other side of the holdout"
-                    else:
+                    if not (reason := _objection(kind, leaks, admits, new)):
                         return Applied(new, kind.name, kind.family, not _is_proved(kind, task, new, world))
                 reasons.append(f"{kind.name}: {reason}")
             except NoValidPerturbation as refusal:
                 reasons.append(f"{kind.name}: {refusal}")
         raise NoValidPerturbation("; ".join(sorted(reasons)))
+
+
+def _objection(
+    kind: Perturbation | TaskFile,
+    leaks: Callable[[str, Task], bool] | None,
+    admits: Callable[[Task, str, str], bool] | None,
+    new: Task,
+) -> str | None:
+    if leaks and leaks(kind.family, new):
+        return LEAK
+    if admits and not admits(new, kind.name, kind.family):
+        return "it gives only tasks on the other side of the holdout"
+    return None
 
 
 def _leak_test(world: World, task_id: str, task: Task) -> Callable[[str, Task], bool] | None:

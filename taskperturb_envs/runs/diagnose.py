@@ -75,9 +75,10 @@ def diagnose(
             "ENV=FILE" gives one world's. Paired data, a folder that `train` wrote, or a file of
             conversations stands for the tasks trained on.
         step_limits: A step limit for each task type: a JSON file such as ETO's max_steps.json, or "TYPE=N".
-        holdout: An out-of-distribution split: "instruction", "task", "environment" or "domain=WORLD". Each
+        holdout: A held-out split: "paper", "instruction", "task", "environment" or "domain=WORLD". Each
             may be followed by "=" and what to hold out.
-        side: The holdout's side to play: "kept" (what is trained on) or "held".
+        side: The holdout's side to play: "kept" (what is trained on), "held", or "across", which swaps kept
+            tasks for held ones. With no holdout, that is across the paper's.
         task_key: The key under which another Gymnasium environment's observation holds its task.
         success: For such an environment, a function of what `step` returns that says if the task is done,
             which may be named as "py:module:function".

@@ -125,6 +125,8 @@ def test_a_held_out_world_is_tested_and_never_trained_on(tmp_path):
         ("task=alfworld:heat", "kept", "Unknown task type of alfworld"),
         ("domain=webshops", "kept", "Unknown held-out domain"),
         ("instruction=swap", "kept", "Unknown held-out wording"),
+        ("paper=0.3", "kept", "Cannot read"),
+        ("instruction", "across", "none goes across"),
         (0.2, "kept", "A holdout is a string"),
     ],
 )

@@ -16,7 +16,7 @@ from taskperturb_envs.datasets.writers import writer
 from taskperturb_envs.envs.arguments import DataArgument, join_arguments
 from taskperturb_envs.envs.registration import EnvArgument
 from taskperturb_envs.envs.task_lists import StepLimitsArgument, TasksArgument
-from taskperturb_envs.perturbations.holdout import KEPT, HoldoutArgument
+from taskperturb_envs.perturbations.holdout import KEPT, HoldoutArgument, refuse_across
 from taskperturb_envs.perturbations.selection import PerturbationArgument
 from taskperturb_envs.policies.models.prompting.layout import LayoutPrompter
 from taskperturb_envs.policies.models.prompting.prompts import Prompter
@@ -65,7 +65,7 @@ def generate_pairs(
         trajectories: Wins that stand in for the demonstrator's. A file of conversations, or of one step in
             each row, keeps its own wording. A stored diagnosis gives the default worlds, data, episodes,
             seed and environment arguments. Only train tasks are used, unless `split` or `tasks` says.
-        holdout: What to keep out of the data, from "instruction", "task", "environment" and "domain=WORLD".
+        holdout: What to keep out of the data, as for `diagnose`, such as "paper" or "task".
         side: The holdout's side: "kept" (the default) or "held".
         split: "train" (the default), "valid", "test", "all", or upstream's own name.
         episodes: The most tasks to draw from each world. The default is "all".
@@ -95,6 +95,7 @@ def generate_pairs(
         else whole_number("max_prompt_chars", max_prompt_chars, 1),
     }
     shared = join_arguments(env_args, holdout=holdout, side=side, tasks=tasks, step_limits=step_limits)
+    refuse_across(shared)
     if isinstance(source, Conversations):
         if prompt != "step":
             raise UsageError("Conversations keep their own prompts. Leave out the prompt.")

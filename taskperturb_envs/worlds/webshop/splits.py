@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import re
 
+from taskperturb_envs.core.errors import DataError
 from taskperturb_envs.core.splits import Splits, Stated
 from taskperturb_envs.core.task import Goal
+from taskperturb_envs.core.views import Facets
 from taskperturb_envs.core.words import words
 from taskperturb_envs.worlds.webshop.catalogue.catalog import Catalog
 from taskperturb_envs.worlds.webshop.goals import PRODUCT, wish
@@ -25,6 +27,11 @@ class ShopSplits(Splits):
     def is_evaluated(self, task: Stated) -> bool:
         known = self._evaluated()
         return (task.facets.environment, task.facets.combination) in known or _unpriced(task.text) in known
+
+    def category(self, facets: Facets) -> str:
+        if (product := self._catalog.store.find(facets.environment)) is None:
+            raise DataError(f"The catalogue no longer has {facets.environment}. Generate the pairs again.")
+        return product.query
 
     def _evaluated(self) -> frozenset[object]:
         catalog = self._catalog

@@ -189,7 +189,7 @@ class WebShop(World, Listing, HasSplits):
     def facets(self, task_id: str, goal: Goal) -> Facets:
         """Describe the goal for a holdout. Neither the unnamed product nor the price makes a combination."""
         product = self._product_of(goal)
-        return Facets(self.name, product.category, combination(goal), product.asin)
+        return Facets(self.name, product.category, combination(goal), product.asin, product.query)
 
     def briefing(self) -> Briefing:
         return briefing(self._page_format)
