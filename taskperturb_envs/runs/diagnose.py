@@ -52,6 +52,7 @@ def diagnose(
     workers: int = 1,
     executor: str = "local",
     concurrency: int | None = None,
+    token_budget: int | None = None,
     progress: bool = False,
 ) -> Summary:
     """Play each task with and without each perturbation, and return what `summary.json` holds.
@@ -89,15 +90,17 @@ def diagnose(
         env_args: Any other `gym.make` arguments.
         policy_args: Settings of the language models, such as prompt=react. The key "NAME.prompt" is
             for one policy alone.
-        out: A folder to store the run in. The same call again resumes a run that is there.
+        out: A folder to store the run in. The same call again resumes a run that is there, and one with
+            more episodes, policies, perturbations or seeds plays only what is new.
         same_model: Whether a server whose address has changed since the run began has the same model.
         workers: How many processes play.
         executor: "local", or "ray" for the running Ray cluster.
         concurrency: The most episodes that wait on a policy at once, over all workers. A function or an
             agent gets one unless this is given, and is otherwise called from that many threads.
+        token_budget: The most prompt and reply tokens of the whole run. It stops there, and can be resumed.
         progress: Whether to show a progress bar.
     """
-    scale = Scale(workers, executor, concurrency, progress)
+    scale = Scale(workers, executor, concurrency, progress, token_budget)
     shared = join_arguments(env_args, holdout=holdout, side=side, task_key=task_key, success=success)
     worlds = read_worlds(env, data, split, join_arguments(shared, tasks=tasks, step_limits=step_limits))
     policies = load_policies(policy, policy_args or {})

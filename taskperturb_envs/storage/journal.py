@@ -14,8 +14,8 @@ from typing import Any, BinaryIO, Protocol
 from taskperturb_envs.core.errors import DataError
 from taskperturb_envs.files.text import replace_file, write_json
 from taskperturb_envs.results.episodes import Manifest, RunRow
-from taskperturb_envs.storage.manifest import begin_folder, check_same_settings, differences
 from taskperturb_envs.storage.growth import grown_manifest
+from taskperturb_envs.storage.manifest import begin_folder, check_same_settings, differences
 from taskperturb_envs.storage.run_folder import (
     RunFolder,
     remove_results,
