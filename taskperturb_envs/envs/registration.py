@@ -17,6 +17,7 @@ from taskperturb_envs.core.world import World
 from taskperturb_envs.envs.env import TaskPerturbEnv
 from taskperturb_envs.envs.gym_world import AnyEnv, GymWorld
 from taskperturb_envs.envs.sides import KNOWN_WORLDS
+from taskperturb_envs.envs.task_lists import step_limit
 from taskperturb_envs.envs.wrappers import is_perturbed
 from taskperturb_envs.results.episodes import Settings
 
@@ -82,12 +83,12 @@ def register_world(world: W) -> W:
     if missing := sorted(world.__abstractmethods__):
         raise UsageError(f"The world {world.__name__} lacks the methods: {', '.join(missing)}.")
     name = world.__name__.lower()
-    step_limit = whole_number(f"{world.__name__}.step_limit", world.step_limit, 1)
+    limit = whole_number(f"{world.__name__}.step_limit", world.step_limit, 1)
     code, old = source_sha256(world), _ADDED.get(name)
     # A notebook's cell may run twice, and one file may be imported under two names.
     if name in WORLDS or (old and old.code != code and old.world.__module__ != world.__module__):
         raise UsageError(f"Another world is named {name!r}. Rename the class {world.__name__}.")
-    add_entry(name, WorldEntry(f"TaskPerturb/{world.__name__}-v0", step_limit, world, code=code))
+    add_entry(name, WorldEntry(f"TaskPerturb/{world.__name__}-v0", limit, world, code=code))
     return world
 
 
@@ -162,9 +163,7 @@ def world_entry(env: EnvArgument) -> WorldEntry:
 
 def step_limit_in(name: str, arguments: Settings) -> int:
     """Return the step limit that these arguments give a world's tasks, apart from any by task type."""
-    return whole_number(
-        "max_episode_steps", arguments.get("max_episode_steps", world_entry(name).step_limit), 1
-    )
+    return step_limit("max_episode_steps", arguments.get("max_episode_steps", world_entry(name).step_limit))
 
 
 def make(name: str, arguments: Settings) -> TaskPerturbEnv:
