@@ -20,7 +20,8 @@ def run_notes(rows: Sequence[Row], runs: Sequence[RunFolder], of_joining: Iterab
         if run.unfinished:
             yield (
                 f"{run.folder} is UNFINISHED, with {run.rows_read} of {run.rows_planned} pairs. "
-                "Short episodes end first, so these are no fair sample. The same command finishes it."
+                "Short episodes end first, so these are no fair sample. The same command finishes it, with a "
+                "larger token budget if it had one."
             )
     yield from of_joining
     for run in runs:

@@ -71,6 +71,7 @@ class ScoredKind(RunKind):
             notes |= {policy.name: idle for policy in plan.policies if policy.privileged}
         if servers := ambient_servers(policy.name for policy in plan.policies if policy.version):
             recorded["servers"] = servers
+        notes |= {p.name: {**notes.get(p.name, {}), "origin": p.origin} for p in plan.policies if p.origin}
         manifest = self.manifest(plan, notes=notes, **recorded)
         with self.play(plan, manifest, out, scale, switch("same_model", same_model)) as run:
             built = Report(self.presentation, [run])
@@ -105,7 +106,7 @@ def run_manifest(
 
 def _policy_record(policy: Policy) -> Settings:
     spec = {} if policy.spec in (None, policy.name) else {"spec": policy.spec}
-    return {"name": policy.name, "privileged": policy.privileged, **spec, **policy.settings}
+    return {"name": policy.name, "privileged": policy.privileged, **spec, **policy.labels, **policy.settings}
 
 
 def warn_of_errors(rows: Sequence[RowLabels], loss: str, stacklevel: int) -> None:

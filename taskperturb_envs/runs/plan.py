@@ -186,7 +186,8 @@ class Plan:
     """A plan holds all that a run will play, and numbers its rows.
 
     `seed` is the first, which drew the tasks. `recorded` are wins that others played, by env and task. A run
-    that has no policy says in its rows that they were `played_by` someone else.
+    that has no policy says in its rows that they were `played_by` someone else. A probe draws so many
+    `samples` at the first step.
     """
 
     draws: Sequence[Draw]
@@ -196,6 +197,7 @@ class Plan:
     episodes: int | str
     played_by: str = ""
     recorded: Mapping[tuple[str, str], Sequence[Recording]] | None = None
+    samples: int = 0
 
     @classmethod
     def make(

@@ -16,10 +16,7 @@ from taskperturb_envs.files.text import replace_file, write_json
 from taskperturb_envs.results.episodes import Manifest, RunRow
 from taskperturb_envs.storage.growth import grown_manifest
 from taskperturb_envs.storage.manifest import begin_folder, check_same_settings, differences
-from taskperturb_envs.storage.run_folder import (
-    RunFolder,
-    remove_results,
-)
+from taskperturb_envs.storage.run_folder import MANIFEST, RunFolder, remove_results
 
 _ABSENT = -1
 
@@ -39,8 +36,8 @@ class RowNumbering(Protocol):
 class Journal:
     """A journal begins a run in a locked folder, or resumes the one there if its settings are the same.
 
-    With `may_grow`, the run `grows` if the plan has other rows than it had, and all that are stored among them.
-    It changes no stored run until `make_room` is called.
+    With `may_grow`, the run `grows` if the plan has new rows, and all the stored ones too. A journal changes
+    no stored run until `make_room` is called.
     """
 
     def __init__(self, folder: Path, plan: RowNumbering, manifest: Manifest, may_grow: bool = False) -> None:

@@ -46,7 +46,7 @@ class Dispatcher:
         self._failed_starts = 0
 
     def results(self, start: Callable[[int], Worker], workers: int) -> Generator[Result, None, None]:
-        """Yield each missing pair that the budget allows. The caller stores one before it asks for the next."""
+        """Yield each missing pair that the budget allows. The caller stores one before taking the next."""
         workloads: list[_Workload] = []
         pending: dict[Future[Handover], _Workload] = {}
         try:

@@ -93,9 +93,12 @@ class PolicyRunner(TaskRunner, Generic[Record]):
         history: Steps,
         scored: str | None = None,
         replies: Sequence[str | None] = (),
+        sample: str | None = None,
     ) -> Play[Reply]:
+        """Return the policy's reply. A `sample` names one of several draws at the same step."""
+        seed = derive_seed(self.seed, len(history), *[sample] if sample else ())
         # Copies, so that a policy that edits its arguments cannot edit the record.
-        seen = observation.copy(), history.copy(), derive_seed(self.seed, len(history))
+        seen = observation.copy(), history.copy(), seed
         if actor:
             reply = Reply(actor(*seen))
         elif act := policy.act:
@@ -105,7 +108,8 @@ class PolicyRunner(TaskRunner, Generic[Record]):
             world = env.world
             choices = world.valid_actions(observation["actions"]) if policy.batch.picks else ()
             reply = yield Question(
-                policy.batch, Turn(*seen, world.briefing(), choices, scored, tuple(replies))
+                policy.batch,
+                Turn(*seen, world.briefing(), choices, scored, tuple(replies), sample is not None),
             )
         self.meter.add(1, reply.prompt_tokens + reply.reply_tokens)
         return (

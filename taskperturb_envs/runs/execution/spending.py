@@ -39,7 +39,7 @@ class Spending:
             self._played.update([row["policy"]] * (row["skipped"] is None))
 
     def projected(self) -> int | None:
-        """Return the tokens of the whole run at the rates so far. A model yet to play is taken as the mean."""
+        """Return the tokens of the whole run at the rates so far. A model yet to play gets the mean."""
         if not (rates := [self._rate_of(name) for name in self._paying & self._played]):
             return None
         rows = len(self._plan) / len(self._plan.players) * len(self._paying)

@@ -22,7 +22,7 @@ _LOG = logging.getLogger("taskperturb_envs")
 def compare_policies(journal: Journal, plan: Plan, manifest: Manifest) -> None:
     """Record or refuse a policy that has changed since its run began.
 
-    A policy may be mended and its run resumed, but it never gets the figures of another, and its run cannot grow.
+    A policy may be mended and its run resumed. It never gets the figures of another, and its run cannot grow.
     """
     stored, folder = journal.run.manifest, journal.run.folder
     known = stored["policy_versions"]
