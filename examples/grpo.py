@@ -43,6 +43,7 @@ def main():
     parser.add_argument("--env", default="py:custom_world:Belfry")
     parser.add_argument("--max-episode-steps", type=int, default=1)
     parser.add_argument("--steps", type=int, default=20, help="optimiser steps")
+    parser.add_argument("--replace-rate", type=float, default=0.3, help="0 is plain GRPO")
     parser.add_argument("--out", default="runs/grpo")
     given = parser.parse_args()
 
@@ -73,6 +74,7 @@ def main():
         model,
         config,
         perturbation=["none", "swap"],
+        replace_rate=given.replace_rate,
         policy_args=prompting,
         concurrency=40,
         **settings,

@@ -7,7 +7,9 @@ import math
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cached_property
+from itertools import islice
 from typing import Any, TypeVar, cast
 
 import gymnasium as gym
@@ -19,10 +21,20 @@ from typing_extensions import TypedDict
 from taskperturb_envs.batches.contrast import Contrast
 from taskperturb_envs.batches.dealing import Dealer, start_anew, step_or_fail
 from taskperturb_envs.batches.task_order import TaskOrder
-from taskperturb_envs.core.errors import UsageError, check_names, one_of, share, switch, unknown, whole_number
-from taskperturb_envs.core.seeding import derive_rng, derive_seed, shuffled
+from taskperturb_envs.core.errors import (
+    NoValidPerturbation,
+    UsageError,
+    check_names,
+    one_of,
+    share,
+    switch,
+    unknown,
+    whole_number,
+)
+from taskperturb_envs.core.seeding import derive_rng, derive_seed, in_random_order, shuffled
 from taskperturb_envs.core.world import searchable
-from taskperturb_envs.envs.env import TaskPerturbEnv
+from taskperturb_envs.envs.env import OtherSide, TaskPerturbEnv
+from taskperturb_envs.envs.episode import Assignment
 from taskperturb_envs.envs.registration import EnvArgument, world_entry, world_name
 from taskperturb_envs.envs.vector import NO_AUTORESET, Infos, Observations, stack_infos, stack_observations
 from taskperturb_envs.episodes.pool import EnvPool
@@ -249,6 +261,15 @@ class Batch(gym.vector.VectorEnv):
         seen = [other or rollout.observation for other, rollout in zip(others, self.rollouts, strict=True)]
         valid = np.array([other is not None for other in others])
         return stack_observations(self.single_observation_space, seen), valid
+
+    def original_episodes(self, most: int) -> list[Assignment]:
+        """Return an unperturbed episode of each task that resets can play, or of a fixed sample of `most`."""
+        env, episodes = self._pool.lend(), []
+        for task_id in islice(in_random_order(self._order.task_ids, derive_rng("originals")), most):
+            with suppress(NoValidPerturbation, OtherSide):
+                episodes.append(env.settle(derive_seed(task_id), task_id))
+        self._pool.give_back(env)
+        return episodes
 
     def state_dict(self) -> BatchState:
         """Return what decides the next resets, to store with a trainer's checkpoint. It holds no episode."""

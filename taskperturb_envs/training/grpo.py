@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
-from taskperturb_envs.core.errors import MissingExtra, UsageError, one_of, whole_number
+import numpy as np
+
+from taskperturb_envs.core.errors import MissingExtra, UsageError, one_of, share, whole_number
 from taskperturb_envs.core.seeding import derive_seed
+from taskperturb_envs.datasets.replaced_samples import ReplacementTasks
 from taskperturb_envs.envs.arguments import DataArgument, arguments_by_world
-from taskperturb_envs.perturbations.holdout import KEPT, HoldoutArgument
+from taskperturb_envs.perturbations.holdout import KEPT, HoldoutArgument, refuse_across
 from taskperturb_envs.perturbations.requests import requests_of
 from taskperturb_envs.perturbations.selection import PerturbationArgument
 from taskperturb_envs.policies.models.backend import TrainedPrompting
@@ -19,19 +23,24 @@ from taskperturb_envs.results.episodes import Settings
 from taskperturb_envs.runs.plan import draw_tasks
 
 try:
+    import accelerate
     import datasets
     import peft
     import torch
+    import transformers
     import trl
 
     from taskperturb_envs.policies.models.local.checkpoint import Checkpoint, save_prompting
     from taskperturb_envs.training.episode_loss import EpisodeLoss
-    from taskperturb_envs.training.rollouts import RolloutPlayer, Start, StepTokens, valid_starts
+    from taskperturb_envs.training.loop import _restore_generators
+    from taskperturb_envs.training.rollouts import Experience, RolloutPlayer, Start, StepTokens, valid_starts
     from taskperturb_envs.training.saving import WholeSaves, explain_full_disk
 except ImportError as error:
     raise MissingExtra.needed_by("GRPO", "train", error) from error
 
 _GO_ON = "What was saved before is whole, and `train(resume_from_checkpoint=True)` goes on from it."
+# The mean of equal rewards can differ from them by this much.
+_ROUNDING = 1e-9
 # Settings that the rollouts would ignore or break, each with the values that turn it off.
 _UNSUPPORTED: dict[str, tuple[Any, ...]] = {
     **dict.fromkeys(("top_k", "min_p", "use_vllm", "mask_truncated_completions"), (0, None)),
@@ -53,6 +62,8 @@ class GRPOTrainer(EpisodeLoss, WholeSaves, trl.GRPOTrainer):  # type: ignore[mis
         holdout: Tasks and wordings that training must not see, as a swap's result either.
         env_args: Any other `gym.make` arguments. `reward` is "binary" unless it is set here.
         policy_args: `prompt`, `ask` and `max_prompt_chars`, as for an `hf:` policy.
+        replace_rate: The share of the steps with a negative advantage that are trained on with a similar
+            training task in their prompt. The paper's is 0.3, and 0 is plain GRPO.
         concurrency: The most episodes that each process plays at once.
         peft_config: TRL's own, as are `callbacks`. The other arguments are those of `diagnose`.
     """
@@ -70,11 +81,13 @@ class GRPOTrainer(EpisodeLoss, WholeSaves, trl.GRPOTrainer):  # type: ignore[mis
         holdout: HoldoutArgument = None,
         env_args: Settings | None = None,
         policy_args: Settings | None = None,
+        replace_rate: float = 0.0,
         concurrency: int = 8,
         peft_config: Any = None,
         callbacks: Sequence[Any] = (),
     ) -> None:
         _check(args)
+        self._replace_rate = share("replace_rate", replace_rate)
         for key in policy_args or {}:
             one_of("policy argument", key, ("prompt", "ask", "max_prompt_chars"))
         if names_function((policy_args or {}).get("prompt")):
@@ -92,6 +105,7 @@ class GRPOTrainer(EpisodeLoss, WholeSaves, trl.GRPOTrainer):  # type: ignore[mis
         }
         concurrency = whole_number("concurrency", concurrency, 1)
         settings = {"reward": "binary", **(env_args or {})}
+        refuse_across(settings)
         if holdout:
             settings |= {"holdout": holdout, "side": KEPT}
         worlds = arguments_by_world(env, data, split, settings)
@@ -106,24 +120,34 @@ class GRPOTrainer(EpisodeLoss, WholeSaves, trl.GRPOTrainer):  # type: ignore[mis
                 f"A batch holds {groups} groups, and there are only {len(self._starts)} rows. "
                 "Draw more episodes, or make the batch smaller."
             )
+        self._replacements = {
+            draw.name: ReplacementTasks(
+                draw.name, (row.assignment for row in self._starts.values() if row.draw is draw)
+            )
+            for draw in draws
+            if self._replace_rate
+        }
         weights = start.model(torch.bfloat16 if peft_config and args.bf16 else torch.float32, merged=True)
         weights.requires_grad_(True).name_or_path = start.name
-        super().__init__(
-            weights,
-            reward_funcs=episode_reward,
-            args=args,
-            train_dataset=datasets.Dataset.from_list([_row(*item) for item in self._starts.items()]),
-            processing_class=start.tokenizer(self._player.template_settings),
-            callbacks=list(callbacks),
-            peft_config=peft_config,
-            rollout_func=lambda prompts, trainer: trainer._roll_out(prompts),
-        )
+        with _restore_generators():
+            super().__init__(
+                weights,
+                reward_funcs=episode_reward,
+                args=args,
+                train_dataset=datasets.Dataset.from_list([_row(*item) for item in self._starts.items()]),
+                processing_class=start.tokenizer(self._player.template_settings),
+                callbacks=list(callbacks),
+                peft_config=peft_config,
+                rollout_func=lambda prompts, trainer: trainer._roll_out(prompts),
+            )
         if self.is_deepspeed_enabled or self.is_fsdp_enabled:
             raise UsageError("Episodes differ in length, so each process needs the whole model. Use DDP.")
 
     def train(self, *arguments: Any, **keywords: Any) -> Any:
         try:
-            with explain_full_disk(self.args.output_dir, _GO_ON):
+            with explain_full_disk(self.args.output_dir, _GO_ON), _restore_generators():
+                # TRL shuffles and drops out with the global generators, which it seeds only when it is made.
+                transformers.set_seed(self.args.seed + self.args.process_index)
                 return super().train(*arguments, **keywords)
         finally:
             self._player.close()
@@ -153,6 +177,8 @@ class GRPOTrainer(EpisodeLoss, WholeSaves, trl.GRPOTrainer):  # type: ignore[mis
             raise UsageError(
                 f"No prompt of {prompts[0]} fits. Lower max_completion_length, or use a longer context."
             )
+        if self._replace_rate:
+            self._replace_tasks(starts, rollouts, seed)
         self._rollouts = rollouts
         for rollout in rollouts:
             self._log_metric("episode_steps", len(rollout.steps))
@@ -169,6 +195,21 @@ class GRPOTrainer(EpisodeLoss, WholeSaves, trl.GRPOTrainer):  # type: ignore[mis
             "reward": [rollout.reward for rollout in rollouts],
             "logprobs": None,
         }
+
+    def _replace_tasks(self, starts: Sequence[Start], episodes: Sequence[Experience], seed: int) -> None:
+        """Put other tasks in some prompts of the episodes whose advantage will be negative.
+
+        TRL scores with the old and the reference model before it has the advantages, so their signs are
+        found here. Every log-probability is then of the prompt that is trained on.
+        """
+        # A group can be spread over several processes.
+        rewards = accelerate.utils.gather_object([episode.reward for episode in episodes])
+        groups = np.reshape(rewards, (-1, self.num_generations))
+        below = (groups < groups.mean(1, keepdims=True) - _ROUNDING).reshape(-1, len(episodes))
+        worse = list(compress(zip(starts, episodes, strict=True), below[self.args.process_index]))
+        done = self._player.replace_tasks(worse, self._replacements, self._replace_rate, seed)
+        for sample in range(sum(len(episode.steps) for _, episode in worse)):
+            self._log_metric("replaced", sample < done)
 
 
 def episode_reward(reward: list[float], **columns: Any) -> list[float]:

@@ -6,13 +6,20 @@ import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import product
 from typing import Any, NamedTuple
 
 import torch
 
 from taskperturb_envs.core.errors import NoValidPerturbation, UsageError
-from taskperturb_envs.core.seeding import derive_seed
+from taskperturb_envs.core.seeding import derive_rng, derive_seed, pick
+from taskperturb_envs.datasets.replaced_samples import (
+    ReplacementTasks,
+    replace_share,
+    requoted,
+    searchable_task,
+)
 from taskperturb_envs.envs.episode import Assignment
 from taskperturb_envs.envs.registration import make
 from taskperturb_envs.episodes.pool import EnvPool
@@ -21,6 +28,8 @@ from taskperturb_envs.perturbations.requests import Request
 from taskperturb_envs.policies.models.backend import Completion, Query, Stop
 from taskperturb_envs.policies.models.language_model import LanguageModel
 from taskperturb_envs.policies.models.local.hf import HFBackend, plain_generation
+from taskperturb_envs.policies.models.prompting.conversation import Conversation
+from taskperturb_envs.policies.models.prompting.prompts import Prompter
 from taskperturb_envs.policies.policy import Turn
 from taskperturb_envs.results.episodes import Settings
 from taskperturb_envs.runs.plan import Draw
@@ -37,7 +46,7 @@ class Start(NamedTuple):
 
 
 class StepTokens(NamedTuple):
-    """This holds the very tokens that the model read and wrote at one step."""
+    """This holds the tokens of one sample: a step's prompt, and the very reply that the model wrote."""
 
     prompt_ids: list[int]
     completion_ids: list[int]
@@ -49,6 +58,8 @@ class Experience:
 
     steps: list[StepTokens] = field(default_factory=list)
     reward: float = 0.0
+    actions: Sequence[str] = ()
+    replies: Sequence[str | None] = ()
 
 
 def valid_starts(draws: Sequence[Draw], requests: Sequence[Request]) -> list[Start]:
@@ -89,6 +100,10 @@ class _Learner(HFBackend):
         finally:
             model.train(training).generation_config = config
 
+    def prompt_ids(self, prompt: Conversation) -> list[int]:
+        """Return the tokens that `generate` would read."""
+        return self._encode(self._text(Query(prompt), direct=False))
+
     def generate(
         self, queries: Sequence[Query], max_tokens: int, temperature: float, stops: Sequence[Stop]
     ) -> list[Completion]:
@@ -99,13 +114,20 @@ class _Learner(HFBackend):
         return [completion for completion, _, _ in written]
 
 
+class _Agent(LanguageModel):
+    def prompt_for(self, turn: Turn) -> Conversation | None:
+        """Return the prompt that `answer` would send, or None if none fits."""
+        asked = self._prompter.as_asked(turn) if isinstance(self._prompter, Prompter) else turn
+        return next((fitting.prompt for fitting in self._fitting(asked)), None)
+
+
 class RolloutPlayer:
     """This plays episodes for the trainer."""
 
     def __init__(self, model: str, arguments: Settings, concurrency: int) -> None:
         self._learner = _Learner(model, chat_template_kwargs=arguments.get("chat_template_kwargs"))
         self.template_settings = self._learner.template_settings
-        self.agent = LanguageModel(f"hf:{model}", arguments, self._learner)
+        self.agent = _Agent(f"hf:{model}", arguments, self._learner)
         self._concurrency = concurrency
         self._pools: dict[str, EnvPool] = {}
 
@@ -122,9 +144,61 @@ class RolloutPlayer:
                     together = places[first : first + self._concurrency]
                     rollouts = {place: Rollout(pool.lend(), starts[place].assignment) for place in together}
                     self._play_together(rollouts, experiences, seed)
-                    for rollout in rollouts.values():
+                    for place, rollout in rollouts.items():
+                        experiences[place].actions = rollout.actions
+                        experiences[place].replies = [reply.text for reply in rollout.replies]
                         pool.give_back(rollout.env)
         return experiences
+
+    def replace_tasks(
+        self,
+        worse: Sequence[tuple[Start, Experience]],
+        tasks: Mapping[str, ReplacementTasks],
+        rate: float,
+        seed: int,
+    ) -> int:
+        """Give a share `rate` of these episodes' steps the prompt of another task, and return how many.
+
+        The steps of one episode share their replacement, so that it is played again only once.
+        """
+
+        @cache
+        def retold(place: int) -> list[Turn]:
+            start, experience = worse[place]
+            if not (near := tasks[start.draw.name].near(start.assignment)):
+                return []
+            return self._turns_under(pick(near, derive_rng(seed, "task", place)), start, experience)
+
+        def replace(sample: tuple[int, int]) -> bool:
+            place, step = sample
+            turns, steps = retold(place), worse[place][1].steps
+            if not turns or (prompt := self.agent.prompt_for(turns[step])) is None:
+                return False
+            steps[step] = steps[step]._replace(prompt_ids=self._learner.prompt_ids(prompt))
+            return True
+
+        samples = [(place, step) for place, (_, each) in enumerate(worse) for step in range(len(each.steps))]
+        return replace_share(samples, rate, derive_rng(seed, "samples"), replace)
+
+    def _turns_under(self, task: str, start: Start, experience: Experience) -> list[Turn]:
+        """Return an episode's turns as they read under another task.
+
+        The world prints its pages anew, since a search would miss a task that is blank or reformatted.
+        """
+        pool, shown = self._pools[start.draw.name], searchable_task(start.assignment)
+        twin = Rollout(pool.lend(), start.assignment.worded(task)).play(experience.actions[:-1])
+        briefing = twin.env.world.briefing()
+        pool.give_back(twin.env)
+        # The model's own words may quote its task, in a thought or a search.
+        history = tuple(
+            (seen, action if action in seen["actions"] else requoted(action, shown, task))
+            for seen, action in twin.history
+        )
+        said = tuple(reply and requoted(reply, shown, task) for reply in experience.replies)
+        return [
+            Turn(seen, history[:step], 0, briefing, replies=said[:step])
+            for step, seen in enumerate(twin.observations)
+        ]
 
     def close(self) -> None:
         while self._pools:

@@ -3,14 +3,16 @@
 # ruff: noqa: E402
 import copy
 import pickle
+import random
 import shutil
 import sys
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pytest
 
-from tests.support import need_module
+from tests.support import SMALL_MODEL, need_module
 
 need_module("trl", "train")
 
@@ -23,9 +25,12 @@ from examples.grpo import tiny_model
 from taskperturb_envs import diagnose
 from taskperturb_envs.core.errors import UsageError
 from taskperturb_envs.envs.registration import make
+from taskperturb_envs.episodes.labels import demonstrate
+from taskperturb_envs.episodes.rollout import Rollout
 from taskperturb_envs.extending import register_world
 from taskperturb_envs.policies.models.language_model import LanguageModel
 from taskperturb_envs.training.grpo import GRPOTrainer
+from taskperturb_envs.training.rollouts import Experience, StepTokens
 from taskperturb_envs.training.saving import DiskFull
 from tests.toy import Bells
 from tests.training.support import files, in_two_processes, limited_files, loaded
@@ -49,6 +54,14 @@ class Watched(GRPOTrainer):
         rolled = super()._roll_out(prompts)
         self.played = list(zip(prompts, self._rollouts, strict=True))
         return rolled
+
+    def _replace_tasks(self, starts, episodes, seed):
+        self.sampled = [list(episode.steps) for episode in episodes]
+        super()._replace_tasks(starts, episodes, seed)
+
+    def _generate_and_score_completions(self, inputs):
+        self.scored = super()._generate_and_score_completions(inputs)
+        return self.scored
 
 
 def make_trainer(model, out, config=(), start=None, **keywords):
@@ -133,6 +146,134 @@ def test_a_step_follows_the_policy_gradient_of_the_replies_alone(trainer, config
     rollouts = [rollout for _, rollout in trainer.played]
     expected_loss(before, rollouts, 0.8, loss_type=trainer.loss_type).backward()
     assert_one_step(before, trainer.model)
+
+
+def changed_steps(trainer):
+    """Return each replaced sample of the last batch: its episode, and its step as sampled and as trained."""
+    return [
+        (index, before, after)
+        for index, (_, rollout) in enumerate(trainer.played)
+        for before, after in zip(trainer.sampled[index], rollout.steps, strict=True)
+        if before != after
+    ]
+
+
+@pytest.mark.parametrize("rate", [0.3, 1])
+def test_a_share_of_the_steps_with_a_negative_advantage_is_trained_under_another_task(trainer, rate):
+    trainer = trainer(
+        PLAIN | {"gradient_accumulation_steps": 4}, perturbation=["none", "swap"], replace_rate=rate
+    )
+    start, read = copy.deepcopy(trainer.model).eval(), trainer.processing_class.decode
+    trainer.train()
+    negative = (trainer.scored["advantages"] < 0).tolist()
+    samples = sum(len(steps) for steps, below in zip(trainer.sampled, negative, strict=True) if below)
+    changed = changed_steps(trainer)
+    assert samples > 10 and abs(len(changed) - rate * samples) < 1
+    assert trainer.state.log_history[0]["replaced"] == pytest.approx(len(changed) / samples)
+    for index, before, after in changed:
+        assert negative[index] and after.completion_ids == before.completion_ids
+        old, new = (read(step.prompt_ids).split() for step in (before, after))
+        shown, other = old[2], new[2]
+        assert other in COLOURS["train"] and other not in (shown, episodes(trainer)[index][0]["task_id"])
+        # The task stands first and last, twice in each place. Between them are the past actions.
+        assert [pair for pair in zip(old, new, strict=True) if len(set(pair)) > 1] == [(shown, other)] * 4
+    expected_loss(start, [rollout for _, rollout in trainer.played]).backward()
+    assert_one_step(start, trainer.model)
+
+
+def test_old_and_reference_log_probabilities_are_of_the_replaced_prompt(trainer):
+    trainer = trainer({"beta": 0.1, "num_iterations": 2}, perturbation="none", replace_rate=1)
+    start = copy.deepcopy(trainer.model).eval()
+    trainer.train()
+    changed = {index for index, _, _ in changed_steps(trainer)}
+    assert changed
+    for index in changed:
+        trained, sampled = (
+            sum(nll(start, step).item() for step in steps)
+            for steps in (trainer.played[index][1].steps, trainer.sampled[index])
+        )
+        for key in ("old_per_token_logps", "ref_per_token_logps"):
+            assert -trainer.scored[key][index].sum() == pytest.approx(trained, abs=1e-5) != sampled
+
+
+def test_a_seed_decides_a_run_and_the_global_generators_are_left_as_they_were(trainer):
+    def states():
+        return random.getstate(), pickle.dumps(np.random.get_state()), torch.get_rng_state().tolist()  # noqa: NPY002
+
+    runs = []
+    for _ in range(2):
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(len(runs))
+            before = states()
+            # Two updates on each batch, so that the order in which TRL shuffles it matters.
+            run = trainer(PLAIN | {"steps_per_generation": 4, "max_steps": 2}, replace_rate=0.3)
+            assert states() == before
+            run.train()
+            assert states() == before
+        runs.append((changed_steps(run), run.model.lm_head.weight.tolist()))
+    assert runs[0] == runs[1] and runs[0][0]
+
+
+@pytest.fixture(scope="module")
+def reader(tmp_path_factory):
+    """Return a model with a real tokenizer, whose prompts can be read back."""
+    folder, tokenizer = (
+        tmp_path_factory.mktemp("reader"),
+        transformers.AutoTokenizer.from_pretrained(SMALL_MODEL),
+    )
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2}
+    config = transformers.LlamaConfig(vocab_size=len(tokenizer), max_position_embeddings=8192, **sizes)
+    for part in (tokenizer, transformers.LlamaForCausalLM(config)):
+        part.save_pretrained(folder)
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("world", "prompt", "perturbation"),
+    [("webshop", "chat", "none"), ("webshop", "paper", "corrupt.blank"), ("alfworld", "react", "swap")],
+)
+def test_a_real_prompt_changes_wherever_it_shows_the_task_to_one_that_is_kept(
+    trainer, reader, world, prompt, perturbation
+):
+    keywords = {"env_args": {}, "policy_args": {"prompt": prompt}, "holdout": "task=0.5", "episodes": 12}
+    trainer = trainer({}, reader, env=world, perturbation=perturbation, replace_rate=1, **keywords)
+    player, start = trainer._player, next(iter(trainer._starts.values()))
+    brief = start._replace(assignment=start.assignment._replace(step_limit=1))
+    ((first,),) = (each.steps for each in player.play(trainer.model, [brief], 0))
+    with make(world, start.draw.arguments) as env:
+        actions = demonstrate(Rollout(env, start.assignment.unperturbed())).actions[:2]
+    shown = start.assignment.applied.task.text
+    actions = [f"think: I must {shown.lower()}", *actions]
+    played = Experience(
+        [StepTokens([], [7])] * 3, 0, actions, [f"Thought: {shown}\nAction: {a}" for a in actions]
+    )
+
+    def prompts(task):
+        return [player.agent.prompt_for(turn) for turn in player._turns_under(task, start, played)]
+
+    assert player._learner.prompt_ids(prompts(shown)[0]) == first.prompt_ids
+    assert player.replace_tasks([(start, played)], trainer._replacements, 1, 0) == 3
+    player.close()
+    texts = [trainer.processing_class.decode(step.prompt_ids) for step in played.steps]
+    kept = {row.assignment.original.text for row in trainer._starts.values()}
+    (other,) = {task for task in kept - {start.assignment.original.text} if task in texts[0]}
+    assert all(text.count(other) >= 2 for text in texts) and actions[1] in texts[2]
+    assert not shown or not any(shown.lower().rstrip(".") in text.lower() for text in texts)
+
+
+def test_a_sample_whose_replacement_does_not_fit_stays_as_it_was(trainer, model):
+    # The prompt of "red" just fits, and every other colour is longer.
+    task = "ring the red bell, only the red one"
+    most = len(TEMPLATE.format(task=task, past_actions="", observation=f"Task: {task}"))
+    policy_args = {"prompt": model / "prompt.txt", "max_prompt_chars": most}
+    trainer = trainer(
+        {"gradient_accumulation_steps": 1, "per_device_train_batch_size": 20},
+        perturbation="none",
+        replace_rate=1,
+        policy_args=policy_args,
+    )
+    trainer.train()
+    assert trainer.state.log_history[0]["replaced"] == 0 and not changed_steps(trainer)
 
 
 def test_two_processes_with_unequal_episodes_take_the_step_of_one(model, tmp_path):
@@ -260,9 +401,11 @@ def test_no_row_and_no_swap_is_held_out(trainer):
     assert len(starts) == 10
     for start in starts:
         env = make("alfworld", dict(start.draw.arguments))
-        env.reset(seed=start.seed, options={"task_id": start.task_id, "perturbation": "swap"})
+        env.reset(
+            seed=start.assignment.seed, options={"task_id": start.assignment.task_id, "perturbation": "swap"}
+        )
         for goal in env.unwrapped.episode.goals:
-            assert not held.holdout.holds(env.unwrapped.world.facets(start.task_id, goal))
+            assert not held.holdout.holds(env.unwrapped.world.facets(start.assignment.task_id, goal))
 
 
 @pytest.mark.parametrize(
@@ -271,6 +414,9 @@ def test_no_row_and_no_swap_is_held_out(trainer):
         ({"top_p": 0.9}, {}, "cannot heed top_p"),
         ({"mask_truncated_completions": True}, {}, "mask_truncated_completions"),
         ({"temperature": 0.0}, {}, "above 0"),
+        ({}, {"replace_rate": 30}, "replace_rate must be a number from 0 to 1"),
+        ({"gradient_accumulation_steps": 1}, {"replace_rate": 0.3, "episodes": 1}, "belfry has 1 in all"),
+        ({}, {"holdout": "task", "env_args": {"side": "across"}}, "nothing may be trained on them"),
         ({}, {"policy_args": {"mode": "pick"}}, "Unknown policy argument"),
         ({}, {"episodes": 1, "perturbation": "swap"}, "4 groups, and there are only 1 rows"),
         ({}, {"perturbation": "swap.target"}, "Every task drawn was refused"),
@@ -303,8 +449,11 @@ def test_a_chat_is_trained_with_the_models_own_replies_and_the_template_settings
 
 if __name__ == "__main__":
     start, out = map(Path, sys.argv[1:])
-    one_of_two = make_trainer(start, out, PLAIN)
+    # Each process plays 14 episodes, so that one group is split between them.
+    one_of_two = make_trainer(start, out, PLAIN | {"per_device_train_batch_size": 7}, replace_rate=1)
     one_of_two.train()
+    below = (one_of_two.scored["advantages"] < 0).nonzero().flatten().tolist()
+    assert {index for index, _, _ in changed_steps(one_of_two)} == set(below) != set()
     one_of_two.save_model()
     played = [rollout for _, rollout in one_of_two.played]
     (out / f"{one_of_two.args.process_index}.pickle").write_bytes(pickle.dumps(played))

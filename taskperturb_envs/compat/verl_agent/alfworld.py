@@ -98,7 +98,7 @@ def build_alfworld_envs(
     if not kept:
         raise DataError(f"{world.source.data} has no game of the task_types in {alf_config_path}.")
     batch.task_ids = kept[:most]
-    return AlfworldEnvs(batch)
+    return AlfworldEnvs(batch, is_train)
 
 
 def _read_config(path: Path) -> Any:

@@ -4,16 +4,23 @@ from __future__ import annotations
 
 import warnings
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Mapping, Sequence
 
 from taskperturb_envs.batches.batch import Batch, FailedSlotsWarning
 from taskperturb_envs.core.errors import EngineError, UsageError, switch
+from taskperturb_envs.datasets.replaced_samples import ReplacementTasks, searchable_task
+from taskperturb_envs.envs.episode import Assignment
 from taskperturb_envs.episodes.rollout import Rollout
+from taskperturb_envs.perturbations.holdout import refuse_across
 
 SECTION = "taskperturb"
 NO_STEP_LIMIT = 10**9
 """The trainer ends a rollout at its own `env.max_steps`."""
 WIN_REWARD = 10.0
+_RESETS_REMEMBERED = 32
+"""With dynamic sampling, a trainer's batch holds the episodes of several resets."""
+_MOST_REPLACEMENTS = 20_000
 Keywords = Mapping[str, object]
 RolloutInfo = dict[str, object]
 
@@ -21,9 +28,22 @@ RolloutInfo = dict[str, object]
 class Envs(ABC):
     """This wraps `batch` for verl-agent. Its `rate` can be set, and its `state_dict()` can be stored."""
 
-    def __init__(self, batch: Batch) -> None:
-        self.batch, self.num_processes = batch, batch.num_envs
+    def __init__(self, batch: Batch, is_train: bool) -> None:
+        self.batch, self.is_train, self.num_processes = batch, is_train, batch.num_envs
         self.env_num, self.group_n = batch.groups, batch.group_size
+        self._shown: deque[dict[str, list[Assignment]]] = deque(maxlen=_RESETS_REMEMBERED)
+        self._replacements: dict[int, ReplacementTasks] = {}
+
+    def shown_lately(self) -> dict[str, list[Assignment]]:
+        """Return each task that recent resets have shown, with the latest episodes that showed it."""
+        return {task: episodes for shown in self._shown for task, episodes in shown.items()}
+
+    def replacement_tasks(self) -> ReplacementTasks:
+        """Return the batch's tasks as replacements. They are loaded once, and again if `task_ids` is set."""
+        if (key := self.batch.state_dict()["tasks"]) not in self._replacements:
+            trained = self.batch.original_episodes(_MOST_REPLACEMENTS)
+            self._replacements = {key: ReplacementTasks(self.batch.world.name, trained)}
+        return self._replacements[key]
 
     def close(self) -> None:
         self.batch.close()
@@ -34,6 +54,9 @@ class Envs(ABC):
 
     def reset(self) -> tuple[list[str], list[RolloutInfo]]:
         self.batch.reset()
+        self._shown.append({})
+        for rollout in self.batch.rollouts[:: self.group_n]:
+            self._shown[-1].setdefault(searchable_task(rollout.assignment), []).append(rollout.assignment)
         return self._report()
 
     def step(self, actions: Sequence[str]) -> tuple[list[str], list[float], list[bool], list[RolloutInfo]]:
@@ -85,7 +108,9 @@ def read_builder_arguments(
         **_as_settings("keywords", given),
     }
     for_validation = _as_settings("validation", settings.pop("validation", None))
-    if not is_train:
+    if is_train:
+        refuse_across(settings)
+    else:
         # The perturbation is kept at a rate of 0, since `log_insensitivity` plays its pairs with it.
         asked = for_validation.get("paired") or "perturbation" in for_validation
         settings |= {"paired": False, "rate": None if asked else 0} | for_validation

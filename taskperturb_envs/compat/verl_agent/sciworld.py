@@ -22,8 +22,8 @@ _DETAILS = ("room", "inventory", "raw_score", "moves", "templates", "objects")
 
 
 class SciWorldEnvs(Envs):
-    def __init__(self, batch: Batch, most_moves: int) -> None:
-        super().__init__(batch)
+    def __init__(self, batch: Batch, is_train: bool, most_moves: int) -> None:
+        super().__init__(batch, is_train)
         self._most_moves = most_moves
 
     def step(self, actions: Sequence[str]) -> tuple[list[str], list[float], list[bool], list[RolloutInfo]]:
@@ -113,7 +113,9 @@ def build_sciworld_envs(
         )
     most_moves = step_limit("env_step_limit", env_step_limit)
     arguments |= settings | {"details": _DETAILS}
-    return SciWorldEnvs(make_batch("scienceworld", env_num, group_n, seed=seed, **arguments), most_moves)
+    return SciWorldEnvs(
+        make_batch("scienceworld", env_num, group_n, seed=seed, **arguments), is_train, most_moves
+    )
 
 
 def _looks_like_validation(split: str | None, task_ids: Sequence[str], group_n: int) -> bool:

@@ -45,4 +45,4 @@ def build_webshop_envs(
         "page_format": settings.pop("observation_mode", "text"),
         "max_episode_steps": NO_STEP_LIMIT,
     }
-    return WebshopEnvs(make_batch("webshop", env_num, group_n, seed=seed, **arguments | settings))
+    return WebshopEnvs(make_batch("webshop", env_num, group_n, seed=seed, **arguments | settings), is_train)
