@@ -49,7 +49,7 @@ def test_a_swap_shows_in_everything(installed):
 def test_the_loss_of_a_swap_is_held_back_until_the_original_is_decided(installed):
     with closing(ScienceWorldEnv(perturbation="swap.object")) as env:
         env.load("find-plant", 0, "easy")
-        original = env.server.driver.env.solution("original")
+        original = env.server.driver.rollout.env.solution("original")
         steps = [(*env.step(action)[2:], env.evaluation) for action in original]
     assert any(evaluation["shown_status"] == "lost" for _, _, evaluation in steps[:-1])
     assert all(not done and info["score"] >= 0 for done, info, _ in steps[:-1])
