@@ -163,7 +163,7 @@ class RolloutPlayer:
         """
 
         @cache
-        def retold(place: int) -> list[Turn]:
+        def retold(place: int) -> Sequence[Turn]:
             start, experience = worse[place]
             if not (near := tasks[start.draw.name].near(start.assignment)):
                 return []
