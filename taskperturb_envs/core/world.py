@@ -137,9 +137,10 @@ class Proposing(Solving):
     def proposals(self, task: Task, kind: str, rng: Generator) -> Iterable[Task]:
         """Yield candidates, in random order, for a kind that needs knowledge of the world.
 
-        Those are each `swap`, `corrupt.impossible`, `reword.paraphrase` and `reword.human`. The caller
-        checks validity. Raise `NoValidPerturbation` to say why there are none. The default offers only
-        swaps: a slot named `object`, `target` or `action` gives that kind, and any other `swap.attribute`.
+        Those are each `swap`, `corrupt.impossible`, `.vague` and `.conflict`, and `reword.paraphrase`,
+        `.human` and `.terse`. The caller checks validity. Raise `NoValidPerturbation` to say why there are
+        none. The default offers only swaps: a slot named `object`, `target` or `action` gives that kind,
+        and any other `swap.attribute`.
         """
         changes = [
             (slot, value)
@@ -160,6 +161,13 @@ class Proposing(Solving):
             except NoSolution:
                 continue
             yield other
+
+    def rivals(self, goal: Goal) -> Iterable[Goal]:
+        """Return the goals in which one slot has a value that cannot hold at once with this goal's.
+
+        A `corrupt.conflict` keeps the goal, and joins two such values with " and " in the slot's mention.
+        """
+        return ()
 
     def check_distinct(self, original: Goal, new: Goal) -> None:
         """Raise `NoValidPerturbation` if a swap is unfair in a way that its two solutions do not show."""

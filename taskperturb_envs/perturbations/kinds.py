@@ -14,7 +14,7 @@ from taskperturb_envs.core.limits import LONGEST_TASK
 from taskperturb_envs.core.task import Goal, Task
 from taskperturb_envs.core.world import World
 from taskperturb_envs.perturbations import corrupt, reword
-from taskperturb_envs.perturbations.validity import RULES
+from taskperturb_envs.perturbations.validity import RULES, check_conflict
 
 NONE = "none"
 _MOST_REASONS_GIVEN = 3
@@ -30,11 +30,17 @@ KINDS: dict[str, Callable[[Task, World, Generator, float], Iterable[Task]] | Non
     "corrupt.scramble": corrupt.scramble,
     "corrupt.impossible": None,
     "corrupt.blank": corrupt.blank,
+    "corrupt.vague": None,
+    "corrupt.conflict": None,
     "reword.paraphrase": None,
     "reword.typo": reword.typo,
     "reword.format": reword.reformat,
     "reword.human": None,
+    "reword.terse": None,
 }
+BY_NAME = ("corrupt.vague", "corrupt.conflict", "reword.terse")
+"""A family never draws these kinds, so that each of its seeds gives the episode that it always has."""
+DRAWN = tuple(kind for kind in KINDS if kind not in BY_NAME)
 
 
 class Perturbation(Protocol):
@@ -73,6 +79,7 @@ class Kind:
         if self.name in world.unsupported:
             raise NoValidPerturbation(world.unsupported[self.name])
         propose = KINDS[self.name]
+        check = check_conflict if self.name == "corrupt.conflict" else RULES[self.family]
         reasons: Counter[str] = Counter()
         for new in (
             propose(task, world, rng, self.severity) if propose else world.proposals(task, self.name, rng)
@@ -83,7 +90,7 @@ class Kind:
                 reasons[reason] += 1
                 continue
             try:
-                RULES[self.family](task, new, world)
+                check(task, new, world)
             except NoValidPerturbation as refusal:
                 reasons[str(refusal)] += 1
             else:

@@ -17,7 +17,7 @@ from taskperturb_envs.core.splits import LEAK, HasSplits, Stated
 from taskperturb_envs.core.task import Task
 from taskperturb_envs.core.words import words
 from taskperturb_envs.core.world import World
-from taskperturb_envs.perturbations.kinds import KINDS, NONE, Checked, Kind, Perturbation, Unchecked
+from taskperturb_envs.perturbations.kinds import DRAWN, KINDS, NONE, Checked, Kind, Perturbation, Unchecked
 from taskperturb_envs.perturbations.task_file import TaskFile, is_file_name, read_task_file
 from taskperturb_envs.perturbations.validity import RULES, says_only_slots
 
@@ -227,8 +227,10 @@ def _expanded(item: object, severity: float) -> Iterator[Perturbation | TaskFile
         yield _checked(item)
     elif item.startswith(PREFIX):
         yield _checked(load_object(item))
-    elif names := [name for name in KINDS if item in (name, name.partition(".")[0])]:
-        yield from (Kind(name, severity) for name in names)
+    elif item in KINDS:
+        yield Kind(item, severity)
+    elif item in RULES:
+        yield from (Kind(name, severity) for name in DRAWN if name.startswith(item))
     elif is_file_name(item):
         yield from read_task_file(item)
     else:

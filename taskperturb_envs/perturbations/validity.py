@@ -53,6 +53,25 @@ def check_corrupt(original: Task, new: Task, world: World) -> None:
         raise NoValidPerturbation(f"without its {_listed(lost)}, the text still fits exactly one task")
 
 
+def check_conflict(original: Task, new: Task, world: World) -> None:
+    """Raise unless one slot names its own value and a rival's, so that no outcome is what the text asks.
+
+    Only the built-in kind has this rule. Words alone do not tell "hot and cold" from "hot and not cold".
+    """
+    check_hides_original(original, new)
+    check_reword(original, new, world)
+    for rival in world.rivals(original.goal):
+        (slot,) = _changed_slots(original.goal, rival)
+        for mention in new.mentions(slot):
+            one, *rest = mention.split(" and ")
+            halves = one, " and ".join(rest)
+            names = [{slot: world.names(goal)[slot]} for goal in (original.goal, rival)]
+            if any(all(map(named_slots, order, names)) for order in (halves, halves[::-1])):
+                world.check_distinct(original.goal, rival)
+                return
+    raise NoValidPerturbation("the text gives no slot two values that exclude each other")
+
+
 def check_reword(original: Task, new: Task, world: World) -> None:
     if new.goal != original.goal:
         raise NoValidPerturbation("the goal changed")

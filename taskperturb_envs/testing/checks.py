@@ -11,7 +11,7 @@ from taskperturb_envs.core.errors import NoSolution, NoValidPerturbation, UsageE
 from taskperturb_envs.core.seeding import derive_rng, in_random_order
 from taskperturb_envs.envs.env import TaskPerturbEnv
 from taskperturb_envs.envs.registration import EnvArgument
-from taskperturb_envs.perturbations.kinds import KINDS, NONE
+from taskperturb_envs.perturbations.kinds import DRAWN, NONE
 from taskperturb_envs.perturbations.requests import Request
 from taskperturb_envs.perturbations.selection import PerturbationArgument
 from taskperturb_envs.perturbations.task_file import TaskFile
@@ -135,7 +135,7 @@ def _check(
 
 def _offered(env: TaskPerturbEnv) -> list[Any]:
     made_with = env.spec and env.spec.kwargs.get("perturbation")
-    families = (kind.partition(".")[0] for kind in KINDS if kind not in env.world.unsupported)
+    families = (kind.partition(".")[0] for kind in DRAWN if kind not in env.world.unsupported)
     families = (family for family in families if family != "swap" or env.world.has_solver)
     return [*dict.fromkeys(families), *as_list(made_with)]
 

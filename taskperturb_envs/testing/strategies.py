@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, cast
 
 from taskperturb_envs.core.errors import MissingExtra, NoSolution, NoValidPerturbation, UsageError, one_of
 from taskperturb_envs.envs.env import TaskPerturbEnv
-from taskperturb_envs.perturbations.kinds import KINDS
+from taskperturb_envs.perturbations.kinds import DRAWN
 from taskperturb_envs.perturbations.validity import RULES as FAMILIES
 from taskperturb_envs.validation.playthrough import PRYING, Env, Move, Playthrough
 
@@ -37,11 +37,11 @@ def tasks(env: Env) -> SearchStrategy[str]:
 def perturbations(env: Env, *families: str) -> SearchStrategy[str]:
     """Return a strategy for the built-in kinds that the world offers, of all families or those given.
 
-    A task may refuse one.
+    A task may refuse one. The kinds that are drawn only by name are not among them.
     """
     wanted = [one_of("family", family, FAMILIES) for family in families] or FAMILIES
     unsupported = base_of(env).world.unsupported
-    if kinds := [kind for kind in KINDS if kind.partition(".")[0] in wanted and kind not in unsupported]:
+    if kinds := [kind for kind in DRAWN if kind.partition(".")[0] in wanted and kind not in unsupported]:
         return among(kinds)
     raise NoValidPerturbation(f"This world offers no kind of {' or '.join(wanted)}.")
 

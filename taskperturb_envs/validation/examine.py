@@ -160,7 +160,7 @@ class _Examination:
             check_goal_changes(original, shown)
         solution = self._solution_of_swap(walk, shown) if family == "swap" else []
         try:
-            TEXT_RULES[family](original, shown, self._world)
+            TEXT_RULES.get(subject.name, TEXT_RULES[family])(original, shown, self._world)
         except NoValidPerturbation as error:
             raise Broken("text-names-goal", f"the world has no words for {shown.goal}: {error}") from None
 

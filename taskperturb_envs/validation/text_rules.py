@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from itertools import islice
 
+from taskperturb_envs.core.errors import NoSolution
 from taskperturb_envs.core.task import Goal, Task
 from taskperturb_envs.core.words import named_slots, words
 from taskperturb_envs.core.world import World
@@ -61,6 +62,31 @@ def _corrupt(original: Task, shown: Task, world: World) -> None:
         raise Broken("unanswerable", f"{shown.text!r} can only mean {meant[0]}, which can be done")
 
 
+def _conflict(original: Task, shown: Task, world: World) -> None:
+    _reword(original, shown, world)
+    added = [
+        rival
+        for rival in world.rivals(original.goal)
+        for slot, _ in set(rival.slots) - set(original.goal.slots)
+        if any(_count(name, shown.text) > _count(name, original.text) for name in world.names(rival)[slot])
+    ]
+    if not added:
+        raise Broken("unanswerable", f"{shown.text!r} adds no value that excludes one of {original.goal}")
+    try:
+        solution = world.solve(original.goal)
+    except NoSolution:
+        return
+    won, *others = world.rehearse(solution, [original.goal, *added])
+    # A value can be part of another, as "large" is of "x-large", so only one of those found need be meant.
+    if won is not None and set(others) == {won}:
+        raise Broken("unanswerable", f"solving {original.goal} does all that {shown.text!r} asks")
+
+
+def _count(name: str, text: str) -> int:
+    sought, said = words(name), words(text)
+    return sum(said[start : start + len(sought)] == sought for start in range(len(said)))
+
+
 def _reword(original: Task, shown: Task, world: World) -> None:
     if shown.goal != original.goal:
         raise Broken("same-goal", f"{original.goal} became {shown.goal}")
@@ -72,7 +98,9 @@ TEXT_RULES: dict[str, Callable[[Task, Task, World], None]] = {
     "swap": _swap,
     "corrupt": _corrupt,
     "reword": _reword,
+    "corrupt.conflict": _conflict,
 }
+"""Each family's rule, and that of the one kind which has another."""
 
 
 def _check_names_goal(original: Task, shown: Task, world: World) -> None:

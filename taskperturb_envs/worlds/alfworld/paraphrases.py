@@ -86,11 +86,15 @@ _ACTION_FORMS: dict[str, dict[str, tuple[str, ...]]] = {
 _CHOICE = re.compile(r"\(([^()]*)\)")
 
 
+def preposition(goal: Goal) -> str:
+    return "in" if goal["target"] in household.HOLLOW else "on"
+
+
 def paraphrase(goal: Goal, frame: str, rng: Generator) -> Task:
     template = _CHOICE.sub(lambda choice: pick(choice[1].split("|"), rng), frame)
     template = template.replace("<a>", "an" if goal["object"][0] in "aeiou" else "a")
     if goal.form != goals.LOOK:
-        template = template.replace("<in>", "in" if goal["target"] in household.HOLLOW else "on")
+        template = template.replace("<in>", preposition(goal))
     words = {}
     for marker, forms in _ACTION_FORMS.items():
         if marker in template:

@@ -15,7 +15,7 @@ from taskperturb_envs.core.task import Goal, Task
 from taskperturb_envs.core.views import Briefing, Facets, Labels, View, check_data
 from taskperturb_envs.core.words import named_slots
 from taskperturb_envs.core.world import Listing, World, values_by_slot
-from taskperturb_envs.worlds.alfworld import goals, names, paraphrases, planner, proposals, reasons
+from taskperturb_envs.worlds.alfworld import goals, names, paraphrases, planner, proposals, reasons, unclear
 from taskperturb_envs.worlds.alfworld.annotations import states_goal
 from taskperturb_envs.worlds.alfworld.briefing import briefing
 from taskperturb_envs.worlds.alfworld.engine.game import Engine, Game, UnplayableGame
@@ -166,10 +166,19 @@ class ALFWorld(World, Listing, HasSplits):
             return (paraphrases.paraphrase(task.goal, frame, rng) for frame in frames)
         if kind == "corrupt.impossible":
             return proposals.impossible(task, self._game.room, rng)
+        if kind == "reword.terse":
+            return unclear.terse(task.goal)
+        if kind == "corrupt.vague":
+            return unclear.vague(task.goal, rng)
+        if kind == "corrupt.conflict":
+            return unclear.conflicts(task.goal, self.rivals(task.goal), rng)
         return proposals.swaps(task, kind.removeprefix("swap."), self._game, rng)
 
     def completions(self, goal: Goal, lost: Collection[str]) -> Iterable[Goal]:
         return proposals.completions(goal, lost, self._game)
+
+    def rivals(self, goal: Goal) -> Iterable[Goal]:
+        return unclear.rivals(goal, self._game)
 
     def names(self, goal: Goal) -> Mapping[str, Sequence[str]]:
         if goal not in self._names:
@@ -186,6 +195,8 @@ class ALFWorld(World, Listing, HasSplits):
         known: Mapping[str, str] = shown.slots
         if family == "corrupt":
             stated = named_slots(shown.text, self.names(shown.goal), self.vocabulary())
+            # A conflict names its slot's value, and the folder must not tell which of the two that is.
+            stated -= {s.slot for s in shown.spans if " and " in shown.text[s.start : s.end]}
             known = {slot: shown.goal[slot] for slot in stated}
         problem = self._game.script.problem if self._game.script else ""
         return folders.name_of(shown.goal, known, problem, self.labels(self._task_id).cluster)

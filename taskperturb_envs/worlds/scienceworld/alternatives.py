@@ -34,9 +34,10 @@ _SIBLINGS = {
     "lifespan-longest-lived": ("attribute", "lifespan-shortest-lived"),
     "lifespan-shortest-lived": ("attribute", "lifespan-longest-lived"),
 }
-# How the names of the tasks begin that have each kind of swap.
+# How the names of the tasks begin that have each kind which most types lack.
 _TASKS_WITH = {
     "swap.action": ("boil", "melt", "freeze"),
+    "corrupt.conflict": ("boil", "melt", "freeze", "find", "lifespan", "inclined"),
     "swap.attribute": ("lifespan", "inclined", "identify-life-stages-2"),
     "swap.target": ("use-thermometer", "measure", "test", "mendelian"),
     "swap.object": (
@@ -80,7 +81,7 @@ def kin(task: str) -> tuple[str, ...]:
     return (task, *_SIBLINGS.get(task, ())[1:])
 
 
-def absent_swaps(tasks: Collection[str]) -> list[str]:
+def absent_kinds(tasks: Collection[str]) -> list[str]:
     return [kind for kind in _TASKS_WITH if not any(may_take(task, kind) for task in tasks)]
 
 

@@ -18,8 +18,8 @@ from taskperturb_envs.core.task import Goal, Task
 from taskperturb_envs.core.views import Briefing, Facets, Labels, Progress, Source, View
 from taskperturb_envs.core.words import words
 from taskperturb_envs.core.world import Listing, World, split_holding, values_by_slot
-from taskperturb_envs.worlds.scienceworld import catalog, descriptions, reasons
-from taskperturb_envs.worlds.scienceworld.alternatives import absent_swaps, alternatives, may_take
+from taskperturb_envs.worlds.scienceworld import catalog, descriptions, reasons, unclear
+from taskperturb_envs.worlds.scienceworld.alternatives import absent_kinds, alternatives, may_take
 from taskperturb_envs.worlds.scienceworld.briefing import briefing
 from taskperturb_envs.worlds.scienceworld.impossible import impossible
 from taskperturb_envs.worlds.scienceworld.paraphrases import paraphrases
@@ -91,7 +91,7 @@ class ScienceWorld(World, Listing, HasSplits):
         self.source = Source("official", split, {**facts, "tasks": len(self.task_ids)})
         self.unsupported: Mapping[str, str] = {
             "reword.human": "ScienceWorld has no human-written wordings",
-            **dict.fromkeys(absent_swaps(types), "none of the chosen task types has it"),
+            **dict.fromkeys(absent_kinds(types), "none of the chosen task types has it"),
         }
         self._verdicts = Verdicts({**facts, "java": find_java().version})
         self._original: GoalRecipe | None = None
@@ -173,6 +173,12 @@ class ScienceWorld(World, Listing, HasSplits):
             return paraphrases(task.goal, rng)
         if kind == "corrupt.impossible":
             return impossible(task.goal, rng)
+        if kind == "reword.terse":
+            return unclear.terse(task.goal)
+        if kind == "corrupt.vague":
+            return unclear.vague(task)
+        if kind == "corrupt.conflict":
+            return unclear.conflicts(task.goal, self.rivals(task.goal), rng)
         if (task.goal.form, kind) == ("mix", "swap.object"):
             raise NoValidPerturbation("the text points to a recipe, which is for the original substance")
         goals = [goal for goal, swap in self._swaps.items() if f"swap.{swap.kind}" == kind]
@@ -188,6 +194,9 @@ class ScienceWorld(World, Listing, HasSplits):
             new = {word for _, value in kept - set(self._task.goal.slots) for word in words(value)}
             return [goal] if new <= set(self.vocabulary()) else []
         return fitting
+
+    def rivals(self, goal: Goal) -> Iterable[Goal]:
+        return unclear.rivals(goal, self._swaps)
 
     def names(self, goal: Goal) -> Mapping[str, Sequence[str]]:
         return descriptions.names(goal)

@@ -34,7 +34,7 @@ BUDGETS = (
     ("The price has to be below ", " dollars."),
     ("Stay under $", "."),
 )
-_WISHING = re.compile(
+WISHING = re.compile(
     r"(?:i(?: am|'?m) (?:looking|searching) for|looking for|i (?:need|want|would like)|find me|get me)"
     r"(?: to (?:buy|find|order|get|purchase))?(?= (?!to\b|you\b|help\b))",
     re.IGNORECASE,
@@ -64,7 +64,7 @@ def _reframed(task: Task, rng: Generator) -> Task:
         task = Task(task.goal, text, tuple(span for span in task.spans if span.slot != PRICE))
         stop = "" if text.endswith(("?", "!")) else "."
         task = extended(task, [stop, *_sentence(task.goal, PRICE, pick(BUDGETS, rng))])
-    opening = _WISHING.match(task.text)
+    opening = WISHING.match(task.text)
     if opening and all(span.start >= opening.end() for span in task.spans):
         others = [other for other in OPENINGS if other.lower() != opening[0].lower()]
         return task.edited([Edit(*opening.span(), pick(others, rng))])

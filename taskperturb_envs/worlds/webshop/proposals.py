@@ -12,7 +12,7 @@ from numpy.random import Generator
 from taskperturb_envs.core.errors import NoValidPerturbation
 from taskperturb_envs.core.seeding import in_random_order, shuffled
 from taskperturb_envs.core.task import Goal, Task
-from taskperturb_envs.worlds.webshop import goals, solver, wording
+from taskperturb_envs.worlds.webshop import goals, solver, unclear, wording
 from taskperturb_envs.worlds.webshop.catalogue.analyzer import terms
 from taskperturb_envs.worlds.webshop.catalogue.catalog import Catalog
 from taskperturb_envs.worlds.webshop.catalogue.product import Product
@@ -68,6 +68,21 @@ class Proposer:
                 continue
             for value in in_random_order(self._other_values(task.goal, slot), rng):
                 yield task.with_slot(slot, f"{value} but not {value}")
+
+    def rivals(self, goal: Goal) -> Iterator[Goal]:
+        """Yield the goal with an opposite attribute, or with a size or colour that excludes its own."""
+        attributes = wish(goal).attributes
+        for slot in goals.slots_of(goal, ATTRIBUTE):
+            for value in self._lacking(unclear.opposites(goal[slot])):
+                # A product that lists both "long sleeve" and "short sleeve", as some do, would be an answer.
+                if not len(self.catalog.store.index.having(self.product.query, [*attributes, value])):
+                    yield goal.with_slot(slot, value)
+        for slot in goals.slots_of(goal, OPTION):
+            option = goals.option_in(goal, slot)
+            for group, values in solver.choosable(self.product).items():
+                if any(reward.is_exactly(group, value, option) for value in values):
+                    excluded = (value for value in values if unclear.exclude(group, option.value, value))
+                    yield from (goal.with_slot(slot, value) for value in excluded)
 
     def alternatives(self, goal: Goal, lost: Collection[str]) -> Iterator[Goal]:
         """Yield goals that read as this one but for the lost slots, and that ask for another purchase."""

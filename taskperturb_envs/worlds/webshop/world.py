@@ -23,7 +23,7 @@ from taskperturb_envs.core.task import Goal, Task
 from taskperturb_envs.core.views import Briefing, Facets, Labels, Listed, Source, View, data_label
 from taskperturb_envs.core.words import words
 from taskperturb_envs.core.world import Listing, World, split_holding, values_by_slot
-from taskperturb_envs.worlds.webshop import paraphrases, reasons, solver, wording
+from taskperturb_envs.worlds.webshop import paraphrases, reasons, solver, unclear, wording
 from taskperturb_envs.worlds.webshop.briefing import briefing
 from taskperturb_envs.worlds.webshop.catalogue.catalog import Catalog, TaskIds
 from taskperturb_envs.worlds.webshop.catalogue.nouns import APPROXIMATE, EXACT
@@ -242,6 +242,12 @@ class WebShop(World, Listing, HasSplits):
             return [paraphrases.paraphrase(task, self._product, rng)]
         if kind == "corrupt.impossible":
             return self._proposer().impossible(task, rng)
+        if kind == "reword.terse":
+            return unclear.terse(task)
+        if kind == "corrupt.vague":
+            return unclear.vague(task, self._product, rng)
+        if kind == "corrupt.conflict":
+            return unclear.conflicts(task, self.rivals(task.goal), rng)
         self._check_winnable(task.goal)
         if kind == "swap.object":
             return self._proposer().other_products(rng)
@@ -261,6 +267,9 @@ class WebShop(World, Listing, HasSplits):
                 continue
             if self._is_feasible(other):
                 yield other
+
+    def rivals(self, goal: Goal) -> Iterable[Goal]:
+        return self._proposer().rivals(goal)
 
     def names(self, goal: Goal) -> Mapping[str, Sequence[str]]:
         return wording.slot_names(goal, self._product_of(goal), self._catalog.store)

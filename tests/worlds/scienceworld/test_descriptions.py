@@ -7,12 +7,13 @@ from taskperturb_envs import NoValidPerturbation
 from taskperturb_envs.core.errors import DataError
 from taskperturb_envs.core.seeding import derive_rng
 from taskperturb_envs.core.words import named_slots, words
-from taskperturb_envs.perturbations.kinds import KINDS, Kind
+from taskperturb_envs.perturbations.kinds import DRAWN, KINDS, Kind
 from taskperturb_envs.worlds.scienceworld import catalog, descriptions
 from taskperturb_envs.worlds.scienceworld.paraphrases import paraphrases
 from tests.support import pinned
 
-TEXT_KINDS = [kind for kind in KINDS if not kind.startswith("swap") and kind != "reword.human"]
+_NEVER_VAGUE = ("mix", "life spans", "grow a plant", "grow a fruit")
+TEXT_KINDS = [kind for kind in DRAWN if not kind.startswith("swap") and kind != "reword.human"]
 
 
 @pytest.fixture(scope="module")
@@ -58,6 +59,16 @@ def test_every_type_takes_every_text_kind_and_says_which_swaps_it_has(env, task)
         if kind in ("corrupt.nonsense", "corrupt.mask", "corrupt.scramble", "corrupt.impossible"):
             (slot,) = changed
             assert not named_slots(new.text, {slot: original.mentions(slot)}, ()), new.text
+    refused = set()
+    for kind in set(KINDS) - set(DRAWN):
+        try:
+            Kind(kind, 0.0)(original, world, derive_rng(kind))
+        except NoValidPerturbation:
+            refused.add(kind)
+    assert "reword.terse" not in refused
+    assert ("corrupt.vague" in refused) == (original.goal.form in _NEVER_VAGUE)
+    has_opposite = world.may_take(task_id, "corrupt.conflict") and original.goal.form != "life spans"
+    assert ("corrupt.conflict" not in refused) == has_opposite
     for kind in (kind for kind in KINDS if kind.startswith("swap")):
         try:
             proposed = any(True for _ in world.proposals(original, kind, derive_rng(0)))
