@@ -7,10 +7,12 @@ from contextlib import suppress
 from typing import Any
 
 from taskperturb_envs.core.asking import is_thought
+from taskperturb_envs.perturbations.kinds import BY_NAME
 from taskperturb_envs.perturbations.selection import BUILT_IN
 from taskperturb_envs.results.episodes import EpisodeRecord, Manifest
 from taskperturb_envs.results.training_summaries import PairsSummary
 
+_FIRST_PROVED = BUILT_IN.difference(BY_NAME)
 _EPISODES = ("original", "perturbed", "unpaired_original")
 
 
@@ -58,7 +60,7 @@ def unscreened_swap_count(manifest: Mapping[str, Any], other_rows: int, tasks: i
 def migrate_pairs_summary(summary: PairsSummary) -> None:
     """Update the summary of paired data in place. The first release proved only its own perturbations."""
     for row in summary["rows"]:
-        row.setdefault("unverified", row["perturbation"] not in BUILT_IN)
+        row.setdefault("unverified", row["perturbation"] not in _FIRST_PROVED)
 
 
 def row_migration(manifest: Manifest) -> Callable[[Any], None]:
@@ -70,7 +72,7 @@ def row_migration(manifest: Manifest) -> Callable[[Any], None]:
         row.setdefault("variant", 0)
         row.setdefault("run_seed", manifest["seed"])
         # The first release proved only its own perturbations.
-        row.setdefault("unverified", str(row["perturbation"]) not in BUILT_IN)
+        row.setdefault("unverified", str(row["perturbation"]) not in _FIRST_PROVED)
         if "original_meets_swap" in row and "original_cut_short" not in row:
             # Of the first release's worlds, only ScienceWorld can lose one goal alone.
             lost = (
