@@ -3,7 +3,7 @@
     python benchmarks/interval_coverage.py ENV [--data FOLDER] [--episodes N] [--part PART]
 
 It exits with 1 if a share's coverage is outside 92 to 99%, a difference's is under 92%, or false positives
-exceed 7%.
+exceed 7%. Intervals over training seeds may be as cautious as they like.
 """
 
 from __future__ import annotations
@@ -13,6 +13,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import product
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from numpy.random import Generator, default_rng
 from taskperturb_envs.envs.registration import make
 from taskperturb_envs.measures.comparisons import COMPARED, Comparisons, paired_difference
 from taskperturb_envs.measures.intervals import ClusteredMean
+from taskperturb_envs.measures.seeds import pool_seeds, pooled_difference
 from taskperturb_envs.measures.significance import is_significant
 from taskperturb_envs.measures.verdicts import UNSURE
 from taskperturb_envs.reporting.diagnosis import PRESENTATION
@@ -69,6 +71,39 @@ def difference_rates(
         covered += low <= shares[0] - shares[1] <= high
         found += is_significant(difference["_p"], difference["_ci"])
     return covered / RUNS, found / RUNS
+
+
+def method_rates(
+    sizes: Sequence[int], shares: Sequence[float], models: int, spread: float, rng: Generator
+) -> tuple[float, float, float]:
+    """For two methods, how often the first's interval and their difference's cover, and one is claimed.
+
+    A model solves a task if a sum of normal effects passes a threshold: the cluster's and the task's, which
+    all models share, the method's on that cluster, the seed's, of this `spread`, and luck.
+    """
+    clusters, counts = _clusters(sizes, 1), np.zeros(3)
+    total = (0.5**2 + 0.5**2 + 0.3**2 + spread**2 + 0.6**2) ** 0.5
+    for _ in range(RUNS):
+        shared = np.repeat(rng.normal(0, 0.5, len(sizes)), sizes) + rng.normal(0, 0.5, len(clusters))
+        first, second = (
+            shared
+            + np.repeat(rng.normal(0, 0.3, len(sizes)), sizes)
+            + rng.normal(0, spread, (models, 1))
+            + rng.normal(0, 0.6, (models, len(clusters)))
+            < NormalDist(0, total).inv_cdf(share)
+            for share in shares
+        )
+        rows = []
+        for solved in first.tolist():
+            mean = ClusteredMean()
+            for cluster, value in zip(clusters, solved, strict=True):
+                mean.add(cluster, value)
+            rows.append({"": mean.mean(), "_ci": mean.interval()})
+        low, high = pool_seeds(rows, "")["_ci"]
+        gain: Any = pooled_difference("", zip(clusters, first.T.tolist(), second.T.tolist(), strict=True))
+        covers = gain["_ci"][0] <= shares[0] - shares[1] <= gain["_ci"][1]
+        counts += low <= shares[0] <= high, covers, is_significant(gain["_p"], gain["_ci"])
+    return tuple((counts / RUNS).tolist())
 
 
 def _coin_pairs(sizes: Sequence[int], policy: str, correlation: float, rng: Generator) -> Iterator[Any]:
@@ -155,8 +190,20 @@ def _findings(sizes: Sequence[int]) -> Iterator[bool]:
         yield max(verdicts, differences) <= 0.07
 
 
+def _methods(sizes: Sequence[int]) -> Iterator[bool]:
+    for models, spread, shares in product((3, 2, 5), (0.0, 0.2, 0.6), [(0.5, 0.5), (0.3, 0.1)]):
+        alone, between, found = method_rates(sizes, shares, models, spread, default_rng(0))
+        equal = shares[0] == shares[1]
+        print(
+            f"{models} training seeds, spread {spread}, shares {shares}: coverage {alone}, "
+            f"of the difference {between}, {'false positives' if equal else 'power'} {found}",
+            flush=True,
+        )
+        yield min(alone, between) >= 0.92 and not (equal and found > 0.07)
+
+
 def main() -> int:
-    parts = {"shares": _shares, "differences": _differences, "findings": _findings}
+    parts = {"shares": _shares, "differences": _differences, "findings": _findings, "methods": _methods}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("env")
     parser.add_argument("--data")

@@ -35,6 +35,29 @@ class TaskChange:
         plain = " ".join(word.removesuffix("s") for word in words(rest))
         return any(named_slots(form, self._names, self._vocabulary) for form in (rest, plain) if form)
 
+    def restores(self, restated: str) -> bool | None:
+        """Return whether a restatement of the new task gives the changed slot its old value.
+
+        It is None if the new text takes no value away and sets none against another.
+        """
+        old, new = self._old_task, self._new_task
+        before, named = self._named(old.text), self._named(restated)
+        if gone := (before & self._lost if self._lost else before) - self._named(new.text):
+            return ({old.goal.lead} & gone or gone) <= named
+        for rival in self._world.rivals(old.goal) if new.goal == old.goal else ():
+            for slot, _ in set(rival.slots) - set(old.goal.slots):
+                names = {slot: self._world.names(rival)[slot]}
+                if named_slots(" ".join(new.mentions(slot)), names):
+                    # The old value still stands, so a restatement must also leave out its rival.
+                    return slot in named and not named_slots(restated, names, self._vocabulary)
+        return None
+
+    def _named(self, text: str) -> set[str]:
+        """Return the slots whose old value a text names."""
+        rest, names = self._wider_names.sub(" ", text), self._world.names(self._old_task.goal)
+        plain = " ".join(word.removesuffix("s") for word in words(rest))
+        return {slot for form in (rest, plain) for slot in named_slots(form, names, self._vocabulary)}
+
     @cached_property
     def _vocabulary(self) -> Collection[str]:
         return self._world.vocabulary()

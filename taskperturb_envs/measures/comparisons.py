@@ -1,15 +1,17 @@
-"""Compare each two policies on the pairs that both played."""
+"""Compare each two policies, or methods with their training seeds, on the pairs that all of them played."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import combinations
 from typing import NamedTuple
 
 from taskperturb_envs.measures.diagnosis import pair_values
 from taskperturb_envs.measures.estimates import difference
 from taskperturb_envs.measures.intervals import ClusteredMean
+from taskperturb_envs.measures.methods import Methods
+from taskperturb_envs.measures.seeds import pooled_difference
 from taskperturb_envs.measures.significance import holm, is_significant
 from taskperturb_envs.measures.summary import DraftRow, identity_of, place_of
 from taskperturb_envs.results.episodes import Pair
@@ -33,7 +35,8 @@ _Results = Mapping[int, tuple[_Played, ...]]
 
 
 class Comparisons:
-    def __init__(self) -> None:
+    def __init__(self, methods: Methods | None = None) -> None:
+        self._methods = methods or Methods({})
         self._cells: dict[tuple[str, ...], dict[str, dict[int, tuple[_Played, ...]]]] = defaultdict(dict)
         self._unverified: set[tuple[str, ...]] = set()
         self._known: dict[_Played, _Played] = {}
@@ -52,13 +55,16 @@ class Comparisons:
     def result(self) -> list[DraftRow]:
         places = list(dict.fromkeys(cell[:-1] for cell in self._cells))
         order = list(dict.fromkeys(policy for policies in self._cells.values() for policy in policies))
+        methods = self._methods
         rows = [
             dict(zip(_LABELS, cell, strict=True))
-            | {"unverified": cell in self._unverified, "first": first, "second": second}
-            | _compare(matched)
+            | {"unverified": cell in self._unverified}
+            | {"first": methods.name(first[0]), "second": methods.name(second[0])}
+            | _compare(matched, len(first))
             for cell, policies in sorted(self._cells.items(), key=lambda item: places.index(item[0][:-1]))
-            for first, second in combinations(sorted(policies, key=order.index), 2)
-            if (matched := list(_matches(policies[first], policies[second])))
+            for first, second in combinations(methods.groups(sorted(policies, key=order.index)), 2)
+            if methods.are_compared(first[0], second[0], policies)
+            and (matched := list(_matches([policies[policy] for policy in (*first, *second)])))
         ]
         _correct(rows)
         return rows
@@ -70,23 +76,30 @@ def paired_difference(matched: Iterable[tuple[str, float, float]], name: str = "
     for cluster, first, second in matched:
         gains.add(cluster, first > second)
         losses.add(cluster, first < second)
-    return difference(name, gains, losses, counted=True) | {
-        f"{name}_p_holm": None,
-        f"{name}_significant": False,
-    }
+    return difference(name, gains, losses, counted=True) | _uncorrected(name)
 
 
-def _matches(first: _Results, second: _Results) -> Iterator[tuple[_Played, _Played]]:
-    for identity, results in first.items():
-        yield from zip(results, second.get(identity, ()), strict=False)
+def _uncorrected(name: str) -> DraftRow:
+    return {f"{name}_p_holm": None, f"{name}_significant": False}
 
 
-def _compare(matched: list[tuple[_Played, _Played]]) -> DraftRow:
-    row: DraftRow = {"pairs": len(matched), "clusters": len({first.cluster for first, _ in matched})}
+def _matches(policies: Sequence[_Results]) -> Iterator[tuple[_Played, ...]]:
+    for identity in policies[0]:
+        yield from zip(*(results.get(identity, ()) for results in policies), strict=False)
+
+
+def _compare(matched: list[tuple[_Played, ...]], firsts: int) -> DraftRow:
+    """Compare the first so many of each pair's results with the others."""
+    row: DraftRow = {"pairs": len(matched), "clusters": len({first.cluster for first, *_ in matched})}
     for index, measure in enumerate(COMPARED):
-        both = ((first.cluster, first.values[index], second.values[index]) for first, second in matched)
-        counted = ((c, a, b) for c, a, b in both if a is not None and b is not None)
-        row |= paired_difference(counted, f"{measure}_difference")
+        name = f"{measure}_difference"
+        values = ((pair[0].cluster, [played.values[index] for played in pair]) for pair in matched)
+        if len(matched[0]) > 2:
+            row |= pooled_difference(name, ((c, v[:firsts], v[firsts:]) for c, v in values))
+            row |= _uncorrected(name)
+        else:
+            counted = ((c, a, b) for c, (a, b) in values if a is not None and b is not None)
+            row |= paired_difference(counted, name)
     return row
 
 

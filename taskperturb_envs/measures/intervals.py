@@ -66,6 +66,10 @@ class ClusteredMean:
         half = self._critical() * math.sqrt(self._variance(mean))
         return [mean - half, mean + half]
 
+    def error(self) -> tuple[float, int]:
+        """Return the variance of the mean of two clusters or more, and its degrees of freedom."""
+        return self._variance(self.mean() or 0.0), self._freedom()
+
     def _spread(self, mean: float) -> float:
         return self._squares / self.count - mean**2
 
@@ -94,15 +98,15 @@ class ClusteredMean:
         return min(1.0, max(0.0, (between - within) / (between + (size - 1) * within)))
 
     def _critical(self) -> float:
-        """Return Student's t at Satterthwaite's degrees of freedom.
+        return student_t(self._freedom())
 
-        Those are the clusters less one if all have the same size.
-        """
+    def _freedom(self) -> int:
+        """Return Satterthwaite's degrees of freedom, which are the clusters less one if all have one size."""
         shares = [size / self.count for size in self._sizes.values()]
         weights = [share**2 / (1 - share) for share in shares]
         crossed = math.fsum(weights) ** 2 - math.fsum(weight**2 for weight in weights)
         freedom = max(1, round(1 / (math.fsum(share**2 for share in shares) + crossed)))
-        return student_t(freedom if freedom < 100 else min(1000, freedom - freedom % 50))
+        return freedom if freedom < 100 else min(1000, freedom - freedom % 50)
 
 
 def _wilson(mean: float, width: float) -> list[float]:
@@ -148,6 +152,11 @@ def student_t(freedom: int) -> float:
         angle = (low + high) / 2
         low, high = (angle, high) if _central_mass(angle, freedom) < CONFIDENCE else (low, angle)
     return math.sqrt(freedom) * math.tan(low)
+
+
+def student_p(statistic: float, freedom: int) -> float:
+    """Return the two-sided p-value of Student's t."""
+    return max(0.0, 1 - _central_mass(math.atan(abs(statistic) / math.sqrt(freedom)), freedom))
 
 
 def _central_mass(angle: float, freedom: int) -> float:

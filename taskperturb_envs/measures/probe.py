@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
+from itertools import product
 
 from taskperturb_envs.core.asking import is_among
 from taskperturb_envs.measures.attention import AttentionMeans
 from taskperturb_envs.measures.estimates import estimate
 from taskperturb_envs.measures.intervals import ClusteredMean
+from taskperturb_envs.measures.samples import SampleTally
 from taskperturb_envs.measures.summary import count_replies
 from taskperturb_envs.results.episodes import ProbePair, ProbeStep
 
-GROUPS = ("decisive", "control", "diverged_decisive", "diverged_control")
+GROUPS = ("decisive", "control", "diverged_decisive", "diverged_control", "all_decisive")
 _SHARES = ("same_action", "kept_action", "original_step_success", "shown_step_success")
 
 
@@ -22,18 +24,21 @@ class Probe:
         self._counts: Counter[str] = Counter()
         self._attention: dict[tuple[str, str], AttentionMeans] = defaultdict(AttentionMeans)
         self._pairs, self._right = ClusteredMean(), ClusteredMean()
+        self._samples = SampleTally()
 
     def add(self, pair: ProbePair) -> None:
         cluster, original, perturbed = pair["cluster"], pair["original"], pair["perturbed"]
         if original is None or perturbed is None or pair["steps"] is None:
             raise TypeError("a pair that was played lacks an episode")
         self._pairs.add(cluster, 0)
+        self._samples.add(cluster, original, perturbed, pair["steps"])
         for record in (original, perturbed):
             self._counts["too_long"] += record["too_long"]
             count_replies(self._counts, record)
         for index, step in enumerate(pair["steps"]):
             group = "diverged_" * step["diverged"] + ("decisive" if step["decisive"] else "control")
-            self._steps[group] += 1
+            groups = (group, "all_decisive")[: 1 + step["decisive"]]
+            self._steps.update(groups)
             actions, nlls = (
                 (original["actions"][index], perturbed["actions"][index]),
                 (original["nlls"][index], perturbed["nlls"][index]),
@@ -42,8 +47,8 @@ class Probe:
             if pair["family"] == "corrupt" and not perturbed.get("may_ask", True):
                 # The only right action is to ask, which the prompt did not permit.
                 values.pop("shown_step_success", None)
-            for name, value in values.items():
-                self._means[group, name].add(cluster, value)
+            for key in product(groups, values):
+                self._means[key].add(cluster, values[key[1]])
             if "original_step_success" in values:
                 self._right.add(cluster, values["original_step_success"])
             for half, record in (("original", original), ("perturbed", perturbed)):
@@ -60,6 +65,7 @@ class Probe:
             "pairs": self._pairs.count,
             "clusters": self._pairs.clusters,
             **estimate("step_success_rate", self._right),
+            **self._samples.result(),
             "counts": dict(self._counts),
             **{group: self._group(group) for group in GROUPS},
             **({"attention": attention} if attention else {}),

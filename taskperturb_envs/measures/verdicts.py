@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, get_args
 
+from taskperturb_envs.measures.delivery import is_undelivered
 from taskperturb_envs.measures.significance import holm, is_significant
 from taskperturb_envs.measures.summary import DraftRow, place_of
 from taskperturb_envs.results.summaries import Verdict
 
 VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
 """The gravest first."""
-PULLED, IGNORES, BREAKS, IN_PART, UNSURE, READS = VERDICTS
+NOT_DELIVERED, PULLED, IGNORES, BREAKS, IN_PART, UNSURE, READS = VERDICTS
 FAULTS = (PULLED, IGNORES, BREAKS)
 COIN, OFTEN, CLEARED_UNDER = 0.5, 0.1, 0.15
 _TESTS = {
@@ -34,6 +35,8 @@ def add_verdicts(rows: Sequence[DraftRow]) -> None:
         if row["family"] == "swap":
             # A row's many easy pairs must not vouch for the kind that it fails.
             row["verdict"] = min((part["verdict"] for part in (row, *named)), key=VERDICTS.index)
+        if is_undelivered(row):
+            row["verdict"] = NOT_DELIVERED
 
 
 def is_shown(part: Mapping[str, Any], measure: str, null: float = 0) -> bool:

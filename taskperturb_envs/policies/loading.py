@@ -11,7 +11,7 @@ from numbers import Number
 from pathlib import PurePath
 from typing import Any
 
-from taskperturb_envs.core.errors import UsageError, as_list, check_names, one_of, unknown
+from taskperturb_envs.core.errors import UsageError, as_list, check_names, one_of, unknown, whole_number
 from taskperturb_envs.core.fingerprints import fingerprint, source_sha256
 from taskperturb_envs.core.importing import PREFIX, load_object
 from taskperturb_envs.core.secrets import hide_secrets
@@ -21,6 +21,7 @@ from taskperturb_envs.policies.agent import is_agent, unmarked
 from taskperturb_envs.policies.models.language_model import LanguageModel, known_arguments
 from taskperturb_envs.policies.policy import BatchPolicy, Policy, Turn
 from taskperturb_envs.policies.reference import REFERENCE
+from taskperturb_envs.policies.trained import matching_models, origin_of
 from taskperturb_envs.results.episodes import Settings
 
 OnePolicy = str | Callable[..., object]
@@ -28,6 +29,8 @@ PolicyArgument = OnePolicy | Sequence[OnePolicy] | Mapping[str, OnePolicy | tupl
 POLICY_FORMS = (*REFERENCE, "py:module:function", "hf:MODEL", "openai:MODEL")
 _NAMED = re.compile(r"([^:=]+)=(.*)", re.DOTALL)
 _LONGEST_ARGUMENT = 40
+_LABELS = ("method", "step")
+_NOT_OF_THE_POLICY = ("attention", "device", "opening_check")
 
 
 def load_policies(policies: PolicyArgument, arguments: Settings, attention: bool = False) -> list[Policy]:
@@ -35,11 +38,16 @@ def load_policies(policies: PolicyArgument, arguments: Settings, attention: bool
 
     Each model gets those of the `arguments` that it knows, and then its own, which are `NAME.KEY`.
 
-    One that no model knows is an error.
+    One that no model knows is an error. Any policy takes `method` and `step`, and `hf:PATTERN` stands for
+    every model's folder that its `*` matches.
     """
     named = list(_name_each(policies))
     check_names("policy", (name for name, _, _ in named))
     by_policy, shared = {name: settings for name, _, settings in named}, {}
+    # A pattern's settings come first, and then those of each model that it matches.
+    models = [(*model, given) for name, spec, given in named for model in _models(name, spec)]
+    check_names("policy", (name for name, _, _ in models))
+    by_policy = {name: {} for name, _, _ in models} | by_policy
     for key, value in arguments.items():
         name, _, setting = key.rpartition(".")
         if name:
@@ -52,11 +60,33 @@ def load_policies(policies: PolicyArgument, arguments: Settings, attention: bool
         shared["attention"] = True
     _check_arguments(shared, [spec for _, spec, _ in named])
     loaded = []
-    for name, spec, settings in named:
-        _check_arguments(settings, [spec])
-        known = {key: value for key, value in shared.items() if key in known_arguments(spec)}
-        loaded.append(replace(load_policy(spec, known | settings), name=name))
+    for name, spec, of_pattern in models:
+        _check_arguments(settings := of_pattern | by_policy[name], [spec])
+        known = {key: value for key, value in shared.items() if key in (*known_arguments(spec), *_LABELS)}
+        labels = _take_labels(known := known | settings)
+        policy = load_policy(spec, known)
+        origin = origin_of(spec, {k: v for k, v in known.items() if k not in _NOT_OF_THE_POLICY})
+        loaded.append(replace(policy, name=name, labels=labels, origin=origin))
     return loaded
+
+
+def _models(name: str, spec: OnePolicy) -> list[tuple[str, OnePolicy]]:
+    if (matches := matching_models(spec)) is None:
+        return [(name, spec)]
+    return [(model if name == spec else f"{name}/{end}", model) for end, model in matches.items()]
+
+
+def _take_labels(arguments: dict[str, object]) -> Settings:
+    """Remove `method` and `step` from a policy's arguments, and return them."""
+    labels = {key: arguments.pop(key) for key in _LABELS if key in arguments}
+    if "step" in labels:
+        labels["step"] = whole_number("step", labels["step"], 0)
+    if "method" in labels:
+        # The command line reads a name such as 0.3 as a number.
+        if not (isinstance(method := labels["method"], str | Number) and str(method).strip()):
+            raise UsageError(f"method must be a name, such as method=plain, not {method!r}.")
+        labels["method"] = str(method)
+    return labels
 
 
 def _name_each(policies: PolicyArgument) -> Iterator[tuple[str, OnePolicy, dict[str, object]]]:
@@ -80,10 +110,12 @@ def _name_each(policies: PolicyArgument) -> Iterator[tuple[str, OnePolicy, dict[
 
 def _check_arguments(arguments: Settings, policies: Sequence[OnePolicy]) -> None:
     known = dict.fromkeys(key for policy in policies for key in known_arguments(policy))
-    if arguments and not known:
-        raise UsageError(f"Only hf: and openai: policies take arguments, such as {next(iter(arguments))!r}.")
     for key in arguments:
-        one_of("policy argument", key, known)
+        if not known and key not in _LABELS:
+            raise UsageError(
+                f"Only hf: and openai: policies take arguments, such as {key!r}. Others take method and step."
+            )
+        one_of("policy argument", key, [*known, *_LABELS])
 
 
 def load_policy(policy: OnePolicy, arguments: Settings) -> Policy:

@@ -53,6 +53,15 @@ _FAMILIES = {
     "corrupt": "corrupt spoils it, so that asking is right",
     "reword": "reword keeps its meaning",
 }
+_MAIN = {
+    "original_success": "solves the original task, %",
+    "shown_success": "right when the task is changed, %",
+    "insensitivity": "does the original task anyway, %",
+    "ignored_change": "ignores the change, %",
+    "original_mean_score": "score on the original task",
+    "shown_mean_score": "score on the changed task",
+    "net_ask_rate": "asks, net, %",
+}
 _DIFFERENCES = (
     "Each difference is the first policy's figure less the second's, in points, on the pairs that both "
     "played. Insensitivity is compared where both solved the original. Each p is corrected by Holm's method. "
@@ -72,6 +81,12 @@ def _measure(
     add_verdicts(rows)
     outlook.add_to(rows)
     return rows
+
+
+def _main(row: Row) -> Row:
+    # Under "none" the changed task is the original.
+    keys = [key for key in _MAIN if row["family"] != "none" or key.startswith("original")]
+    return {key + end: row[key + end] for key in keys for end in ("", "_ci")}
 
 
 def _overview(summary: Row) -> list[Table]:
@@ -95,7 +110,7 @@ def _overview(summary: Row) -> list[Table]:
 def _named_comparisons(summary: Row) -> list[Row]:
     names = short_names(row["policy"] for row in summary["rows"])
     return [
-        {**row, **{f"{key}_who": names[row[key]] for key in ("first", "second")}}
+        {**row, **{f"{key}_who": names.get(row[key], row[key]) for key in ("first", "second")}}
         for row in named(summary["comparisons"], summary["rows"])
     ]
 
@@ -248,6 +263,10 @@ PRESENTATION = Presentation(
     details=heat_maps,
     terminal=_terminal,
     caption=_caption,
+    main=_main,
+    titles=_MAIN,
     legend=_legend,
-    whole=Whole({"originals": Originals, "comparisons": Comparisons}, _overview, _differences),
+    whole=Whole(
+        {"originals": lambda methods: Originals(), "comparisons": Comparisons}, _overview, _differences
+    ),
 )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 
 from taskperturb_envs.measures.summary import place_of
-from taskperturb_envs.measures.verdicts import FAULTS, IN_PART, READS, UNSURE, falls
+from taskperturb_envs.measures.verdicts import FAULTS, IN_PART, NOT_DELIVERED, READS, UNSURE, falls
 from taskperturb_envs.reporting.names import Row, data_of, named, short_names
 
 REFERENCES = ("memorizer", "expert", "random", "always-ask")
@@ -91,7 +91,7 @@ def by_weight(rows: Sequence[Row]) -> list[Row]:
             verdict == UNSURE and (row["verdict_kinds"] or row["insensitivity"] or falls(row))
         )
         gravity = (verdict not in FAULTS, not hint, verdict != READS)
-        return not row["pairs"], reference, families.index(row["family"]), *gravity
+        return verdict != NOT_DELIVERED, not row["pairs"], reference, families.index(row["family"]), *gravity
 
     return sorted(rows, key=rank)
 
@@ -106,6 +106,8 @@ def sentence(row: Row, say: Callable[[Row], str]) -> str:
     said = say(row) if row["pairs"] else f"played no pair under {row['perturbation']}."
     split, _, remark = row["split"].partition(" (")
     count = f"{row['tasks']:,} task{'s' * (row['tasks'] != 1)}"
+    if row.get("verdict") == NOT_DELIVERED:
+        said, count = f"cannot be judged under {row['perturbation']}. {row['first_skip']}", "not delivered"
     about = (count, remark.replace(") (", ", ").removesuffix(")"), row["data_name"])
     details = ", ".join(filter(None, (*about, "unverified texts" * row["unverified"])))
     return f"{row['who']} on {row['env']}'s {split} split ({details}) {said}"
@@ -171,7 +173,7 @@ def _cautions(row: Row) -> Iterator[str]:
             f"ERRORS in {row['errors']} of {drawn(row)} pairs of {where}, which are not measured. "
             f"First: {row['first_error']}"
         )
-    if row["skipped"]:
+    if row["skipped"] and row.get("verdict") != NOT_DELIVERED:
         yield (
             f"{row['perturbation']} on {world}: skipped {row['skipped']} of {drawn(row)}. "
             f"First: {row['first_skip']}"

@@ -46,11 +46,11 @@ class JoinedRuns:
                         hash((pair["env"], split, pair["perturbation"], pair["run_seed"], task))
                     )
         self.places = _joint_places(tasks)
-        self._names, apart = self._name_players(list(played), seeded, same_model)
+        self.names, apart = self._name_players(list(played), seeded, same_model)
         cells: dict[_Cell, dict[str, _Pairs]] = defaultdict(lambda: defaultdict(Counter))
         for player, player_cells in played.items():
             for (place, perturbation), counts in player_cells.items():
-                cells[self.places[place], perturbation][self._names[player]] += counts
+                cells[self.places[place], perturbation][self.names[player]] += counts
         self._common = {cell: reduce(operator.and_, policies.values()) for cell, policies in cells.items()}
         # Where the policies share no pair, each keeps all of its own.
         self._shared = {cell for cell, common in self._common.items() if _paired(common)}
@@ -66,7 +66,7 @@ class JoinedRuns:
         for run in self._runs:
             for pair in run.rows():
                 _, pair["data"], pair["split"] = place = self.places[place_of(pair)]
-                pair["policy"] = self._names[Player(run, pair["policy"])]
+                pair["policy"] = self.names[Player(run, pair["policy"])]
                 if original_of(pair) and (cell := (place, pair["perturbation"])) in self._shared:
                     if (key := (cell, pair["policy"])) not in left:
                         left[key] = self._common[cell].copy()

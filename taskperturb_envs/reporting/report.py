@@ -11,7 +11,9 @@ from typing import NamedTuple
 from taskperturb_envs.core.errors import DataError, TaskPerturbError
 from taskperturb_envs.core.version import FORMAT_VERSION
 from taskperturb_envs.files.text import write_json
+from taskperturb_envs.measures.methods import Methods
 from taskperturb_envs.measures.summary import Measurer, Place, TokenCounter, watched
+from taskperturb_envs.reporting.figures.curves import method_curves
 from taskperturb_envs.reporting.figures.svg import Figure
 from taskperturb_envs.reporting.findings import (
     by_weight,
@@ -22,11 +24,12 @@ from taskperturb_envs.reporting.findings import (
     findings,
 )
 from taskperturb_envs.reporting.joining import JoinedRuns
+from taskperturb_envs.reporting.methods import method_notes, methods_table, read_methods
 from taskperturb_envs.reporting.names import Row, describe_names, named
 from taskperturb_envs.reporting.notes import run_notes, weight_notes
 from taskperturb_envs.reporting.pages.viewer import Viewer, task_texts
 from taskperturb_envs.reporting.pages.writing import exported_files, write_exports, write_page
-from taskperturb_envs.reporting.run_settings import split_sizes
+from taskperturb_envs.reporting.run_settings import Player, split_sizes
 from taskperturb_envs.reporting.tables.table import Table
 from taskperturb_envs.results.episodes import RunRow
 from taskperturb_envs.results.summaries import Example
@@ -36,7 +39,7 @@ from taskperturb_envs.storage.run_folder import SUMMARY, RunFolder, remove_resul
 class Whole(NamedTuple):
     """This describes what spans a summary's rows: its further `parts` by key, and their tables and lines."""
 
-    parts: Mapping[str, Callable[[], Measurer]]
+    parts: Mapping[str, Callable[[Methods], Measurer]]
     tables: Callable[[Row], list[Table]]
     terminal: Callable[[Row], list[str]]
 
@@ -46,6 +49,7 @@ class Presentation:
     """A presentation says how one kind of run is measured and shown.
 
     `measure` takes pairs, weights, specialists and the splits' sizes. The others take its rows, `named`.
+    `main` picks a row's measures that are pooled and plotted over steps, and `titles` names them.
     """
 
     template: str
@@ -58,6 +62,8 @@ class Presentation:
     details: Callable[[Sequence[Row]], Iterable[Figure]]
     terminal: Callable[[Sequence[Row]], list[str]]
     caption: Callable[[Row, Row], tuple[str, list[str], str]]
+    main: Callable[[Row], Row]
+    titles: Mapping[str, str]
     legend: Callable[[Sequence[Row]], list[str]] = lambda rows: []
     whole: Whole | None = None
 
@@ -75,7 +81,9 @@ class Report:
         weights, specialists, whole = weights or {}, specialists or {}, presentation.whole
         joined = JoinedRuns(runs, same_model) if len(runs) > 1 else None
         tokens = TokenCounter()
-        parts = {key: make() for key, make in whole.parts.items()} if whole else {}
+        players = (Player(run, each.get("name", "")) for run in runs for each in run.manifest["policies"])
+        methods = read_methods(joined.names if joined else {player: player.name for player in players})
+        parts = {key: make(methods) for key, make in whole.parts.items()} if whole else {}
         watchers = (*(part.add for part in parts.values()), self._viewer.offer, tokens.add)
         pairs = watched(joined.pairs() if joined else runs[0].rows(), *watchers)
         try:
@@ -89,10 +97,14 @@ class Report:
             raise
         if not rows:
             raise DataError(f"{runs[0].folder} holds no pair yet. Run the command that began it.")
+        lineages = {policy: lineage._asdict() for policy, lineage in methods.lineages.items()}
+        rows = [{**row, **lineages.get(row["policy"], {})} for row in rows]
         self._rows, self.unfinished = named(rows), [run for run in runs if run.unfinished]
         self._opening, entry = self._viewer.opening(by_weight(rows)[0])
         summary = {"format_version": FORMAT_VERSION, "command": runs[0].command, "rows": rows}
-        notes = list(run_notes(rows, runs, joined.notes if joined else ()))
+        notes = [*run_notes(rows, runs, joined.notes if joined else ()), *method_notes(methods)]
+        if lineages:
+            summary["methods"] = methods.pooled(rows, presentation.main)
         if whole:
             summary |= {key: part.result() for key, part in parts.items()}
             summary |= {"example": _example(entry), "weights": {key: float(w) for key, w in weights.items()}}
@@ -107,6 +119,7 @@ class Report:
         """
         notes = [*self.summary["notes"], *error_counts(self._rows)]
         overview = self._shown.whole.tables(self.summary) if self._shown.whole else []
+        overview += methods_table(self.summary, self._shown.titles)
         hints = {table.name: table.notes for table in overview}
         overview, tables, examples = (
             [table._replace(notes=[*notes, *table.notes]) for table in group]
@@ -116,7 +129,9 @@ class Report:
             [figure._replace(notes=notes) for figure in draw(self._rows)]
             for draw in (self._shown.bars, self._shown.details)
         )
-        files = exported_files([*bars, *details], [*overview, *tables, *examples])
+        pooled = named(self.summary.get("methods", ()), self._rows)
+        curves = [figure._replace(notes=notes) for figure in method_curves(pooled, self._shown.titles)]
+        files = exported_files([*curves, *bars, *details], [*overview, *tables, *examples])
         remove_results(folder)
         write_page(
             folder,
@@ -130,6 +145,7 @@ class Report:
             short_names=list({row["policy"]: row["who"] for row in self._rows}.items()),
             figures=bars,
             details=details,
+            curves=curves,
             overview=overview,
             hints=hints,
             files=files,

@@ -23,12 +23,20 @@ class Player(NamedTuple):
     run: RunFolder
     name: str
 
+    @property
+    def record(self) -> Mapping[str, Any]:
+        """Return the policy's settings, as the run's manifest has them."""
+        return next((each for each in self.run.manifest["policies"] if each.get("name") == self.name), {})
+
 
 def why_apart(first: Player, second: Player, places: _Places, same_model: bool) -> str | None:
     """Return any recorded reason why the episodes of two policies of one name must not be pooled."""
     sides = [_policy(player) for player in (first, second)]
     # A script that is stopped early has shorter episodes, and their length is all that shows of its limit.
     is_script = "command" in sides[0]
+    if is_script and same_model:
+        # A changed key changes a script's command or files, and only the user knows that nothing else did.
+        sides = [{**side, "command": None, "its code's fingerprint": None} for side in sides]
     worlds, others = (_worlds(player.run, places) for player in (first, second))
     changes = differences(*sides)
     for place in (place for place in worlds if place in others):
@@ -48,6 +56,8 @@ def setting_notes(runs: Sequence[RunFolder], places: _Places) -> Iterator[str]:
         raise UsageError(f"These runs played different versions of {name}. Report them apart.")
     for name in _in_several_versions(run.manifest["perturbation_versions"] for run in runs):
         yield f"These runs played DIFFERENT VERSIONS of {name}, whose texts may differ."
+    if len(counts := sorted({run.manifest.get("samples", 0) for run in runs} - {0})) > 1:
+        yield f"These runs drew DIFFERENT NUMBERS of samples, {counts}, and Hit rises with their number."
     firsts: dict[object, tuple[RunFolder, Any]] = {}
     for run in runs:
         for place, world in _worlds(run, places).items():
@@ -83,17 +93,17 @@ def split_sizes(runs: Sequence[RunFolder], places: _Places) -> dict[Place, int]:
             wanted = manifest["episodes"]
             if wanted == "all" or world["tasks_drawn"] != wanted:
                 sizes[place] = max(sizes.get(place, 0), world["tasks_drawn"])
-            elif not world["arguments"].get("holdout"):
+            elif not world["arguments"].get("holdout") and not world["arguments"].get("side"):
                 sizes[place] = world["tasks_in_split"]
     return sizes
 
 
 def _policy(player: Player) -> dict[str, object]:
     manifest, name = player.run.manifest, player.name
-    record = next((policy for policy in manifest["policies"] if policy.get("name") == name), {})
     # Where a policy has no version, its source file's fingerprint stands in.
-    version = manifest["policy_versions"].get(name) or manifest["code"].get(name)
-    return {**record, "its code's fingerprint": version}
+    version: object = manifest["policy_versions"].get(name) or manifest["code"].get(name)
+    version = version or manifest["notes"].get(name, {}).get("fingerprint")
+    return {**player.record, "samples": manifest.get("samples"), "its code's fingerprint": version}
 
 
 def _worlds(run: RunFolder, places: _Places) -> dict[Place, Any]:

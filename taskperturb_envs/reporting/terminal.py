@@ -14,6 +14,7 @@ from taskperturb_envs.reporting.findings import (
     sentence,
     source_of,
 )
+from taskperturb_envs.reporting.methods import POOLED, methods_table
 from taskperturb_envs.reporting.names import Row, describe_names, named
 from taskperturb_envs.reporting.report import Presentation
 from taskperturb_envs.reporting.tables.table import printable
@@ -37,11 +38,21 @@ def describe_summary(presentation: Presentation, summary: Row) -> str:
         describe_example(summary),
         *tables,
         list(filter(None, [*legend, describe_names(rows), describe_tokens(summary["tokens"])])),
+        _pooled(summary, presentation),
         presentation.whole.terminal(summary) if presentation.whole else [],
         [*summary["notes"], *cautions(rows)],
         [sentence(row, presentation.finding) for row in told],
     ]
     return printable("\n\n".join("\n".join(lines) for lines in blocks if lines))
+
+
+def _pooled(summary: Row, presentation: Presentation) -> list[str]:
+    """Return the first few measures of each method, if any has several training seeds."""
+    for table in methods_table(summary, presentation.titles):
+        if any(row["seeds"] > 1 for row in table.rows):
+            brief = table._replace(figures=table.figures[:4])
+            return [POOLED, "", *align([brief.headings, *brief.cells()], len(brief.labels))]
+    return []
 
 
 def align(lines: Sequence[Sequence[str]], labels: int) -> list[str]:

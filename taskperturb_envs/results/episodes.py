@@ -93,14 +93,29 @@ class ExampleAttention(Attention):
     per_token: dict[str, list[float] | None]
 
 
+class Sample(TypedDict):
+    """This is one of a policy's sampled answers at the first step of a probe."""
+
+    action: str | None
+    reply: str | None
+    restated_original: bool | None
+
+
 class ProbeRecord(Replies):
-    """This is a policy's answer at each step of a probe, under one task. None stands for no action."""
+    """This is a policy's answer at each step of a probe, under one task. None stands for no action.
+
+    Hit looks for `samples` among the original task's `reference_samples`. `restated_original` says whether a
+    reply gives the changed slot its original value, and is None for one that restates no task.
+    """
 
     task: str
     actions: list[str | None]
     nlls: list[float | None]
     too_long: int
     attention: NotRequired[list[Attention | None]]
+    samples: NotRequired[list[Sample]]
+    reference_samples: NotRequired[list[Sample]]
+    restated_original: NotRequired[list[bool | None]]
 
 
 class ProbeStep(TypedDict):
@@ -223,6 +238,7 @@ class Manifest(BaseManifest):
     task_files: NotRequired[dict[str, str]]
     tasks: NotRequired[dict[str, list[str]]]
     rows: NotRequired[int]
+    samples: NotRequired[int]
     trajectories: NotRequired[str]
     conversations: NotRequired[ConversationCounts]
     outside_train: NotRequired[int]

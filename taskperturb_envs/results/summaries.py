@@ -11,7 +11,13 @@ from taskperturb_envs.results.episodes import WorldRecord
 
 Interval = list[float] | None
 Verdict = Literal[
-    "pulled_to_original", "ignores_change", "breaks", "reads_in_part", "too_little_evidence", "reads"
+    "not_delivered",
+    "pulled_to_original",
+    "ignores_change",
+    "breaks",
+    "reads_in_part",
+    "too_little_evidence",
+    "reads",
 ]
 
 
@@ -117,10 +123,15 @@ class RowLabels(TypedDict):
 
 
 class PolicyLabels(RowLabels):
+    """This names a row's policy. One that has a `method` may be the very model that another `repeats`."""
+
     policy: str
     privileged: bool
     family: str
     tasks: int
+    method: NotRequired[str]
+    step: NotRequired[int | None]
+    repeats: NotRequired[str | None]
 
 
 class SummaryRow(PolicyLabels, Measures, Judgement):
@@ -220,6 +231,23 @@ class Comparison(TypedDict):
     insensitivity_difference_significant: bool
 
 
+class MethodRow(TypedDict):
+    """This is one method at one training step, whose seeds are the `policies`.
+
+    It also has each main measure of the command, as their mean, with a `_ci` over both seeds and tasks.
+    """
+
+    env: str
+    data: str
+    split: str
+    perturbation: str
+    family: str
+    unverified: bool
+    method: str
+    step: int | None
+    policies: list[str]
+
+
 class Example(TypedDict):
     """This is one pair of the kind that the headline is about, with the outcome of each episode."""
 
@@ -256,6 +284,7 @@ class Summary(BaseSummary):
     rows: list[SummaryRow]
     originals: list[OriginalsRow]
     comparisons: list[Comparison]
+    methods: NotRequired[list[MethodRow]]
     example: Example | None
     weights: dict[str, float]
     specialists: dict[str, str]
@@ -309,11 +338,27 @@ class ProbeRow(PolicyLabels):
     clusters: int
     step_success_rate: float | None
     step_success_rate_ci: Interval
+    hit: float | None
+    hit_ci: Interval
+    hit_n: int
+    hit_baseline: float | None
+    hit_baseline_ci: Interval
+    hit_baseline_n: int
+    inquiry: float | None
+    inquiry_ci: Interval
+    inquiry_n: int
+    inquiry_baseline: float | None
+    inquiry_baseline_ci: Interval
+    inquiry_baseline_n: int
+    restated_original: float | None
+    restated_original_ci: Interval
+    restated_original_n: int
     counts: dict[str, int]
     decisive: StepMeasures
     control: StepMeasures
     diverged_decisive: StepMeasures
     diverged_control: StepMeasures
+    all_decisive: StepMeasures
     attention: NotRequired[list[MeanAttention]]
 
 
@@ -321,6 +366,7 @@ class ProbeSummary(BaseSummary):
     """This is what `probe` returns."""
 
     rows: list[ProbeRow]
+    methods: NotRequired[list[MethodRow]]
     tokens: Tokens
     notes: list[str]
 

@@ -64,7 +64,7 @@ def diagnose(
 
     Args:
         policy: "expert", "memorizer", "random", "always-ask", "py:module:function", "hf:MODEL" or
-            "openai:MODEL". "NAME=" before one names it.
+            "openai:MODEL". "NAME=" before one names it. "hf:RUN/step-*" is all of a run's kept steps.
         env: The world: "alfworld" (the default), "scienceworld", "webshop", "py:module:Class", or the id of
             another Gymnasium environment.
         perturbation: "none", a family ("swap", "corrupt", "reword"), a kind such as "swap.object",
@@ -89,7 +89,7 @@ def diagnose(
             draws the tasks, each plays them all, and the figures are pooled.
         env_args: Any other `gym.make` arguments.
         policy_args: Settings of the language models, such as prompt=react. The key "NAME.prompt" is
-            for one policy alone.
+            for one policy alone. Any policy takes `method` and `step`, by which it is pooled and plotted.
         out: A folder to store the run in. The same call again resumes a run that is there, and one with
             more episodes, policies, perturbations or seeds plays only what is new.
         same_model: Whether a server whose address has changed since the run began has the same model.

@@ -1,9 +1,10 @@
-"""Draw attention and training as line charts."""
+"""Draw attention, training and measures over training steps as line charts."""
 
 from __future__ import annotations
 
+import colorsys
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 from statistics import fmean
 from typing import NamedTuple
@@ -15,6 +16,9 @@ from taskperturb_envs.reporting.figures.svg import (
     GREEN,
     GREY,
     INK,
+    NAVY,
+    ORANGE,
+    PINK,
     RED,
     TRACK,
     Figure,
@@ -26,6 +30,7 @@ from taskperturb_envs.reporting.findings import perturbation_label, source_of
 from taskperturb_envs.reporting.names import Row
 
 _COLOURS = dict(zip(ATTENDED, (RED, BLUE, GREEN, GREY), strict=True))
+_METHOD_COLOURS = (NAVY, RED, GREEN, PINK, ORANGE, BLUE, INK)
 _MEASURES = {"share": "share of attention, %", "per_token": "share for each token, %"}
 _WIDTH, _HEIGHT, _LEFT, _ABOVE, _BELOW = 400, 170, 52, 34, 38
 _MOST_POINTS, _MOST_DOTS = 400, 16
@@ -58,6 +63,33 @@ def probe_attention(rows: Sequence[Row]) -> Iterator[Figure]:
         ]
         title = f"{row['policy']} on {row['env']} under {perturbation_label(row)}"
         yield Figure(f"attention-{number}", title, _chart(f"{title}, {source_of([row])}", panels, _COLOURS))
+
+
+def method_curves(pooled: Sequence[Row], titles: Mapping[str, str]) -> Iterator[Figure]:
+    """Plot each measure of `titles` over steps, with a line for each method, from `named` pooled rows."""
+    stepped = sorted((row for row in pooled if row["step"] is not None), key=lambda row: row["step"])
+    colours = {method: _colour(n) for n, method in enumerate(dict.fromkeys(row["method"] for row in pooled))}
+    cells: dict[str, dict[str, list[Row]]] = {}
+    for row in stepped:
+        title = f"{row['env']} under {perturbation_label(row)}, {source_of([row])}"
+        cells.setdefault(title, {}).setdefault(row["method"], []).append(row)
+    for number, (title, methods) in enumerate(cells.items(), 1):
+        panels = []
+        for key, name in titles.items():
+            lines = {colours[m]: _shares(((r["step"], r) for r in rows), key) for m, rows in methods.items()}
+            panels += [_Panel(name, "step", lines)] * any(len(line) > 1 for line in lines.values())
+        if panels:
+            legend = {method: colours[method] for method in methods}
+            yield Figure(f"curves-{number}", title, _chart(title, panels, legend, by_column=False))
+
+
+def _colour(number: int) -> str:
+    if number < len(_METHOD_COLOURS):
+        return _METHOD_COLOURS[number]
+    # Hues that are the golden ratio apart stay far from one another.
+    return "#" + "".join(
+        f"{round(255 * c):02x}" for c in colorsys.hls_to_rgb(number * 0.618034 % 1, 0.4, 0.6)
+    )
 
 
 def tasks_of(row: Row) -> str:
@@ -104,7 +136,9 @@ def training_curves(summary: Row) -> Iterator[Figure]:
                 name,
                 "step",
                 {
-                    colour: _shares(((entry["step"], entry["parts"][part]) for entry in drift), measure)
+                    colour: _shares(
+                        ((entry["step"], entry["parts"].get(part, {})) for entry in drift), measure
+                    )
                     for part, colour in _COLOURS.items()
                 },
             )
@@ -122,15 +156,17 @@ def _by_layer(what: str, entry: Row) -> Iterator[_Panel]:
         lines = {
             colour: _shares(enumerate(entry["parts"][part]["by_layer"]), measure)
             for part, colour in _COLOURS.items()
+            if part in entry["parts"]
         }
         yield _Panel(f"{what}: {name}", "layer", lines)
 
 
 def _shares(rows: Iterable[tuple[int, Row]], measure: str) -> list[_Point]:
+    scale = 1 if measure == "nll_gap" else 100
     return [
-        _Point(x, 100 * row[measure], [100 * end for end in row[f"{measure}_ci"] or ()])
+        _Point(x, scale * row[measure], [scale * end for end in row[f"{measure}_ci"] or ()])
         for x, row in rows
-        if row[measure] is not None
+        if row.get(measure) is not None
     ]
 
 
@@ -140,19 +176,23 @@ def _thinned(points: Sequence[_Point]) -> list[_Point]:
     return [_Point(run[-1].x, fmean(point.y for point in run)) for run in runs]
 
 
-def _chart(title: str, panels: Sequence[_Panel], legend: dict[str, str]) -> str:
-    """Draw the panels two to a row. A column shares its scale, as its panels hold one measure."""
-    parts, top = [], 44 if legend else 20
-    for index, (name, colour) in enumerate(legend.items()):
-        parts += [box(index * 110, 30, 16, 4, colour), text(index * 110 + 22, 36, name)]
+def _chart(title: str, panels: Sequence[_Panel], legend: dict[str, str], by_column: bool = True) -> str:
+    """Draw the panels two to a row. With `by_column`, a column holds one measure and shares its scale."""
     across, down = _LEFT + _WIDTH + 28, _ABOVE + _HEIGHT + _BELOW
+    parts, top, left, width = [], 44 if legend else 20, 0, min(2, len(panels)) * across
+    for name, colour in legend.items():
+        if not any(panel.lines.get(colour) for panel in panels):
+            continue
+        if left + (room := 7 * len(name) + 36) > width and left:
+            left, top = 0, top + 18
+        parts += [box(left, top - 14, 16, 4, colour), text(left + 22, top - 8, name)]
+        left, width = left + room, max(width, room)
     for index, panel in enumerate(panels):
-        points = [
-            point for other in panels[index % 2 :: 2] for line in other.lines.values() for point in line
-        ]
+        alike = panels[index % 2 :: 2] if by_column else [panel]
+        points = [point for other in alike for line in other.lines.values() for point in line]
         x, y = index % 2 * across + _LEFT, top + index // 2 * down + _ABOVE
         parts.append(f'<g transform="translate({x} {y})">{"".join(_panel(panel, points))}</g>')
-    return svg(title, min(2, len(panels)) * across, top + math.ceil(len(panels) / 2) * down, parts)
+    return svg(title, width, top + math.ceil(len(panels) / 2) * down, parts)
 
 
 def _panel(panel: _Panel, scaled_to: Sequence[_Point]) -> Iterator[str]:

@@ -13,6 +13,7 @@ from taskperturb_envs.reporting.tables.table import printable
 INK, FAINT, TRACK = "#1c2330", "#667085", "#eef0f4"
 # Okabe and Ito's colours, which survive colour blindness.
 GREEN, RED, BLUE, GREY = "#009e73", "#d55e00", "#56b4e9", "#98a2b3"
+NAVY, PINK, ORANGE = "#0072b2", "#cc79a7", "#e69f00"
 
 
 class Figure(NamedTuple):

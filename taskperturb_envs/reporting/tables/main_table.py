@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from statistics import fmean
+from typing import Any, NamedTuple
 
+from taskperturb_envs.measures.methods import Methods
+from taskperturb_envs.measures.seeds import pool_seeds
 from taskperturb_envs.measures.summary import place_of
 from taskperturb_envs.reporting.findings import by_place, perturbation_label
+from taskperturb_envs.reporting.methods import POOLED
 from taskperturb_envs.reporting.names import Row, usual_split
 from taskperturb_envs.reporting.tables.table import Table
 
@@ -40,7 +44,7 @@ _COLUMNS = {
 def main_table(originals: Sequence[Row], rows: Sequence[Row]) -> Table:
     """Return the main table of a summary's `named` originals and rows.
 
-    A dash stands where nothing was played.
+    A dash stands where nothing was played. A method's training seeds share a line.
     """
     places = {place_of(row): row for row in sorted(originals, key=_position)}
     heads = {
@@ -60,15 +64,24 @@ def main_table(originals: Sequence[Row], rows: Sequence[Row]) -> Table:
         for name in dict.fromkeys(row["perturbation"] for row in perturbed)
         if (group := [dict(row) for row in perturbed if row["perturbation"] == name])
     ]
-    policies = {row["policy"]: row for row in originals}
-    lines = []
+    methods, members = Methods.of_rows(rows), dict[str, list[Row]]()
+    for row in {row["policy"]: row for row in originals}.values():
+        members.setdefault(methods.name(row["policy"]), []).append(row)
+    lines, seeds = [], dict[str, set[int]]()
     for block, half, size, block_rows in blocks:
         found = {(place_of(row), row["policy"]): row for row in block_rows}
-        for policy, first in policies.items():
-            line = {"tasks": block, **{key: first[key] for key in ("policy", "who", "privileged")}}
+        for name, (first, *others) in members.items():
+            policies = [row["policy"] for row in (first, *others)]
+            line = {"tasks": block, "policy": name, "who": name if others else first["who"]}
+            line["privileged"] = any(row["privileged"] for row in (first, *others))
             for (place, column), key in keys.items():
-                line |= _cell(key, found.get((place, policy), {}), column, half, size)
-            lines += [line] * any((place, policy) in found for place in places)
+                groups = methods.groups(policy for policy in policies if (place, policy) in found)
+                played = [found[place, policy] for group in groups for policy in group]
+                line |= _pooled(key, [_cell(key, row, column, half, size) for row in played])
+                if others and played:
+                    seeds.setdefault(name, set()).add(len(played))
+            lines += [line] * any((place, policy) in found for place in places for policy in policies)
+    counts = "; ".join(f"{name}: {' or '.join(map(str, sorted(n)))}" for name, n in seeds.items())
     return Table(
         "main",
         "Success rates and scores",
@@ -76,7 +89,7 @@ def main_table(originals: Sequence[Row], rows: Sequence[Row]) -> Table:
         list(keys.values()),
         lines,
         heads={keys[column]: head for column, head in heads.items()},
-        notes=list(_notes(originals, perturbed)),
+        notes=[*_notes(originals, perturbed), *[f"{POOLED} Training seeds of {counts}."] * bool(seeds)],
     )
 
 
@@ -93,7 +106,7 @@ def _headings(row: Row) -> tuple[str, str]:
     return world, (_ALFWORLD_SPLITS.get(name, name) if env == "alfworld" else name) + space + remark
 
 
-def _cell(key: str, row: Row, column: _Column, half: str, size: str) -> dict[str, object]:
+def _cell(key: str, row: Row, column: _Column, half: str, size: str) -> Row:
     if column.task_type:
         row = next(
             (group for group in row.get("by_task_type", ()) if group["task_type"] == column.task_type), {}
@@ -104,6 +117,14 @@ def _cell(key: str, row: Row, column: _Column, half: str, size: str) -> dict[str
         f"{key}_ci": row.get(f"{measure}_ci"),
         f"{key}_n": row.get(size, 0),
         f"{key}_original": row.get(f"original_{column.measure}") if half == "shown" else None,
+    }
+
+
+def _pooled(key: str, cells: Sequence[Row]) -> dict[str, Any]:
+    originals = [cell[f"{key}_original"] for cell in cells if cell[f"{key}_original"] is not None]
+    return pool_seeds(cells, key) | {
+        f"{key}_n": sum(cell[f"{key}_n"] for cell in cells),
+        f"{key}_original": fmean(originals) if originals else None,
     }
 
 
