@@ -26,6 +26,10 @@ class PerturbationError(UsageError):
     """A user's perturbation raised, or returned something that is no task."""
 
 
+class Unplayable(UsageError):
+    """A policy cannot play under its settings, so the whole run stops."""
+
+
 class DataError(TaskPerturbError, ValueError):
     """A data file or folder is missing, damaged or not understood."""
 

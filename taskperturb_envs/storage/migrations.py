@@ -43,8 +43,11 @@ def migrate_manifest(manifest: Any) -> None:
 
 
 def is_unrecorded(setting: str, *values: object) -> bool:
-    """Return whether a run lacks this fingerprint of ALFWorld's files, as the first release's do."""
-    return setting.endswith("source.traj_data_sha256") and None in values
+    """Return whether a run lacks this setting because it is of the first release.
+
+    That recorded no fingerprint of some of ALFWorld's files, and no bound on a reply's further room.
+    """
+    return setting.endswith(("source.traj_data_sha256", "most_tokens")) and None in values
 
 
 def unscreened_swap_count(manifest: Mapping[str, Any], other_rows: int, tasks: int) -> int:

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from taskperturb_envs.policies.models.parsing.replies import action_in, closing_action, is_complete
+from taskperturb_envs.policies.models.parsing.replies import action_in, closing_action, has_label, is_complete
 
 OFFERED = ("go to shelf 1", "look", "click[buy now]", "0")
 ASK, LOOK = "<action>ask[Which task?]</action>", "<action>look</action>"
@@ -41,6 +41,20 @@ ASK, LOOK = "<action>ask[Which task?]</action>", "<action>look</action>"
         ("ask[Which task?] would be a waste.", False, None),
         ("> 0", False, "0"),
         ('<tool_call>\n{"name": "click_action", "arguments": {"value": "Buy Now"}}', False, "click[buy now]"),
+        ("think: it is near\nOK.\n> act: look", False, "think: it is near"),
+        ("think: it is near\n> go to shelf 1\nAction: look", False, "think: it is near"),
+        ('{\n  "thought": "I am not sure yet."\n}', False, None),
+        ('```json\n{"thought": "Not yet.", "action": null}\n```', False, None),
+        ('[\n  "a",\n  "b"\n]', False, None),
+        ("<response>\nI do not know.\n</response>", False, None),
+        ('<tool_call>\n{"name": "take_action", "arguments": {}}\n</tool_call>', False, None),
+        ('<tool_call>\n{"name": "take_action", "arguments": {"action": "lo', False, None),
+        (
+            '<tool_call>{"name": "ask_user", "arguments": {"question": "Which?"}}</tool_call>',
+            True,
+            "ask[Which?]",
+        ),
+        ('{"name": "search_action", "parameters": {"keywords": "red \\"x\\""}}', True, 'search[red "x"]'),
         ("Action:", False, None),
         ("<action>look", False, None),
         ("<action>look\ngo to shelf 1</action>", True, None),
@@ -62,6 +76,21 @@ def test_replies_parse(reply, tagged, action):
         "Previous Action: go to shelf 1\nNext action: look",
         "Action: look Observation: You see a mug.",
         "Action: go to shelf 1\nWait, I was there.\nAction: look",
+        "Think: It is not here, so I move on.\nAct: look",
+        "Think: I have seen two shelves.\n\nNeither had it.\n\nAction: look",
+        "Think:\nIt is not here.\nAct:\nlook",
+        "Think: It is not here. Act: look Obs: You see a mug.",
+        "> think: it is not here\n> act: look\nObs: No, wait.\n> act: go to shelf 1",
+        "**Think:** It is not here.\n\n**Act:** Look",
+        "THINK: It is not here. ACTION: look",
+        "Think 3: It is not here.\nAct 3: look",
+        f"Think: It is not here.\n{LOOK}",
+        '{\n  "think": "hm",\n  "act": "look"\n}',
+        'I could do Action: 0\n<tool_call>\n{"name": "task", "arguments": {"thought": "hm", "do": "look"}}',
+        '<tool_call>{"name": "think", "arguments": {"text": "hm"}}</tool_call>[TOOL_CALLS]act{"a": "look"}',
+        "<tool_call>\n<function=act>\n<parameter=action>\nlook\n</parameter>\n</function>\n</tool_call>",
+        "<tool_call>act\n<arg_key>action</arg_key>\n<arg_value>look</arg_value>\n</tool_call>",
+        '[take_action(action="look")]',
         "**Action:** look",
         "**Action**: `look`.",
         "**Action: look**",
@@ -170,6 +199,9 @@ def test_reasoning_with_no_answer_gives_only_the_action_that_it_ends_on(reasonin
         ("Thought: I will look.\nAction: look\n", False),
         ("Thought:\nlook around first\n\nAction:\nlook\n", False),
         ("think: where?\n", False),
+        ("Think: Where?\n\nNot here.\nAct: look\n", False),
+        ("Think: Where?\nOK.\n", False),
+        ('{\n"thought": "hm",\n"action": "look"\n', False),
         ("open box 2\n", False),
         (f"<think>{ASK}\n</think>\n{LOOK}", True),
         (f"<|channel|>analysis<|message|>{ASK}<|end|><|channel|>final<|message|>{LOOK}", True),
@@ -179,6 +211,12 @@ def test_reasoning_with_no_answer_gives_only_the_action_that_it_ends_on(reasonin
 def test_a_local_model_is_stopped_at_its_action_and_not_before(needed, tagged):
     ends = [end for end in range(len(needed) + 1) if is_complete(needed[:end], OFFERED, tagged)]
     assert ends == [len(needed)]
+
+
+def test_a_thought_is_no_whole_turn_where_the_prompt_labels_actions():
+    assert has_label("Reply like this:\nthink: your thought\nact: your action")
+    assert not is_complete("think: where?\n", OFFERED, tagged=False, labelled=True)
+    assert is_complete("think: where?\nact: look\n", OFFERED, tagged=False, labelled=True)
 
 
 def test_a_world_that_offers_no_actions_gets_the_models_own_words():

@@ -12,7 +12,6 @@ from taskperturb_envs.core.asking import is_thought
 from taskperturb_envs.core.spaces import Observation
 from taskperturb_envs.datasets.conversations.frames import commonest, learn_frame, learn_spellings
 from taskperturb_envs.datasets.conversations.harnesses import Harness
-from taskperturb_envs.datasets.conversations.messages import called_action
 from taskperturb_envs.datasets.conversations.replaying import Replay
 from taskperturb_envs.datasets.conversations.templates import (
     ENTRIES,
@@ -203,7 +202,7 @@ def _reply_fault(layout: Layout, share: float, samples: Sequence[Sample]) -> str
     for found, seen in samples:
         action, offered = found.replies[-1].action, list(map(prompter.spelled, seen[-1]["actions"]))
         text = "".join(prompter.reply(action, NEUTRAL_THOUGHT))
-        read = called.action if (called := called_action(text)) else action_in(text, offered, tagged=False)
+        read = action_in(text, offered, tagged=False)
         if (read or "").lower().replace(" ", "") != prompter.spelled(action).lower().replace(" ", ""):
             return "their replies do not set the action apart from their other words"
     return None

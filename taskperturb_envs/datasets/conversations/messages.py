@@ -13,8 +13,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import chain, count
-from typing import Any, NamedTuple
+from typing import Any
 
+from taskperturb_envs.policies.models.parsing.tool_calls import REASONING_KEYS, call_text
 from taskperturb_envs.policies.models.prompting.conversation import is_text
 from taskperturb_envs.results.examples import FileShape, Message
 
@@ -25,12 +26,10 @@ _ROLES = {
     **dict.fromkeys(("assistant", "gpt", "chatgpt", "model", "agent", _CALLER), "assistant"),
     **dict.fromkeys(("tool", "function", "function_response", "ipython"), "tool"),
 }
-_REASONING_KEYS = ("reasoning_content", "reasoning", "thinking", "thought")
 _READ_KEYS = {"from", "role", "value", "content", "loss", "weight", "tool_calls", "tool_call_id", _CALLER}
 _REASONING = re.compile(r"<think>\n(.*?)\n</think>\n\n", re.DOTALL)
 _CALL = re.compile(r'\n?<tool_call>\n\{"name": "([^"\n]*)", "arguments": (.*?)\}\n</tool_call>', re.DOTALL)
 _ANY_CALL = re.compile(r"\n?<tool_call>(.*?)</tool_call>", re.DOTALL)
-_ARGUMENT = re.compile(r'"([^"]+)"\s*:\s*"((?:[^"\\]|\\.)*)"')
 
 
 class Unusable(Exception):
@@ -59,7 +58,7 @@ def as_text(turn: Mapping[str, Any], extras: Extras, with_reasoning: bool = True
     if speaker not in _ROLES:
         raise Unusable("has a message whose `from` or `role` is not system, user, tool or assistant")
     role, content = _ROLES[speaker], turn.get("content") if turn.get("value") is None else turn["value"]
-    key = next((key for key in _REASONING_KEYS if role == "assistant" and turn.get(key)), None)
+    key = next((key for key in REASONING_KEYS if role == "assistant" and turn.get(key)), None)
     reasoning, calls = turn[key] if key else "", turn.get("tool_calls") or turn.get(_CALLER) or []
     calls = listed(calls)
     if isinstance(content, list) and all(isinstance(part, dict) for part in content):
@@ -74,7 +73,7 @@ def as_text(turn: Mapping[str, Any], extras: Extras, with_reasoning: bool = True
         raise Unusable("has a message whose `value`, `content` or reasoning is not text")
     text = "\n".join(filter(None, [content, *(_call_text(call, extras) for call in calls)]))
     if reasoning and with_reasoning:
-        extras.shape["reasoning"] = key or _REASONING_KEYS[0]
+        extras.shape["reasoning"] = key or REASONING_KEYS[0]
         text = f"<think>\n{reasoning}\n</think>\n\n{text}"
     extras.dropped.update(name for name in turn.keys() - _READ_KEYS - {key} if is_given(turn[name]))
     return Message(role="tool" if speaker == "observation" and extras.call_ids else role, content=text)
@@ -123,38 +122,9 @@ def _call_text(call: Any, extras: Extras) -> str:
         add_shape(extras.shape, {"arguments": arguments})
         arguments = json.dumps(arguments, ensure_ascii=False, default=str)
     extras.shape.setdefault("arguments", "")
-    if not is_text(text := f'{{"name": "{function["name"]}", "arguments": {arguments}}}'):
+    if not is_text(text := call_text(function["name"], str(arguments))):
         raise Unusable("has a tool call that is not text")
-    return f"<tool_call>\n{text}\n</tool_call>"
-
-
-class CalledAction(NamedTuple):
-    """This is the action of a tool call. A reply's text holds the tool's argument from `start` to `end`."""
-
-    action: str
-    start: int
-    end: int
-
-
-def called_action(text: str) -> CalledAction | None:
-    """Return the action of a reply's first tool call. A tool such as `click_action` supplies the verb."""
-    if not (call := _ANY_CALL.search(text)):
-        return None
-    name, arguments = "", {}
-    for found in _ARGUMENT.finditer(text, call.start(1), call.end(1)):
-        if found[1] == "name" and not name:
-            name = found[2].lower()
-        elif found[1] not in _REASONING_KEYS:
-            arguments[found[1]] = found
-    chosen = arguments.get("action") or arguments.get("command") or next(iter(arguments.values()), None)
-    try:
-        action = json.loads(f'"{chosen[2]}"').strip() if chosen else ""
-    except ValueError:
-        return None
-    verb = next((verb for verb in ("search", "click") if verb in name), None)
-    if verb and not action.lower().startswith(f"{verb}["):
-        action = f"{verb}[{action}]"
-    return CalledAction(action, *chosen.span(2)) if chosen and action else None
+    return text
 
 
 def as_written(

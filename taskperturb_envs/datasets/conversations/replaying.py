@@ -15,10 +15,10 @@ from taskperturb_envs.core.views import View
 from taskperturb_envs.core.world import World
 from taskperturb_envs.datasets.conversations.harnesses import Harness
 from taskperturb_envs.datasets.conversations.joining import Conversation
-from taskperturb_envs.datasets.conversations.messages import called_action
 from taskperturb_envs.episodes.task_change import quoted
 from taskperturb_envs.policies.models.parsing.actions import THOUGHT, plain_action
 from taskperturb_envs.policies.models.parsing.replies import action_in
+from taskperturb_envs.policies.models.parsing.tool_calls import called_action
 from taskperturb_envs.policies.models.prompting.dialects import world_spelling
 
 _ACKNOWLEDGES = re.compile(

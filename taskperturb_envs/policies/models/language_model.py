@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
@@ -32,16 +33,19 @@ from taskperturb_envs.policies.models.parsing.replies import (
     OPEN,
     action_in,
     closing_action,
+    has_label,
     is_complete,
+    shows_reasoning,
 )
 from taskperturb_envs.policies.models.prompting.conversation import Conversation, instructions, length
 from taskperturb_envs.policies.models.prompting.layout import stored_prompter
-from taskperturb_envs.policies.models.prompting.prompts import ASK_PERMISSION, Prompter
+from taskperturb_envs.policies.models.prompting.prompts import ASK_PERMISSION, TOOL_PROMPT, Prompter
 from taskperturb_envs.policies.models.prompting.user_functions import (
     FunctionPrompter,
     load_function,
     names_function,
 )
+from taskperturb_envs.policies.models.servers.first_replies import FirstReplies
 from taskperturb_envs.policies.policy import BatchPolicy, Turn
 from taskperturb_envs.results.episodes import Settings
 
@@ -55,10 +59,20 @@ _SHARED = {
 }
 _BY_KIND = {
     "hf": ("chat_template_kwargs", "mode", "attention", "device", "dtype", "opening_check"),
-    "openai": ("chat_template_kwargs", "base_url", "api_key_env", "timeout", "retries", "extra_body"),
+    "openai": (
+        "chat_template_kwargs",
+        "base_url",
+        "api_key_env",
+        "timeout",
+        "retries",
+        "extra_body",
+        "opening_check",
+    ),
 }
 _BLANK = re.compile(r"(\w+\[)<\w+>\]")
 _ACTION_TOKENS = 64
+_MORE_TOKENS = (2048, 4096, 8192)
+"""A reply that is cut off in its reasoning is asked for again with each, unless the user set a limit."""
 _MENTIONS_ASKING = re.compile(r"\bask|inquir|question|clarif", re.IGNORECASE)
 
 
@@ -84,6 +98,12 @@ class LanguageModel(BatchPolicy):
         if not model:
             raise UsageError(f"{policy!r} names no model. Write {kind}:MODEL.")
         for_backend = {k: v for k, v in arguments.items() if k not in (*_SHARED, "mode", "attention")}
+        self._served, self._tools = kind == "openai", arguments.get("prompt") == "tools"
+        if self._tools and not self._served:
+            raise UsageError("prompt=tools needs a server. Use an openai: policy, or another prompt.")
+        watched = self._served and switch("opening_check", for_backend.pop("opening_check", True))
+        if self._tools:
+            for_backend["offers_tool"] = True
         backend = self._backend = backend or _backend(kind, model, for_backend)
         chosen = {**_SHARED, **arguments}
         trained = None if "prompt" in arguments else backend.trained
@@ -113,6 +133,12 @@ class LanguageModel(BatchPolicy):
         self._temperature = at_least("temperature", chosen["temperature"], 0)
         self.sample_temperature = self._temperature if "temperature" in arguments else 1.0
         self._max_tokens = whole_number("max_tokens", chosen["max_tokens"], 1)
+        extra: Settings = backend.settings.get("extra_body", {})
+        limited = trained or self.picks or {"max_tokens", "max_completion_tokens"} & {*arguments, *extra}
+        self._more_tokens = () if limited else _MORE_TOKENS
+        most_tokens = max((self._max_tokens, *self._more_tokens))
+        limit = extra.get("max_completion_tokens") or extra.get("max_tokens") or most_tokens
+        self._first_replies = FirstReplies(policy, limit, self._remedy()) if watched else None
         most = chosen["max_prompt_chars"]
         self._most_chars = math.inf if most is None else whole_number("max_prompt_chars", most, 1)
         self.concurrency, self.threaded, self.wants_gpu = (
@@ -131,12 +157,23 @@ class LanguageModel(BatchPolicy):
             "mode": mode,
             "temperature": self._temperature,
             "max_tokens": self._max_tokens,
+            "most_tokens": most_tokens,
             "max_prompt_chars": most,
             **({"attention": True} if self._attends else {}),
             **backend.settings,
         }
 
+    def _remedy(self) -> str:
+        """Return the setting to change if a server's replies name no action."""
+        if self._parse:
+            return "The function given as parse found none. Correct it, or leave it out."
+        if self._tools:
+            return "The model is not calling its tool. Turn on the server's tool calls, or set prompt=step."
+        return "Set prompt to a form that the model knows (chat, react or tools), or give your own parse."
+
     def _prompter_of(self, given: object) -> Prompter | FunctionPrompter:
+        if self._tools:
+            return Prompter(TOOL_PROMPT, self._ask)
         if not names_function(given):
             return Prompter.of(given, self._ask, reasons=not self.picks)
         if self._attends:
@@ -166,11 +203,16 @@ class LanguageModel(BatchPolicy):
             fitting = [next(self._fitting(turn), None) for turn in turns]
             asked = list(filter(None, fitting))
             replies = iter(self._with_attention(asked, self._replies(asked)) if asked else ())
-            return [next(replies) if one else Reply("", too_long=True, may_ask=self._ask) for one in fitting]
+            answered = [
+                next(replies) if one else Reply("", too_long=True, may_ask=self._ask) for one in fitting
+            ]
         except TooLong:
             # Only a server says this, and it gets one turn at a time.
             (turn,) = turns
-            return [self._shorten(turn)]
+            answered = [self._shorten(turn, asked[0])]
+        if self._first_replies:
+            self._first_replies.add(answered[0])
+        return answered
 
     def _with_attention(self, asked: Sequence[_PromptedTurn], replies: list[Reply]) -> list[Reply]:
         if not (self._attends and isinstance(self._prompter, Prompter)):
@@ -188,15 +230,16 @@ class LanguageModel(BatchPolicy):
             replies[index] = replies[index]._replace(attention=attention)
         return replies
 
-    def _shorten(self, turn: Turn) -> Reply:
-        fitting = list(self._fitting(turn))
-        for shorter in fitting[1:]:
-            try:
-                return self._replies([shorter])[0]
-            except TooLong:
-                continue
+    def _shorten(self, turn: Turn, refused: _PromptedTurn) -> Reply:
+        whole = refused.prompt
+        for shorter in self._fitting(turn):
+            if shorter.prompt != whole:
+                try:
+                    return self._replies([shorter])[0]
+                except TooLong:
+                    refused = shorter
         if not turn.history:
-            self._backend.explain_refusal(Query(fitting[-1].prompt), self._max_tokens, self._temperature)
+            self._backend.explain_refusal(Query(refused.prompt), self._max_tokens, self._temperature)
         return Reply("", too_long=True, may_ask=self._ask)
 
     def _fitting(self, turn: Turn) -> Iterator[_PromptedTurn]:
@@ -237,11 +280,19 @@ class LanguageModel(BatchPolicy):
         return bool(_MENTIONS_ASKING.search(said.replace(asked.turn.observation["task"], "")))
 
     def _generate(self, asked: Sequence[_PromptedTurn], temperature: float) -> list[Reply]:
-        queries = [Query(one.prompt, seed=one.turn.seed) for one in asked]
-        written = self._backend.generate(
-            queries, self._max_tokens, temperature, [self._stop(one) for one in asked]
-        )
-        replies = [self._read(one, completion) for one, completion in zip(asked, written, strict=True)]
+        replies = self._write(asked, self._max_tokens, temperature)
+        for room in self._more_tokens:
+            if not (due := [i for i, one in enumerate(asked) if self._gets_room(one, replies[i], room)]):
+                break
+            try:
+                longer = self._write([asked[index] for index in due], room, temperature)
+            except TooLong:
+                break
+            for index, reply in zip(due, longer, strict=True):
+                replies[index] = reply._replace(
+                    prompt_tokens=reply.prompt_tokens + replies[index].prompt_tokens,
+                    reply_tokens=reply.reply_tokens + replies[index].reply_tokens,
+                )
         scored = {i: one.turn.scored + one.end for i, one in enumerate(asked) if one.turn.scored is not None}
         if scored and self._backend.can_score:
             queries = [Query(asked[index].prompt, asked[index].lead) for index in scored]
@@ -250,11 +301,28 @@ class LanguageModel(BatchPolicy):
                 replies[index] = replies[index]._replace(nll=score.nlls[0])
         return replies
 
+    def _write(self, asked: Sequence[_PromptedTurn], room: int, temperature: float) -> list[Reply]:
+        queries = [Query(one.prompt, seed=one.turn.seed) for one in asked]
+        written = self._backend.generate(queries, room, temperature, list(map(self._stop, asked)))
+        return [self._read(one, completion) for one, completion in zip(asked, written, strict=True)]
+
+    def _gets_room(self, asked: _PromptedTurn, reply: Reply, room: int) -> bool:
+        """Return whether a reply was cut off in its reasoning, which a server may hide or leave unmarked."""
+        if reply.cause == CUT_OFF and (self._served or shows_reasoning(reply.text or "")):
+            # A local model's `fits` raises if the reply alone is over its context.
+            with suppress(UsageError):
+                return self._backend.fits(Query(asked.prompt), room)
+        return False
+
     def _stop(self, asked: _PromptedTurn) -> Stop:
         # An inquiry may follow the action.
         if self._parse or (self._ask and INQUIRY in instructions(asked.prompt)):
             return lambda reply: False
-        return partial(is_complete, offered=asked.turn.observation["actions"], tagged=OPEN in asked.lead)
+        tagged = OPEN in asked.lead
+        labelled = not (tagged or self._served) and has_label(instructions(asked.prompt))
+        return partial(
+            is_complete, offered=asked.turn.observation["actions"], tagged=tagged, labelled=labelled
+        )
 
     def _read(self, asked: _PromptedTurn, completion: Completion) -> Reply:
         text, prompt_tokens, reply_tokens, ended, reasoning = completion
@@ -269,8 +337,8 @@ class LanguageModel(BatchPolicy):
         elif misfiled:
             action = closing_action(reasoning, observation["actions"])
         else:
-            offered = observation["actions"]
-            action = action_in(without_inquiries(text), offered, OPEN in asked.lead, cut_off, bool(reasoning))
+            offered, tagged = observation["actions"], self._tools or OPEN in asked.lead
+            action = action_in(without_inquiries(text), offered, tagged, cut_off, bool(reasoning))
             if self._permits_asking(asked):
                 action = as_ask(text, action, offered, cut_off) or action
         if misfiled:

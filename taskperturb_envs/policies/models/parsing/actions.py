@@ -8,7 +8,7 @@ from collections.abc import Sequence
 THOUGHT = "think:"
 
 _LEAD = re.compile(
-    r"(?:[>•-]|[*+](?=\s)|\d+[.)](?=\s)|[*_]*action\s*\d*[*_]*\s*:(?:\*\*|__)?)\s*", re.IGNORECASE
+    r"(?:[>•-]|[*+](?=\s)|\d+[.)](?=\s)|[*_]*act(?:ion)?\s*\d*[*_]*\s*:(?:\*\*|__)?)\s*", re.IGNORECASE
 )
 _FENCE = re.compile(r"```(?:\w+(?=\n))?")
 _WRAPPED = re.compile(r"(\*{1,3}|_{1,2}|`{1,3}|\"|')(.+)\1\.?|[“\[](.+)[”\]]\.?")

@@ -36,6 +36,10 @@ def without_reasoning(reply: str) -> str:
     return _SPECIAL_TOKEN.sub("", "".join([*kept, _START.split(rest, maxsplit=1)[0]]))
 
 
+def has_reasoning(text: str) -> bool:
+    return bool(_START.search(text) or _END.search(text))
+
+
 def ends_reasoning(text: str) -> bool:
     return bool(_END.search(text))
 

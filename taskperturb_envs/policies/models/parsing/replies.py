@@ -10,23 +10,33 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from taskperturb_envs.policies.models.parsing.actions import THOUGHT, is_known, plain_action
-from taskperturb_envs.policies.models.parsing.reasoning import ends_reasoning, without_reasoning
+from taskperturb_envs.policies.models.parsing.reasoning import (
+    ends_reasoning,
+    has_reasoning,
+    without_reasoning,
+)
+from taskperturb_envs.policies.models.parsing.tool_calls import CALL_END, called_action
 
 OPEN, CLOSE = "<action>", "</action>"
 LABEL = "Action:"
 
 _TAGGED = re.compile(rf"{OPEN}((?:(?!{OPEN}).)*?){CLOSE}", re.DOTALL | re.IGNORECASE)
 _LABELLED = re.compile(
-    r"(?:^[ \t>#*_`-]{0,8}(?:\d\. [*_]*)?(?i:(?:final |next |my |chosen )?action) ?\d*[*_]* ?(?::|$)"
-    r"|(?<= )(?<!Previous )(?<!Last )[*_]{0,2}Action[*_]*:)"
-    r"(?:[*_]+(?=\s))?\s*(?:```(?:\w*\n)?\s*)?(\S.*?)(?= Observation:|$)",
+    r"(?:^[ \t>#*_`-]{0,8}(?:\d\. [*_]*)?(?i:(?:final |next |my |chosen )?act(?:ion)?) ?\d*[*_]* ?(?::|$)"
+    r"|(?<= )(?<!Previous )(?<!Last )[*_]{0,2}(?:Act(?:ion)?|ACT(?:ION)?)[*_]*:)"
+    r"(?:[*_]+(?=\s))?\s*(?:```(?:\w*\n)?\s*)?(\S.*?)(?= Obs(?:ervation)?:|$)",
     re.MULTILINE,
 )
-_IN_JSON = re.compile(r'"action"\s*:\s*("(?:[^"\\]|\\.)*")', re.IGNORECASE)
-_TOOL_ARGUMENT = re.compile(r'"(search|click)_action"[^{}]*\{\s*"\w+"\s*:\s*("(?:[^"\\]|\\.)*")')
+_IN_JSON = re.compile(r'"(?:(?:next_?)?act(?:ion)?|command)"\s*:\s*("(?:[^"\\]|\\.)*")', re.IGNORECASE)
 _BOXED = re.compile(r"\\boxed\{(?:\\text\{)?([^{}]*)\}+")
-_MUSING = re.compile(r"[\s>#*_]*(?:thoughts?|reasoning|plan|analysis) ?\d*[*_]* ?(?::|$)", re.I | re.M)
-INVENTED_STEP = re.compile(r"^[ \t>#*_]{0,8}(?:observation|user) ?\d*[*_]*:|<observation>", re.I | re.M)
+_MUSING = re.compile(
+    r"[\s>#*_]*(?:think(?:ing)?|thoughts?|reason(?:ing)?|plan|analysis) ?\d*[*_]* ?(?::|$)", re.I | re.M
+)
+INVENTED_STEP = re.compile(r"^[ \t>#*_]{0,8}(?:obs(?:ervation)?|user) ?\d*[*_]*:|<observation>", re.I | re.M)
+_AFTER_THOUGHT = re.compile(rf"^(?:OK\.?[ \t]*$|>.*\n)|{INVENTED_STEP.pattern}", re.I | re.M)
+"""In ReAct's transcripts a thought is a turn, and one of these begins the next."""
+# A line that opens JSON or markup, or only rules the page.
+_STRUCTURE = re.compile(r'\{|\[\s*(?:[{"]|$)|</?[a-z_]+[ =>]|[-=*_#]{3,}$', re.IGNORECASE)
 _HEDGE = re.compile(
     r"\b(?:could|might|maybe|perhaps|whether|either|option|consider\w*|tempt\w+|should I|rather than"
     r"|instead of|example|format)\b",
@@ -68,16 +78,21 @@ def action_in(
     if reply.startswith("thought\n") and not ends_reasoning(reply):
         return None if cut_off else closing_action(reply, offered)
     answer = without_reasoning(reply)
+    if called := called_action(answer):
+        return plain_action(called.action, offered)
     # Reasoning need not have an opening tag, so a reply that was cut off may be nothing else.
     doubtful = cut_off and not (reasoned or ends_reasoning(reply))
     whole = answer[: answer.rfind("\n") + 1] if cut_off else answer
     lines = [line.strip() for line in whole.splitlines() if line.strip() and not _is_fence(line)]
     first = plain_action(lines[0], offered) if lines else None
+    mentions = [m for m in _mentions(answer, offered, tagged) if m.in_tags or m.end <= len(whole)]
     if first and not tagged:
-        thinks = first.startswith(THOUGHT) and not (lines[1:] and _LABELLED.match(lines[1]))
+        after_first = answer.index(lines[0]) + len(lines[0])
+        acts = mentions and not _AFTER_THOUGHT.search(answer[after_first : mentions[0].inner])
+        thinks = first.startswith(THOUGHT) and not acts
         if thinks or (is_known(first, offered) and not _LABELLED.match(lines[0])):
             return first
-    if mentions := [m for m in _mentions(answer, offered, tagged) if m.in_tags or m.end <= len(whole)]:
+    if mentions:
         chosen = _settle(answer, mentions)
         return None if cut_off and not _stands(answer, chosen, doubtful) else chosen.action
     if tagged or not first:
@@ -88,6 +103,8 @@ def action_in(
 def closing_action(reasoning: str, offered: Sequence[str]) -> str | None:
     """Return the action, if any, on which finished reasoning ends when no answer follows it."""
     answer = without_reasoning(reasoning).strip()
+    if answer.endswith(CALL_END) and (called := called_action(answer[answer.rfind("<tool_call>") :])):
+        return plain_action(called.action, offered)
     if mentions := _mentions(answer, offered, tagged=False):
         last = mentions[-1]
         final = not re.search(r"[\w?]", answer[last.end :]) and (
@@ -98,15 +115,32 @@ def closing_action(reasoning: str, offered: Sequence[str]) -> str | None:
     return action if is_known(action, offered) else None
 
 
-def is_complete(reply: str, offered: Sequence[str], tagged: bool) -> bool:
-    """Return whether a model that has written this much has given its action, and can be stopped."""
+def is_complete(reply: str, offered: Sequence[str], tagged: bool, labelled: bool = False) -> bool:
+    """Return whether a model that has written this much has given its action, and can be stopped.
+
+    A thought is a whole turn only in ReAct's own spelling, and if the prompt has no `labelled` action.
+    """
     # This is asked after every token, so all but the latest ones are passed over where they can be.
     if (CLOSE if tagged else "\n") not in reply[-_LATEST_CHARS:]:
         return False
     answer = without_reasoning(reply)
     if tagged:
         return any(m.in_tags and not is_hedged(answer, m.start) for m in _mentions(answer, offered, tagged))
-    return action_in(answer[: answer.rfind("\n") + 1], offered, tagged) is not None
+    whole = answer[: answer.rfind("\n") + 1].lstrip()
+    action = action_in(whole, offered, tagged)
+    if action and action.startswith(THOUGHT) and (labelled or not whole.lstrip("> ").startswith("think")):
+        return bool(_AFTER_THOUGHT.search(whole, 1))
+    return action is not None
+
+
+def has_label(prompt: str) -> bool:
+    """Return whether a prompt shows an action after a label, such as `Action:` or `Act:`."""
+    return bool(_LABELLED.search(prompt))
+
+
+def shows_reasoning(reply: str) -> bool:
+    """Return whether a reply has the marks of a reasoning block, or opens with a label such as `Thought:`."""
+    return has_reasoning(reply) or bool(_MUSING.match(reply))
 
 
 @lru_cache(maxsize=4096)
@@ -147,10 +181,6 @@ def _untagged(answer: str, start: int) -> Iterator[tuple[re.Match[str], str]]:
     for found in _IN_JSON.finditer(answer, start):
         with suppress(ValueError):
             yield found, json.loads(found[1])
-    # AgentBench's WebShop has a tool for each verb.
-    for found in _TOOL_ARGUMENT.finditer(answer, start):
-        with suppress(ValueError):
-            yield found, f"{found[1]}[{json.loads(found[2])}]"
 
 
 def _settle(answer: str, mentions: Sequence[_ActionMention]) -> _ActionMention:
@@ -196,6 +226,7 @@ def _bare_action(lines: Sequence[str], first: str, offered: Sequence[str], doubt
     resembles = first.partition(" ")[0].lower() in verbs or first.isdecimal() or lines[0].startswith(">")
     # A world that offers no actions may well take a sentence.
     talks = offered and not resembles and _SENTENCE.fullmatch(first)
+    talks = talks or (_STRUCTURE.match(lines[0]) and (offered or not re.search(r"\w", lines[0])))
     if not (talks or _MUSING.match(lines[0]) or _LABELLED.match(f"{lines[0]} x") or OPEN in first.lower()):
         return first if resembles or not doubtful else None
     for line in () if doubtful else lines[1:]:

@@ -34,6 +34,9 @@ Available actions: {actions}
 """
 _REASON_FIRST = f"Reason briefly inside <think></think>, then give exactly one action inside {OPEN}{CLOSE}."
 _ACT_ONLY = f"Give exactly one action inside {OPEN}{CLOSE}."
+TOOL = "take_action"
+TOOL_PROMPT = _STEP + f"Call the tool {TOOL} with exactly one action."
+"""This is `prompt=tools`, which only a server's model can answer."""
 _REACT = f"""{{rules}}
 {{ask}}Reply with one line: an action, or "{THOUGHT}" and a thought.
 
@@ -341,7 +344,9 @@ def _read_template(path: Path, ask: bool) -> str:
     try:
         text = read_text(path, _MOST_TEMPLATE_BYTES)
     except DataError as error:
-        raise UsageError(f"prompt must be chat, paper, step, react, or a template file. {error}") from None
+        raise UsageError(
+            f"prompt must be chat, paper, step, react, or a template file. A server also takes tools. {error}"
+        ) from None
     used = set(_FIELD.findall(text))
     if strange := sorted(used - set(FIELDS)):
         raise UsageError(f"{path} has the unknown field {{{strange[0]}}}. Choose from: {', '.join(FIELDS)}.")

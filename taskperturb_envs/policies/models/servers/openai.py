@@ -5,10 +5,11 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import PurePosixPath
 from typing import Any
 
-from taskperturb_envs.core.errors import UsageError, at_least, whole_number
+from taskperturb_envs.core.errors import Unplayable, UsageError, at_least, whole_number
 from taskperturb_envs.core.secrets import HIDDEN, hide_secrets, remember_secret
 from taskperturb_envs.policies.models.backend import (
     CUT_OFF,
@@ -21,7 +22,11 @@ from taskperturb_envs.policies.models.backend import (
     TooLong,
 )
 from taskperturb_envs.policies.models.local.chat_templates import template_settings
-from taskperturb_envs.policies.models.prompting.conversation import as_messages
+from taskperturb_envs.policies.models.parsing.reasoning import without_reasoning
+from taskperturb_envs.policies.models.parsing.tool_calls import CALL_END, call_text
+from taskperturb_envs.policies.models.prompting.conversation import Conversation, as_messages
+from taskperturb_envs.policies.models.prompting.prompts import TOOL
+from taskperturb_envs.policies.models.servers.context import ContextWatch
 from taskperturb_envs.policies.models.servers.server import KEY_VARIABLE, Server, ServerError, is_filtered
 from taskperturb_envs.policies.models.servers.server_scoring import ServerScorer
 from taskperturb_envs.results.episodes import Settings
@@ -29,11 +34,27 @@ from taskperturb_envs.results.episodes import Settings
 _GREETING = Query("Reply with the word hello.")
 _NO_SUCH_MODEL = "taskperturb-no-such-model"
 _LIMITS, _FEW_TOKENS = ("max_tokens", "max_completion_tokens"), 16
+_ACTION_TOOL = {
+    "type": "function",
+    "function": {
+        "name": TOOL,
+        "description": "Take one action, and end your turn.",
+        "parameters": {
+            "type": "object",
+            "properties": {"action": {"type": "string", "description": "The action's exact words."}},
+            "required": ["action"],
+        },
+    },
+}
 _SECRET_FIELD = re.compile(
     r"api[_-]?key|(?:access|auth|api|bearer|hf)[_-]?token$|secret|password|authorization|^(?:key|token)$",
     re.I,
 )
 _LOWER_LIMIT = "Lower max_tokens: the server's context must hold it and the prompt together."
+_RAISE_CONTEXT = (
+    "The server drops the start of even an episode's first prompt, and the task with it. "
+    "Start it with a longer context, as in OLLAMA_CONTEXT_LENGTH=16384."
+)
 _REFUSED_FIELDS = {
     "Use 'max_completion_tokens'|'temperature' does not support": (
         'For a reasoning model, set temperature=1 and extra_body={"max_completion_tokens": 8192}.'
@@ -42,6 +63,9 @@ _REFUSED_FIELDS = {
         'Drop that field with extra_body={"seed": null}.'
     ),
     r"max_\w*tokens\b[^.]{0,40}(?:too large|less than|at most|<=|exceed|greater)": _LOWER_LIMIT,
+    "temperature.? is deprecated": 'Drop that field with extra_body={"temperature": null}.',
+    "tools with reasoning_effort": 'Add "reasoning_effort": "none" to extra_body, or choose another prompt.',
+    "not support tools|tool-call-parser|--jinja": "Turn on the server's tool calls, or change prompt.",
     "DeploymentNotFound": "On Azure, the model's name is that of your deployment.",
 }
 
@@ -61,6 +85,7 @@ class OpenAIBackend(Backend):
         retries: int = 6,
         extra_body: Settings | None = None,
         chat_template_kwargs: object = None,
+        offers_tool: bool = False,
     ) -> None:
         self._server = Server(
             base_url, api_key_env, at_least("timeout", timeout, 0.01), whole_number("retries", retries, 0)
@@ -71,6 +96,7 @@ class OpenAIBackend(Backend):
             self._extra["chat_template_kwargs"] = template
         self._scorer = ServerScorer(self._server, model, self._extra.get("chat_template_kwargs"))
         self.settings = {"extra_body": _without_secrets(self._extra)}
+        self._tools, self._context = [_ACTION_TOOL] if offers_tool else None, ContextWatch()
 
     def __setstate__(self, state: dict[str, object]) -> None:
         self.__dict__.update(state)
@@ -79,12 +105,12 @@ class OpenAIBackend(Backend):
 
     def check(self, scoring: bool, max_tokens: int, temperature: float) -> Mapping[str, object]:
         try:
-            self._chat(self._body(_GREETING, max_tokens, temperature), patient=False)
+            greeted = self._chat(self._body(_GREETING, max_tokens, temperature), patient=False)
         except TooLong as error:
             raise UsageError(f"{error} {_LOWER_LIMIT}") from None
         except ServerError as error:
             raise UsageError(hide_secrets(f"{error} {self._advice(error)}")) from None
-        url = hide_secrets(self._server.url)
+        url, self._context.flat = hide_secrets(self._server.url), greeted.prompt_tokens
         if (served := self._served()) and not self._is_among(served) and self._ignores_names(temperature):
             raise UsageError(
                 f"{url} answers to any model name, and does not serve {self._model!r}. "
@@ -94,19 +120,23 @@ class OpenAIBackend(Backend):
 
     def explain_refusal(self, query: Query, max_tokens: int, temperature: float) -> None:
         try:
-            self._chat(_brief(self._body(query, max_tokens, temperature)))
+            self._whole_chat(query.prompt, _brief(self._body(query, max_tokens, temperature)))
         except TooLong:
+            if self._context.cuts:
+                raise Unplayable(_RAISE_CONTEXT) from None
             return
         raise UsageError(f"The server has room for the first prompt, but not for its reply. {_LOWER_LIMIT}")
 
     def fits(self, query: Query, reply_tokens: int) -> bool:
-        return True
+        return self._context.may_fit(query.prompt)
 
     def generate(
         self, queries: Sequence[Query], max_tokens: int, temperature: float, stops: Sequence[Stop]
     ) -> list[Completion]:
         # A server would also stop inside the reasoning, so it is told of no stop.
-        return [self._chat(self._body(query, max_tokens, temperature)) for query in queries]
+        return [
+            self._whole_chat(query.prompt, self._body(query, max_tokens, temperature)) for query in queries
+        ]
 
     def score(
         self, queries: Sequence[Query], continuations: Sequence[Sequence[str]], bonuses: object = ()
@@ -120,6 +150,10 @@ class OpenAIBackend(Backend):
         self._server.close()
 
     def _try_scoring(self) -> dict[str, str]:
+        if self._tools:
+            return {
+                "cannot_score": "A tool call cannot be scored, so there is no NLL gap. Use another prompt."
+            }
         try:
             self._scorer.score(_GREETING, "hello", patient=False)
         except (ServerError, TooLong) as error:
@@ -143,9 +177,20 @@ class OpenAIBackend(Backend):
             "temperature": temperature,
             "seed": query.seed,
             "stream": False,
+            "tools": self._tools,
             **self._extra,
         }
         return {name: value for name, value in body.items() if value is not None}
+
+    def _whole_chat(self, prompt: Conversation, body: dict[str, object]) -> Completion:
+        """Return the reply, unless the server wrote it without the start of the prompt."""
+
+        def count(other: Conversation) -> int:
+            return self._chat(_brief(body) | {"messages": other}).prompt_tokens
+
+        completion = self._chat(body)
+        self._context.check(prompt, completion, count)
+        return completion
 
     def _chat(self, body: Mapping[str, object], patient: bool = True) -> Completion:
         try:
@@ -154,6 +199,8 @@ class OpenAIBackend(Backend):
             if error.ended:
                 return Completion("", 0, 0, error.ended)
             raise
+        if answer.get("system_fingerprint") == "fp_ollama":
+            self._context.cuts = True
         try:
             return _completion(answer)
         except (TypeError, AttributeError, ValueError):
@@ -212,6 +259,10 @@ def _completion(answer: Any) -> Completion:
         thoughts = [part.get("thinking") or part.get("text") or "" for part in text if _is_thinking(part)]
         reasoning = reasoning or "".join(map(_text_of, thoughts))
         text = _text_of([part for part in text if not _is_thinking(part)])
+    if calls := message.get("tool_calls") or list(filter(None, [message.get("function_call")])):
+        # A call ends any reasoning that the text left open.
+        closing = "" if without_reasoning(text + CALL_END).endswith(CALL_END) else "</think>"
+        text = "\n".join(filter(None, [text + closing, *map(_call_text, calls)]))
     ended = CUT_OFF if str(reason).lower() in ("length", "max_tokens", "model_length") else None
     if is_filtered(reason) or (message.get("refusal") and not text):
         text, ended = text or message.get("refusal") or "", FILTERED
@@ -219,6 +270,17 @@ def _completion(answer: Any) -> Completion:
     return Completion(
         hide_secrets(text), prompt_tokens, reply_tokens, ended, reasoning and hide_secrets(reasoning)
     )
+
+
+def _call_text(call: Any) -> str:
+    function = call.get("function") or call
+    arguments = function.get("arguments") or {}
+    # The arguments are JSON in a string, which some servers decode and some models encode twice.
+    with suppress(ValueError, RecursionError):
+        while isinstance(arguments, str):
+            arguments = json.loads(arguments)
+    written = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
+    return call_text(str(function.get("name")), written)
 
 
 def _is_thinking(part: Any) -> bool:

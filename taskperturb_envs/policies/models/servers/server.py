@@ -12,6 +12,7 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from http import HTTPStatus
+from random import SystemRandom
 from typing import Any, cast
 from urllib.parse import urlsplit
 
@@ -40,7 +41,9 @@ _ENDINGS = {
 _FAILED = ("error", "abort", "aborted", "cancelled", "insufficient_system_resource")
 _OPENING_ATTEMPTS = 3
 _BACKOFF, _LONGEST_RETRY_AFTER = wait_exponential(0.5, max=30), 3600
-_CONNECT_SECONDS = 10
+_CONNECT_SECONDS, _MOST_JITTER = 10, 15
+# Gemini's, which a gateway may pass on inside a string.
+_RETRY_DELAY = re.compile(r'retryDelay\\*"\s*:\s*\\*"(\d+(?:\.\d+)?)s')
 
 
 class ServerError(EngineError):
@@ -102,7 +105,9 @@ class Server:
 
         def pause(state: RetryCallState) -> float:
             fault = cast(ServerError, state.outcome and state.outcome.exception())
-            return max(_BACKOFF(state), fault.retry_after)
+            wait = max(_BACKOFF(state), fault.retry_after)
+            # Requests that were refused together must not return together. Tenacity's jitter is global.
+            return wait + SystemRandom().uniform(0, min(wait / 2, _MOST_JITTER))
 
         stop = stop_after_attempt(self._retries + 1)
         url = (self.url.removesuffix("/v1") if at_root else self.url) + path
@@ -134,6 +139,8 @@ class Server:
             fault.ended = next((ended for ended, words in _ENDINGS.items() if words.search(said)), None)
         with suppress(urllib3.exceptions.InvalidHeader):
             fault.retry_after = urllib3.Retry().parse_retry_after(response.headers.get("Retry-After", "0"))
+        if delay := _RETRY_DELAY.search(said):
+            fault.retry_after = max(fault.retry_after, float(delay[1]))
         raise fault
 
     def _send(self, url: str, body: Mapping[str, object] | None) -> urllib3.BaseHTTPResponse:
