@@ -36,7 +36,7 @@ class ContextWatch:
     def check(self, prompt: Conversation, reply: Completion, count: Callable[[Conversation], int]) -> None:
         """Raise `TooLong` unless the server read all of the prompt. `count` asks it for another's tokens."""
         size, tokens = length(prompt), reply.prompt_tokens
-        if tokens in (0, self.flat):
+        if tokens in (0, self.flat) or (tokens < _SPARE_TOKENS and not self.cuts):
             return
         self._room = max(self._room, tokens)
         # Ollama also drops the prompt's start when the reply fills the context.
