@@ -1,4 +1,4 @@
-"""Measure the share of an action's attention on the task, the observation, the history and the rest."""
+"""Measure the share of an action's attention on each part of its prompt, such as the task."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import Any
 
 from taskperturb_envs.core.errors import DataError, MissingExtra, UsageError
 from taskperturb_envs.measures.intervals import ClusteredMean
-from taskperturb_envs.policies.models.local.tokens import ATTENDED, Exchange, tokenise
+from taskperturb_envs.policies.models.local.tokens import ATTENDED, FINER, Exchange, tokenise
 from taskperturb_envs.policies.models.local.truncation import shorten, stored_prompt
 from taskperturb_envs.policies.models.prompting.conversation import is_conversation, is_text
 from taskperturb_envs.policies.models.prompting.prompts import Prompt
@@ -21,6 +21,7 @@ from taskperturb_envs.results.summaries import MeanAttention
 MEASURES = ("share", "per_token")
 _LABELS = ("env", "task_id", "cluster", "seed", "step", "kind", "decisive", "diverged")
 _ROWS_AT_ONCE = 64
+_WHOLE_REST = "whole rest"
 
 
 def attention_shares(
@@ -96,6 +97,12 @@ class AttentionMeans:
         self._layers = 0
 
     def add(self, cluster: str, attention: Attention) -> None:
+        whole = [part for part in (*FINER, "rest") if part in attention["share"]]
+        layers = zip(*map(attention["share"].__getitem__, whole), strict=True)
+        attention = {
+            "share": {**attention["share"], _WHOLE_REST: list(map(sum, layers))},
+            "tokens": {**attention["tokens"], _WHOLE_REST: sum(map(attention["tokens"].__getitem__, whole))},
+        }
         both: tuple[Mapping[str, list[float] | None], ...] = attention["share"], per_token(attention)
         for measure, parts in zip(MEASURES, both, strict=True):
             for part, values in parts.items():
@@ -105,14 +112,18 @@ class AttentionMeans:
                         self._means[measure, part, layer].add(cluster, value)
 
     def result(self) -> MeanAttention:
+        """Return the means. The rest is only split if it was for every action."""
+        count, kept = self._means["share", "task", None].count, {part: part for part in ATTENDED}
+        if self._means["share", FINER[0], None].count < count:
+            kept = {part: part for part in ATTENDED if part not in FINER} | {"rest": _WHOLE_REST}
         parts: Any = {
-            part: dict(
+            name: dict(
                 self._measures(part, None),
                 by_layer=[dict(self._measures(part, n)) for n in range(self._layers)],
             )
-            for part in ATTENDED
+            for name, part in kept.items()
         }
-        return {"actions": self._means["share", "task", None].count, "parts": parts}
+        return {"actions": count, "parts": parts}
 
     def _measures(self, part: str, layer: int | None) -> Iterator[tuple[str, Any]]:
         for measure in MEASURES:

@@ -111,8 +111,8 @@ class ConversationCounts(TypedDict):
 class Section(TypedDict):
     """This marks a part of a prompt.
 
-    `text[start:end]` of a prompt is its "task", its "observation" or its "history". The text of several
-    messages is their contents, joined with nothing between them.
+    `text[start:end]` of a prompt is its "task", "observation", "history", offered "actions" or reply
+    "format". The text of several messages is their contents, joined with nothing between them.
     """
 
     part: str

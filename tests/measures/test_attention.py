@@ -6,6 +6,7 @@ from taskperturb_envs import report
 from taskperturb_envs.analysis import attention_shares
 from taskperturb_envs.cli.main import main
 from taskperturb_envs.core.errors import DataError
+from taskperturb_envs.measures.attention import AttentionMeans
 from tests.support import need_module, stored_rows
 from tests.training import small
 
@@ -56,10 +57,18 @@ def test_shares_equal_those_of_the_full_matrices_which_are_never_built(tokenizer
 
     # <s> task [fetch mug] [280 of history] see [shelf] answer in <action>, and the reply <action> take mug.
     places = {"task": slice(2, 4), "history": slice(4, 284), "observation": slice(285, 286)}
+    places["format"] = slice(286, 289)
     model.eval().set_attn_implementation("eager")
     ids = tokenizer(row["prompt"] + "<action>take", return_tensors="pt").input_ids
     full = torch.cat(model(ids, output_attentions=True).attentions)[:, :, -2:].mean((1, 2))
-    assert found["tokens"] == {"task": 2, "observation": 1, "history": 280, "rest": 8}
+    assert found["tokens"] == {
+        "task": 2,
+        "observation": 1,
+        "history": 280,
+        "actions": 0,
+        "format": 3,
+        "rest": 5,
+    }
     for part, where in places.items():
         assert found["share"][part] == pytest.approx(full[:, where].sum(1).tolist(), rel=2e-3, abs=1e-6)
         assert found["per_token"][part] == pytest.approx(full[:, where].mean(1).tolist(), rel=2e-3, abs=1e-6)
@@ -86,6 +95,20 @@ def test_a_checkpoint_is_taken_by_name_and_rows_need_their_sections(folder):
     del rows[1]["sections"]
     with pytest.raises(DataError, match=r"Example 2 needs .* sections"):
         attention_shares(folder, rows)
+
+
+def test_examples_that_mark_no_actions_or_format_keep_them_in_the_rest_even_among_others(folder):
+    row = small.row("mug", "pen")
+    stored = row | {"sections": [s for s in row["sections"] if s["part"] != "format"]}
+    new, old = attention_shares(folder, [row, stored])
+    assert new["share"]["format"][0] > 0 and list(old["share"]) == ["task", "observation", "history", "rest"]
+    means = AttentionMeans()
+    means.add("a", new)
+    assert list(means.result()["parts"]) == list(new["share"])
+    means.add("b", old)
+    parts = means.result()["parts"]
+    assert "format" not in parts
+    assert parts["rest"]["share"] == pytest.approx(sum(old["share"]["rest"]) / 2, abs=1e-4)
 
 
 def test_a_probe_stores_summarises_and_plots_attention(folder, tmp_path, capsys):

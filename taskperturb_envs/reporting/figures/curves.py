@@ -29,7 +29,7 @@ from taskperturb_envs.reporting.figures.svg import (
 from taskperturb_envs.reporting.findings import perturbation_label, source_of
 from taskperturb_envs.reporting.names import Row
 
-_COLOURS = dict(zip(ATTENDED, (RED, BLUE, GREEN, GREY), strict=True))
+_COLOURS = dict(zip(ATTENDED, (RED, BLUE, GREEN, ORANGE, PINK, GREY), strict=True))
 _METHOD_COLOURS = (NAVY, RED, GREEN, PINK, ORANGE, BLUE, INK)
 _MEASURES = {"share": "share of attention, %", "per_token": "share for each token, %"}
 _WIDTH, _HEIGHT, _LEFT, _ABOVE, _BELOW = 400, 170, 52, 34, 38
@@ -213,7 +213,8 @@ def _panel(panel: _Panel, scaled_to: Sequence[_Point]) -> Iterator[str]:
     yield from (text(at(x, 0)[0], _HEIGHT + 16, f"{x:,.0f}", FAINT, anchor="middle") for x in xs if x <= last)
     for colour, line in reversed(panel.lines.items()):
         edges = [[(point.x, point.band[end]) for point in line if point.band] for end in (0, 1)]
-        yield f'<polygon points="{path(edges[0] + edges[1][::-1])}" fill="{colour}" opacity="0.2"/>'
+        yield f'<polygon points="{path(edges[0] + edges[1][::-1])}" fill="{colour}" opacity="0.15"/>'
+    for colour, line in reversed(panel.lines.items()):
         middle = path(point[:2] for point in line)
         yield f'<polyline points="{middle}" fill="none" stroke="{colour}" stroke-width="1.6"/>'
         for point in line if len(line) <= _MOST_DOTS else ():

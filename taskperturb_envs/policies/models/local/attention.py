@@ -13,7 +13,7 @@ from transformers import Cache
 from taskperturb_envs.core.errors import NotFinite, UsageError
 from taskperturb_envs.policies.models.local.chat_templates import model_text
 from taskperturb_envs.policies.models.local.scoring import cache_of
-from taskperturb_envs.policies.models.local.tokens import ATTENDED, Exchange, encode, tokenise
+from taskperturb_envs.policies.models.local.tokens import ATTENDED, FINER, Exchange, encode, tokenise
 from taskperturb_envs.policies.models.prompting.prompts import PARTS, Prompt
 from taskperturb_envs.results.episodes import Attention
 
@@ -38,8 +38,10 @@ def measure_attention(
             # A token is written from the place before it.
             parts = np.array([*_parts(tokenizer, prompt), *[_REST] * (last - 1 - reply)])
             weights = _weights(model, ids[: last - 1], first - 1)
-            masks = {name: parts == index for index, name in enumerate(ATTENDED)}
-            shares = {name: weights[:, masks[name]].sum(1) for name in PARTS}
+            # Where no section marks them, the actions and the format are in the rest, and have no share of 0.
+            unmarked = () if any(section["part"] in FINER for section in prompt.sections) else FINER
+            masks = {name: parts == index for index, name in enumerate(ATTENDED) if name not in unmarked}
+            shares = {name: weights[:, masks[name]].sum(1) for name in PARTS if name in masks}
             # Some models also attend to a learned sink, which is no token.
             shares["rest"] = np.clip(1 - sum(shares.values()), 0, 1)
             found.append(

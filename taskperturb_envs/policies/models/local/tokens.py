@@ -13,6 +13,8 @@ from taskperturb_envs.policies.models.prompting.prompts import PARTS, Prompter
 from taskperturb_envs.results.episodes import UncheckedRow
 
 ATTENDED = (*PARTS, "rest")
+FINER = ("actions", "format")
+"""The parts that only some prompts mark. In the others they belong to the rest."""
 Spans = Sequence[tuple[int, int]]
 _STARTS = {
     ("prompt", "action"): ("reply_start",),

@@ -82,7 +82,12 @@ FIELDS = (
     *("history", "past_actions", "transcript", "messages"),
     *("rules", "ask", "example"),
 )
-PARTS = ("task", "observation", "history")
+PARTS = ("task", "observation", "history", "actions", "format")
+_FORMAT = re.compile(
+    r"^.*?(?:<(?:action|answer|inquiry|think\w*)>|\b(?:reply|respond|format)\b|^(?:thought|action):).*",
+    re.IGNORECASE | re.MULTILINE,
+)
+"""A line of a template that says how to reply."""
 _FIELD = re.compile(r"\{(\w+)\}")
 _RECENT_STEPS = 2
 NO_ACTION = "(no action)"
@@ -90,7 +95,7 @@ _MOST_TEMPLATE_BYTES = 2**20
 
 
 class Prompt(NamedTuple):
-    """A prompt is text whose sections mark the task, the observation and the history.
+    """A prompt is text whose sections mark its `PARTS`.
 
     `sections` are in order and do not overlap. A page that prints the task has a "task" section in it.
 
@@ -209,7 +214,9 @@ class Prompter:
         task, text = observation["task"], ""
         sections: list[Section] = []
         breaks: tuple[int, ...] = ()
-        for literal, field in _pieces(self.template, self.ask, turn.briefing, with_example):
+        for literal, formats, field in _pieces(self.template, self.ask, turn.briefing, with_example):
+            for start, end in formats:
+                sections.append({"part": "format", "start": len(text) + start, "end": len(text) + end})
             text += literal
             match field:
                 case "task":
@@ -222,7 +229,9 @@ class Prompter:
                 case "observation":
                     text += mark(sections, "observation", observation["text"], len(text), task)
                 case "actions":
-                    text += "\n- ".join(("", *observation["actions"]))
+                    text += mark(
+                        sections, "actions", "\n- ".join(("", *observation["actions"])), len(text), ""
+                    )
                 case "past_actions":
                     past = [f"{action or NO_ACTION}\n" for _, action in history[len(history) - kept :]]
                     text += mark(sections, "history", "".join(past), len(text), task)
@@ -251,8 +260,10 @@ def restatement(reply: str, *tasks: str) -> tuple[int, int] | None:
 
 
 @lru_cache(maxsize=64)
-def _pieces(template: str, ask: bool, briefing: Briefing, with_example: bool) -> tuple[tuple[str, str], ...]:
-    """Return each field that differs from turn to turn, after the text that comes before it."""
+def _pieces(
+    template: str, ask: bool, briefing: Briefing, with_example: bool
+) -> tuple[tuple[str, tuple[tuple[int, int], ...], str], ...]:
+    """Return each field that differs from turn to turn, after the text before it and its format's spans."""
     permission = _INQUIRY_PERMISSION if _THINK_THEN_ACT in template else ASK_PERMISSION
     fixed = {
         "rules": briefing.rules,
@@ -262,14 +273,16 @@ def _pieces(template: str, ask: bool, briefing: Briefing, with_example: bool) ->
         else "",
     }
     split = _FIELD.split(template)
-    pieces, text = [], split[0]
-    for field, after in zip(split[1::2], split[2::2], strict=True):
-        if field in fixed:
-            text += fixed[field] + after
-        else:
-            pieces.append((text, field))
-            text = after
-    return *pieces, (text, "")
+    pieces, text, formats = [], "", list[tuple[int, int]]()
+    for before, field in zip(split[::2], [*split[1::2], ""], strict=True):
+        # A world's rules and its example say nothing of how to reply, whatever words they use.
+        said = before + fixed["ask"] * (field == "ask")
+        formats += ((len(text) + line.start(), len(text) + line.end()) for line in _FORMAT.finditer(said))
+        text += before + fixed.get(field, "")
+        if field not in fixed:
+            pieces.append((text, tuple(formats), field))
+            text, formats = "", []
+    return tuple(pieces)
 
 
 @lru_cache(maxsize=256)
