@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 from gymnasium.error import ResetNeeded
 from numpy.random import RandomState
@@ -14,6 +15,7 @@ from taskperturb_envs.compat import alfworld_config
 from taskperturb_envs.compat.alfworld_config import TASK_TYPES, TRAIN
 from taskperturb_envs.compat.driver import NO_EPISODE, Driver, choose_setup, world_arguments
 from taskperturb_envs.compat.not_offered import MissingMember, NotOffered, absent_class
+from taskperturb_envs.compat.shown_names import shown_folder
 from taskperturb_envs.core.asking import ASK
 from taskperturb_envs.core.errors import DataError, UsageError, whole_number
 from taskperturb_envs.core.views import data_label
@@ -22,7 +24,6 @@ from taskperturb_envs.perturbations.selection import PerturbationArgument
 from taskperturb_envs.results.episodes import Info
 from taskperturb_envs.runs.script.setup import Setup
 from taskperturb_envs.worlds.alfworld.games.files import GAME, task_id_of, walked_games
-from taskperturb_envs.worlds.alfworld.world import ALFWorld
 
 __all__ = ["TASK_TYPES", "AlfredTWEnv", "BatchEnv", "get_environment"]
 
@@ -148,7 +149,11 @@ class BatchEnv:
     ) -> tuple[tuple[str, ...], tuple[int, ...], tuple[bool, ...], Infos]:
         if not isinstance(commands, list | tuple) or len(commands) != self.batch_size:
             raise UsageError(f"step takes a list of {self.batch_size} commands, not {commands!r:.80}.")
-        results = list(map(_GamePlayer.step, self._players, commands))
+        with ExitStack() as stack:
+            # A fault in one game keeps the script from seeing the steps of the others.
+            for player in self._players if all(isinstance(each, str) for each in commands) else ():
+                stack.enter_context(player.driver.watching())
+            results = list(map(_GamePlayer.step, self._players, commands))
         self.obs, scores, dones, _ = zip(*results, strict=True)
         return self.obs, scores, dones, _by_key(results)
 
@@ -158,7 +163,10 @@ class BatchEnv:
             player.result = None
 
     def __getattr__(self, name: str) -> Any:
-        raise MissingMember.of(f"The batch environment's {name}")
+        member = f"The batch environment's {name}"
+        for player in vars(self).get("_players", ()):
+            player.driver.note_missing(member)
+        raise MissingMember.of(member)
 
     def _take_game(self) -> str:
         if self._taken == len(self._order):
@@ -204,7 +212,8 @@ class _GamePlayer:
             raise DataError(f"There is no game file {file}.")
         driver.open(world_arguments("alfworld", driver.setup, data=str(file)))
         rollout = driver.reset(task_id_of(file), self._step_limit, str(file.parent.parent.parent.parent))
-        self.result = self._report(rollout, _shown_path(rollout, path, file), ["look"])
+        with driver.watching():
+            self.result = self._report(rollout, _shown_path(rollout, path, file), ["look"])
 
     def step(self, command: str) -> _GameReport:
         if self.result is None:
@@ -228,10 +237,8 @@ class _GamePlayer:
 
 def _shown_path(rollout: Rollout, path: str, file: Path) -> str:
     """Return the game's path as the shown task would have it, since agents choose their examples by it."""
-    world, episode = cast(ALFWorld, rollout.env.world), rollout.episode
-    if episode.family not in ("swap", "corrupt"):
+    if (folder := shown_folder(rollout)) is None:
         return path
-    folder = world.folder_name(episode.shown_task, episode.family)
     return str(file.parent.parent.parent / folder / file.parent.name / file.name)
 
 

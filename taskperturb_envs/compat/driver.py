@@ -5,18 +5,21 @@ from __future__ import annotations
 import os
 import sys
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dis import opname
 from functools import cache
 from pathlib import Path
 
 from gymnasium.error import ResetNeeded
 
+from taskperturb_envs.compat.not_offered import MissingMember
 from taskperturb_envs.core.asking import is_ask
-from taskperturb_envs.core.errors import EngineError, UsageError, whole_number
+from taskperturb_envs.core.errors import DataError, NoSolution, UsageError, whole_number
 from taskperturb_envs.core.seeding import derive_seed
 from taskperturb_envs.envs.env import TaskPerturbEnv, known_arguments
 from taskperturb_envs.envs.registration import WORLDS, make
-from taskperturb_envs.episodes.log import LEFT, EpisodeLog, Origin
+from taskperturb_envs.episodes.log import LEFT, EpisodeLog, Origin, describe_fault
 from taskperturb_envs.episodes.rollout import Rollout, settle_regardless
 from taskperturb_envs.perturbations.selection import PerturbationArgument, Selection
 from taskperturb_envs.runs.script.setup import MADE, SETUP_VARIABLE, Setup
@@ -77,21 +80,34 @@ class Driver:
             self.close()
             self._env, self._arguments = new, arguments
 
-    def reset(self, task_id: str, step_limit: int | None = None, data: str | None = None) -> Rollout:
-        """Begin an episode. `data` labels the results, where the world's own label would not do."""
+    def reset(
+        self, task_id: str, step_limit: int | None = None, data: str | None = None, split: str | None = None
+    ) -> Rollout:
+        """Begin an episode. `data` and `split` label the results, where the world's labels would not do."""
         self.end(LEFT)
         env, setup = self._env, self.setup
         assert env is not None
-        selection = setup.selection and setup.selection.for_task(task_id)
-        settled = settle_regardless(
-            env, derive_seed(setup.seed, task_id), task_id, selection, bool(setup.folder)
+        source = env.world.source
+        origin = self._origin = Origin(
+            env=self._name,
+            arguments=self._arguments,
+            data=data or source.data,
+            split=split or source.split,
+            source=source.details,
         )
-        self._rollout = Rollout(env, settled._replace(step_limit=step_limit))
-        if setup.folder:
-            label, split, source = env.world.source
-            origin = Origin(
-                env=self._name, arguments=self._arguments, data=data or label, split=split, source=source
+        try:
+            selection = setup.selection and setup.selection.for_task(task_id)
+            settled = settle_regardless(
+                env, derive_seed(setup.seed, task_id), task_id, selection, bool(setup.folder)
             )
+            self._rollout = Rollout(env, settled._replace(step_limit=step_limit))
+        except Exception as fault:
+            # ALFWorld passes over a game that cannot be played, and counts it as a skip.
+            if setup.folder and not (self._name == "alfworld" and isinstance(fault, DataError)):
+                labels = env.world.labels(task_id)
+                EpisodeLog.write_unplayed(setup.folder, origin, task_id, labels, describe_fault(fault))
+            raise
+        if setup.folder:
             self._log = EpisodeLog.begin(setup.folder, self._rollout, origin, forks=True)
         elif settled.refused:
             warnings.warn(f"{settled.refused}. It is played unperturbed.", UnperturbedWarning, stacklevel=3)
@@ -99,37 +115,50 @@ class Driver:
 
     def step(self, action: str) -> Rollout:
         rollout = self.rollout
-        try:
+        if not isinstance(action, str):
+            raise TypeError(f"An action is a string, not {action!r:.80}")
+        with self.watching():
             rollout.step(self.as_sent(action))
-        except EngineError as fault:
-            # Many scripts catch everything, and the lost episode would then pass for the agent's failure.
-            rollout.end("error", str(fault))
-            raise
-        finally:
             if self._log:
                 self._log.update(rollout)
         return rollout
 
-    def as_sent(self, action: str) -> str:
-        """Return the action to send. Unperturbed, a question is nonsense, as upstream has no `ask`.
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        """Make a fault the episode's error, since a script may catch it and count a failure."""
+        try:
+            yield
+        except (ResetNeeded, NoSolution):
+            raise
+        except Exception as fault:
+            self.end("error", describe_fault(fault))
+            raise
 
-        With no perturbation a question is nonsense, as upstream has no `ask`.
-        """
-        plain = self.setup.selection is None and isinstance(action, str) and is_ask(action)
+    def note_missing(self, member: str) -> None:
+        """Log what a drop-in's `__getattr__` is about to refuse, unless the script only probed for it."""
+        caller = sys._getframe(2)
+        # With `hasattr` or a default, the caller is in a call and not at an attribute.
+        if self._log and opname[caller.f_code.co_code[caller.f_lasti]] in ("LOAD_ATTR", "LOAD_METHOD"):
+            self._log.note_refusal(describe_fault(MissingMember.of(member)))
+
+    def as_sent(self, action: str) -> str:
+        """Return the action to send. With no perturbation, `ask` is nonsense, as it is upstream."""
+        plain = self.setup.selection is None and is_ask(action)
         return f"?{action}" if plain else action
 
-    def end(self, how: str) -> None:
+    def end(self, how: str, error: str | None = None) -> None:
         """Write nothing more of this episode."""
         if self._log:
-            self.rollout.end(how)
+            self.rollout.end(how, error)
             self._log.update(self.rollout)
         self._log = None
 
     def note_unplayable(self, task_id: str, reason: str) -> None:
         """Count a task that is passed over, beside the episode that took its place."""
         warnings.warn(f"{reason} The next game is played in its place.", UnperturbedWarning, stacklevel=3)
-        if self._log:
-            self._log.add_unplayable(task_id, self.rollout.env.world.labels(task_id), reason)
+        if self.setup.folder:
+            labels = self.rollout.env.world.labels(task_id)
+            EpisodeLog.write_unplayed(self.setup.folder, self._origin, task_id, labels, reason, is_skip=True)
 
     def leave(self) -> None:
         """End the episode as left by the script, unless the script is on its way out of an exception."""

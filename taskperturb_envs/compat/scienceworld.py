@@ -5,8 +5,8 @@ from __future__ import annotations
 import json
 import re
 from collections import OrderedDict
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial, partialmethod
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
@@ -17,6 +17,7 @@ from taskperturb_envs.compat.driver import Driver, choose_setup, world_arguments
 from taskperturb_envs.compat.lazy_info import LazyInfo
 from taskperturb_envs.compat.not_offered import MissingMember, NotOffered, absent_class
 from taskperturb_envs.compat.science_scores import shown_progress
+from taskperturb_envs.compat.shown_names import shown_task_name
 from taskperturb_envs.core.errors import UsageError, whole_number
 from taskperturb_envs.core.fingerprints import file_sha256
 from taskperturb_envs.core.seeding import derive_rng, pick
@@ -35,7 +36,6 @@ __all__ = ["ScienceWorldEnv"]
 
 _NO_GOLD = "ERROR: Gold path was not generated.  Set `generateGoldPath` flag to true when calling load()."
 _NO_TASK = "No task is loaded. Call load() first."
-_HIDDEN_NAME = "unknown"
 _TABLES = {
     "get_possible_actions_with_IDs": "getPossibleActionsWithIDsJSON",
     "get_possible_object_referent_LUT": "getPossibleObjectReferentLUTJSON",
@@ -67,8 +67,10 @@ class _JavaServer:
         self.loaded()
         return cast(ScienceWorld, self.driver.rollout.env.world)
 
-    def game(self) -> AbstractContextManager[Simulation]:
-        return self.world.engine.game()
+    @contextmanager
+    def game(self) -> Iterator[Simulation]:
+        with self.driver.watching(), self.world.engine.game() as game:
+            yield game
 
     def begin(self, simplifications: str, task_id: str) -> None:
         self.moment = None
@@ -76,7 +78,9 @@ class _JavaServer:
         driver.open(
             world_arguments("scienceworld", driver.setup, split="all", simplifications=simplifications)
         )
-        driver.reset(task_id)
+        task, _ = catalog.parts(task_id)
+        split = next(name for name in ("train", "valid", "test") if task_id in catalog.task_ids(name, [task]))
+        driver.reset(task_id, split=split)
         self.moment, self._score = Moment(simplifications, task_id, ()), 0.0
 
     def step(self, action: str) -> str:
@@ -117,6 +121,8 @@ class _JavaServer:
             return game.moves
 
     def __getattr__(self, name: str) -> Any:
+        if "driver" in vars(self):
+            self.driver.note_missing(f"server.{name}")
         raise MissingMember.of(f"server.{name}")
 
 
@@ -184,9 +190,7 @@ class ScienceWorldEnv:
             )
         task_id = f"{task}/{variationIdx}"
         self.server.begin(catalog.simplification_text(simplificationStr.strip(",")), task_id)
-        episode = self.server.driver.rollout.episode
-        shown_type = self.server.world.facets(task_id, episode.counting_task.goal).task_type
-        self.taskName = _HIDDEN_NAME if episode.must_ask else shown_type
+        self.taskName = shown_task_name(self.server.driver.rollout)
         self.variationIdx, self.simplificationStr = variationIdx, simplificationStr
         self.lastStepScore, self.goldPathGenerated = 0, generateGoldPath
 
@@ -241,11 +245,13 @@ class ScienceWorldEnv:
 
     def get_goal_progress(self) -> str:
         self.server.loaded()
-        return shown_progress(self.server.driver.rollout)
+        with self.server.driver.watching():
+            return shown_progress(self.server.driver.rollout)
 
     def get_gold_action_sequence(self) -> list[str]:
         """Solve the shown task. Raise `NoSolution` where upstream's scripted agent loses."""
-        return self.server.driver.rollout.env.solution() if self.goldPathGenerated else [_NO_GOLD]
+        with self.server.driver.watching():
+            return self.server.driver.rollout.env.solution() if self.goldPathGenerated else [_NO_GOLD]
 
     def get_task_names(self) -> list[str]:
         return sorted(catalog.VARIATIONS)
@@ -286,7 +292,8 @@ class ScienceWorldEnv:
         return {*" ".join(self.get_possible_actions()).split(" "), *self.get_possible_objects()}
 
     def get_valid_action_object_combinations(self) -> list[str]:
-        return list(self.server.world.valid_actions(()))
+        with self.server.driver.watching():
+            return list(self.server.world.valid_actions(()))
 
     def get_valid_action_object_combinations_with_templates(self) -> Any:
         return self._read_table("getValidActionObjectCombinationsJSON")["validActions"]
@@ -303,12 +310,16 @@ class ScienceWorldEnv:
                 return (
                     partial(self._read_table, _TABLES[getter]) if getter in _TABLES else getattr(self, getter)
                 )
-        raise MissingMember.of(f"{type(self).__name__}.{name}")
+        member = f"{type(self).__name__}.{name}"
+        if "server" in vars(self):
+            self.server.driver.note_missing(member)
+        raise MissingMember.of(member)
 
     def _list_valid(self, moment: Moment) -> list[str]:
         if moment == self.server.moment:
             return self.get_valid_action_object_combinations()
-        return self._past.list_valid(moment)
+        with self.server.driver.watching():
+            return self._past.list_valid(moment)
 
     def _read_table(self, method: str) -> Any:
         with self.server.game() as game:

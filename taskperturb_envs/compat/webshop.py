@@ -230,7 +230,10 @@ class WebAgentTextEnv:
         if name in _SET_BY_RESET and "_first_draw" in vars(self):
             self._begin_if_new()
             return vars(self)[name]
-        raise MissingMember.of(f"{type(self).__name__}.{name}")
+        member = f"{type(self).__name__}.{name}"
+        if "_driver" in vars(self):
+            self._driver.note_missing(member)
+        raise MissingMember.of(member)
 
     def _begin_if_new(self) -> None:
         if self._first_draw is not None:

@@ -13,6 +13,7 @@ from taskperturb_envs.core.version import FORMAT_VERSION
 from taskperturb_envs.core.views import Labels
 from taskperturb_envs.envs.env import TaskPerturbEnv
 from taskperturb_envs.envs.episode import Assignment
+from taskperturb_envs.episodes.attempts import attempt_series, last_attempt, same_conditions
 from taskperturb_envs.episodes.log import Logged, Opening
 from taskperturb_envs.episodes.rollout import Rollout
 from taskperturb_envs.perturbations.requests import Request
@@ -23,7 +24,7 @@ from taskperturb_envs.results.episodes import EpisodeRecord, Pair, WorldRecord
 Fields = Mapping[str, object]
 """Some of a stored row's keys."""
 Played = Mapping[tuple[str, str], Sequence[Logged]]
-"""Logged episodes by world and task id, each task's in the order in which they began."""
+"""Logged episodes by world and task id, each task's in the order in which they began, with retries joined."""
 MIRROR_KEYS = ("original_meets_swap", "original_cut_short")
 
 
@@ -79,29 +80,26 @@ def mirror(env: TaskPerturbEnv, swapped: Assignment, original: EpisodeRecord) ->
     return dict(zip(MIRROR_KEYS, (meets, statuses == ("lost", "open")), strict=True))
 
 
-def group_by_task(episodes: Iterable[Logged]) -> dict[tuple[str, str], list[Logged]]:
+def group_by_task(episodes: Iterable[Logged], retries: bool = True) -> dict[tuple[str, str], list[Logged]]:
+    """Return each task's episodes, with one that holds its earlier attempts in place of a series of them."""
     tasks: dict[tuple[str, str], list[Logged]] = {}
-    for episode in sorted(episodes, key=lambda logged: logged.opening["started"]):
+    for episode in episodes:
         tasks.setdefault((episode.opening["env"], episode.opening["task_id"]), []).append(episode)
-    return tasks
-
-
-def settings_of(opening: Opening) -> dict[str, object]:
-    """Return the arguments of a logged episode's environment that decide how it goes."""
-    return {key: value for key, value in opening["arguments"].items() if key not in ("data", "split")}
+    return {task: list(map(last_attempt, attempt_series(each, retries))) for task, each in tasks.items()}
 
 
 class LogPairer:
     """It pairs the k-th logged episode on a task with the k-th. Close it, as it may have an environment open.
 
-    `player` says who played them, and `open_env` makes the environment in which a swap is played again.
+    `worlds` are by name and split. `player` says who played the episodes, and `open_env` makes the
+    environment in which a swap is played again.
     """
 
     def __init__(
         self,
         policy: str,
         seed: int,
-        worlds: Mapping[str, WorldRecord],
+        worlds: Mapping[tuple[str, str], WorldRecord],
         player: str,
         open_env: Callable[[Opening], TaskPerturbEnv],
     ) -> None:
@@ -120,32 +118,49 @@ class LogPairer:
 
         While the `perturbed` episodes are not `finished`, an original one may yet get its partner.
         """
-        for env, task_id in sorted({*originals, *perturbed}):
-            for first, second in zip_longest(
-                originals.get((env, task_id), ()), perturbed.get((env, task_id), ())
-            ):
-                if request.covers(task_id) and (finished or second):
-                    opening, counted = (second or first).opening, (env, request.name, task_id)
-                    labels = Labels(opening["task_type"], opening["cluster"])
-                    numbered = request._replace(variant=self._rows[counted])
-                    self._rows[counted] += 1
-                    fields = {"seed": opening["seed"]} if "seed" in opening else {}
-                    name = RowName(
-                        self._worlds[env], self._policy, False, numbered, task_id, labels, self._seed
-                    )
-                    yield name.row(MIRROR_KEYS, fields | self._fields(request, task_id, first, second))
+        for task in sorted({*originals, *perturbed}):
+            sides = originals.get(task, ()), perturbed.get(task, ())
+            if request.covers(task[1]):
+                for split in sorted({episode.opening["split"] for side in sides for episode in side}):
+                    firsts, seconds = ([e for e in side if e.opening["split"] == split] for side in sides)
+                    yield from self._task_pairs(request, firsts, seconds, finished)
+
+    def _task_pairs(
+        self, request: Request, firsts: Sequence[Logged], seconds: Sequence[Logged], finished: bool
+    ) -> list[Pair]:
+        """Return the rows of one task, with weights that make it count as much as any other."""
+        rows = []
+        for first, second in zip_longest(firsts, seconds):
+            if finished or second:
+                opening = (second or first).opening
+                place, task_id = (opening["env"], opening["split"]), opening["task_id"]
+                labels = Labels(opening["task_type"], opening["cluster"])
+                numbered = request._replace(variant=self._rows[counted := (*place, request.name, task_id)])
+                self._rows[counted] += 1
+                fields = {"seed": opening["seed"]} if "seed" in opening else {}
+                name = RowName(
+                    self._worlds[place], self._policy, False, numbered, task_id, labels, self._seed
+                )
+                rows.append(name.row(MIRROR_KEYS, fields | self._fields(request, task_id, first, second)))
+        played = [row for row in rows if row["original"]]
+        with_original = [row for row in rows if row["original"] or "unpaired_original" in row]
+        for key, sharing in (("weight", played), ("original_weight", with_original)):
+            for row in sharing if len(sharing) > 1 else ():
+                row[key] = 1 / len(sharing)
+        return rows
 
     def _fields(
         self, request: Request, task_id: str, first: Logged | None, second: Logged | None
     ) -> dict[str, object]:
-        if second and second.opening["refused"]:
-            reason = second.opening["refused"]
-        elif not (first and second):
+        both = [each for each in (second, first) if each]
+        if errors := [each.error for each in both if each.error and not each.opening["refused"]]:
+            return {"error": errors[-1]}
+        if refusals := [each.opening["refused"] for each in both if each.opening["refused"]]:
+            reason = refusals[0]
+        elif not (first and first.record and second):
             lacking = f"under {request.name}" if first else "unperturbed"
             reason = f"No partner: {self._player} played {task_id} less often {lacking}."
-        elif not (first.record and second.record):
-            return {"error": first.error or second.error}
-        elif _conditions(first.opening) != _conditions(second.opening):
+        elif not same_conditions(first, second):
             reason = f"No partner: {task_id} had other data or settings in the two passes."
         else:
             fields = {key: second.opening[key] for key in ("kind", "unverified")}
@@ -170,7 +185,3 @@ class LogPairer:
             selection = Selection.parse(request.argument).for_task(task_id)
             swapped = env.settle(derive_seed(self._seed, task_id), task_id, selection)
         return mirror(env, swapped._replace(step_limit=None), original)
-
-
-def _conditions(opening: Opening) -> object:
-    return opening["original_task"], settings_of(opening)

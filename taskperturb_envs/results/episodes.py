@@ -163,6 +163,8 @@ class Pair(RunRow):
     """This is a line of `pairs.jsonl`: one task, played as it is and perturbed.
 
     A skipped one may have an `unpaired_original`, which counts only toward the benchmark's usual figures.
+    Where a script or a client gave one task several pairs, they share a `weight` of 1, and their original
+    episodes an `original_weight` of 1.
     """
 
     original: EpisodeRecord | None
@@ -170,6 +172,8 @@ class Pair(RunRow):
     original_meets_swap: bool | None
     original_cut_short: bool | None
     unpaired_original: NotRequired[EpisodeRecord]
+    weight: NotRequired[float]
+    original_weight: NotRequired[float]
 
 
 class ProbePair(RunRow):

@@ -134,6 +134,24 @@ class PolicyLabels(RowLabels):
     repeats: NotRequired[str | None]
 
 
+class FirstAttemptMeasures(TypedDict):
+    """These are the measures of each pair's first attempts, where all others are of its last."""
+
+    original_success: float | None
+    original_success_ci: Interval
+    shown_success: float | None
+    shown_success_ci: Interval
+    original_mean_score: float | None
+    original_mean_score_ci: Interval
+    shown_mean_score: float | None
+    shown_mean_score_ci: Interval
+    insensitivity: float | None
+    insensitivity_ci: Interval
+    ask_rate: float | None
+    ask_rate_ci: Interval
+    insensitivity_n: int
+
+
 class SummaryRow(PolicyLabels, Measures, Judgement):
     """This is one policy in one split under one perturbation, over all seeds.
 
@@ -149,6 +167,7 @@ class SummaryRow(PolicyLabels, Measures, Judgement):
     first_difference_counts: dict[str, int]
     counts: dict[str, dict[str, int]]
     dialect: str | None
+    first_attempts: FirstAttemptMeasures | None
     by_kind: list[KindMeasures]
     by_seed: list[Breakdown]
     by_task_type: list[Breakdown]

@@ -134,7 +134,7 @@ class Routes(ABC):
     async def _in_session(self, handler: Handler, request: Request) -> object:
         fields = await _fields(request)
         id_ = field(fields, self.id_field, int)
-        async with self.service.sessions.use(id_) as session:
+        async with self.service.use(id_, goes_on=handler != self.reset) as session:
             return await handler(id_, session, fields)
 
     async def _step(self, id_: int, session: Session, fields: Fields) -> object:

@@ -10,6 +10,7 @@ from starlette.requests import Request
 from starlette.routing import Route
 
 from taskperturb_envs.compat.science_scores import shown_points, shown_progress
+from taskperturb_envs.compat.shown_names import shown_folder, shown_task_name
 from taskperturb_envs.core.errors import one_of
 from taskperturb_envs.envs.env import TaskPerturbEnv
 from taskperturb_envs.serving.agentgym import Fields, Routes, field
@@ -34,7 +35,8 @@ class AlfworldRoutes(Routes):
         rollout.echoed = {"world_type": world_type, "game": game}
         reply = self._reply(rollout)
         seen = {key: reply[key] for key in ("observation", "available_actions")}
-        return {"id": id_, **seen, "task_type": rollout.assignment.task_id}
+        folder, slash, trial = rollout.assignment.task_id.partition("/")
+        return {"id": id_, **seen, "task_type": f"{shown_folder(rollout) or folder}{slash}{trial}"}
 
     async def step(self, session: Session, action: str) -> object:
         return self._reply(await self.service.step(session, action))
@@ -82,7 +84,8 @@ class ScienceworldRoutes(Routes):
 
     async def detail(self, session: Session) -> object:
         rollout = episode_of(session)
-        task, variation = catalog.parts(rollout.assignment.task_id)
+        task = await self.service.engines.run(session, lambda _: shown_task_name(rollout))
+        _, variation = catalog.parts(rollout.assignment.task_id)
         described = await self.task_description(session)
         return {"task_name": task, "var_num": variation, **described, **rollout.echoed, "deleted": False}
 

@@ -14,6 +14,8 @@ import msgspec
 
 from taskperturb_envs.core.errors import as_list, one_of
 from taskperturb_envs.core.seeding import derive_seed
+from taskperturb_envs.core.splits import HasSplits
+from taskperturb_envs.core.world import World
 from taskperturb_envs.envs.episode import Assignment
 from taskperturb_envs.perturbations.kinds import Checked
 from taskperturb_envs.perturbations.requests import Request
@@ -56,6 +58,13 @@ class _Group:
     stepped: float | None = None
 
 
+def is_train_task(world: World, task_id: str) -> bool:
+    """Return whether a task is for training. A user's world tells that only by the name of its split."""
+    if isinstance(world, HasSplits):
+        return world.splits.is_train(task_id)
+    return not world.source.split.startswith(("val", "dev", "test", "eval"))
+
+
 class Draws:
     """A task gets a new draw at a reset that comes over `redraw_seconds` after its last step.
 
@@ -84,8 +93,8 @@ class Draws:
         self._unnamed = count()
         self._draw = lru_cache(_DRAWS_KEPT)(self._new_draw)
 
-    def draw(self, task_id: str | None, asked: Asked) -> GroupDraw:
-        """Draw the perturbation for a reset.
+    def draw(self, task_id: str | None, asked: Asked, redraws: bool = True) -> GroupDraw:
+        """Draw the perturbation for a reset. Unless it `redraws`, a task keeps its first draw for good.
 
         A seed gives a named task what a diagnosis gives it, and otherwise what `gym.make` would draw.
         """
@@ -94,7 +103,7 @@ class Draws:
         elif task_id is None:
             seed = derive_seed(self._seed, "task", next(self._unnamed))
         else:
-            seed = self._join_group(task_id).seed
+            seed = self._join_group(task_id).seed if redraws else derive_seed(self._seed, task_id)
         return self._draw(task_id, seed, asked.perturbation, asked.rate)
 
     def note_step(self, assignment: Assignment) -> None:

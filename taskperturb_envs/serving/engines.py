@@ -26,6 +26,7 @@ class Session:
     `env`, if it is set, has the `rollout` in play. `requests` counts those that want the `lock`.
     """
 
+    id: int
     used: float
     rollout: ServedRollout | None = None
     env: TaskPerturbEnv | None = None

@@ -87,7 +87,7 @@ class ServedWorld(Environment):  # type: ignore[misc]
             raise UsageError(
                 "There is no episode. Connect to /ws, as OpenEnv's client does, and reset first."
             )
-        async with self._service.sessions.use(self._session[0]) as session:
+        async with self._service.use(self._session[0]) as session:
             rollout = await self._service.step(session, action.action)
         return self._observe(rollout, rollout.reward)
 

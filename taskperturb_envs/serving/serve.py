@@ -59,8 +59,8 @@ def serve(
             AgentGym's numbers or `tasks` name the tasks.
         seed: Fixes every draw.
         rate: The share of draws that are perturbed. The default is 1.
-        redraw_seconds: A task gets a new draw at a reset that comes so long after its last step.
-            With `inf` it never does.
+        redraw_seconds: A train task gets a new draw at a reset that comes so long after its last step.
+            With `inf`, or with `out`, it never does.
         out: A folder to record episodes in, which `report` pairs.
         host: The address to listen on. Any but a loopback one needs a `token` or `trusted_network`.
         port: The port, or 0 for a free one.
@@ -113,7 +113,7 @@ def serve(
             begin_recording(
                 folder, protocol, world_record(name, arguments, engines.template, 1), draws.requests, seed
             )
-            service.recorder = Recorder(folder, name)
+            service.recorder = stack.enter_context(closing(Recorder(folder, name, engines.template)))
         with suppress(KeyboardInterrupt):
             print(
                 f"Serving {name} for {protocol} at {address_of(listening)}\n"

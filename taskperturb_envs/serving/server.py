@@ -48,4 +48,6 @@ def run(app: ASGIApp, service: Service, listening: socket.socket, token: str | N
         timeout_keep_alive=math.ceil(idle_seconds),
         timeout_graceful_shutdown=_GRACE_SECONDS,
     )
-    uvicorn.Server(config).run([listening])
+    server = uvicorn.Server(config)
+    service.is_stopping = lambda: server.should_exit
+    server.run([listening])

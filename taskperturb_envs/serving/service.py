@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from functools import partial
 
+import msgspec
+
 from taskperturb_envs.core.errors import NoValidPerturbation, UsageError
-from taskperturb_envs.core.secrets import hide_secrets
-from taskperturb_envs.envs.env import TaskPerturbEnv
-from taskperturb_envs.episodes.log import LEFT
+from taskperturb_envs.envs.env import OtherSide, TaskPerturbEnv
+from taskperturb_envs.episodes.log import LEFT, describe_fault
 from taskperturb_envs.episodes.rollout import settle_regardless
 from taskperturb_envs.perturbations.kinds import NONE
 from taskperturb_envs.results.episodes import Settings
-from taskperturb_envs.serving.draws import Asked, Draws, GroupDraw
+from taskperturb_envs.serving.draws import Asked, Draws, GroupDraw, is_train_task
 from taskperturb_envs.serving.engines import Engines, Session
 from taskperturb_envs.serving.recording import Recorder
 from taskperturb_envs.serving.rollout import ServedRollout
-from taskperturb_envs.serving.sessions import Limits, Sessions
+from taskperturb_envs.serving.sessions import Limits, NoSession, Sessions
 
 _LOG = logging.getLogger("taskperturb_envs")
 
@@ -34,15 +36,42 @@ class Service:
         self.world, self.split, self.limits = template.world, template.split, limits
         self.engines, self.sessions = engines, Sessions(limits, engines.take_back)
         self.recorder: Recorder | None = None
+        self.is_stopping: Callable[[], bool] = lambda: False
         self._draws, self._is_out_of_moves = draws, is_out_of_moves
         self._counts = dict.fromkeys(("resets", "perturbed", "no_valid_form", "steps", "lost_episodes"), 0)
 
+    @asynccontextmanager
+    async def use(self, id_: int, goes_on: bool = True) -> AsyncIterator[Session]:
+        """Hold a session for one request. If that `goes_on` with an episode, a lost session is its error.
+
+        So is any fault of the server's, which a client may catch and take for the agent's failure.
+        """
+        try:
+            async with self.sessions.use(id_) as session:
+                try:
+                    yield session
+                except (UsageError, NoValidPerturbation, msgspec.DecodeError):
+                    raise
+                except Exception as fault:
+                    self._lose(session, fault)
+                    raise
+        except NoSession:
+            if goes_on and self.recorder:
+                self.recorder.note_refused(id_)
+            raise
+
     async def reset(self, session: Session, task_id: str | None, asked: Asked, insist: bool) -> ServedRollout:
         """Begin an episode. With `insist`, a task with no valid form of the perturbation is an error."""
-        draw = self._draws.draw(task_id, asked)
+        is_train = task_id is not None and is_train_task(self.world, task_id)
+        draw = self._draws.draw(task_id, asked, redraws=is_train and not self.recorder)
         self._leave(session)
-        async with draw.lock:
-            rollout = await self.engines.run(session, partial(self._begin, draw))
+        try:
+            async with draw.lock:
+                rollout = await self.engines.run(session, partial(self._begin, draw, session.id))
+        except Exception as fault:
+            if self.recorder and not isinstance(fault, NoValidPerturbation | OtherSide):
+                self.recorder.note_failed_reset(draw, describe_fault(fault))
+            raise
         if (refused := rollout.assignment.refused) and insist:
             raise NoValidPerturbation(refused)
         if refused and not self._counts["no_valid_form"]:
@@ -60,8 +89,7 @@ class Service:
         try:
             await self.engines.run(session, lambda env: self._step(rollout, action))
         except Exception as fault:
-            self._counts["lost_episodes"] += 1
-            self._end(session, "error", hide_secrets(f"{type(fault).__name__}: {fault}"))
+            self._lose(session, fault)
             raise
         self._counts["steps"] += 1
         self._draws.note_step(rollout.assignment)
@@ -71,7 +99,9 @@ class Service:
 
     async def close_session(self, id_: int) -> None:
         async with self.sessions.use(id_) as session:
-            self._leave(session)
+            # A server that stops closes its connections, and then no client has left its episode.
+            if not self.is_stopping():
+                self._leave(session)
             self.sessions.remove(id_)
 
     def close(self) -> None:
@@ -88,13 +118,13 @@ class Service:
             "replays": self.engines.replays,
         }
 
-    def _begin(self, draw: GroupDraw, env: TaskPerturbEnv) -> ServedRollout:
+    def _begin(self, draw: GroupDraw, id_: int, env: TaskPerturbEnv) -> ServedRollout:
         if draw.assignment is None and draw.task_id is not None:
             draw.assignment = settle_regardless(env, draw.seed, draw.task_id, draw.selection)
         draw.assignment = draw.assignment or env.settle(draw.seed, None, draw.selection)
         rollout = ServedRollout(env, draw.assignment)
         if self.recorder:
-            self.recorder.begin(rollout, draw.requests)
+            self.recorder.begin(rollout, draw, id_)
         return rollout
 
     def _step(self, rollout: ServedRollout, action: str) -> None:
@@ -109,6 +139,11 @@ class Service:
             session.rollout.end(how, error)
             if self.recorder:
                 self.recorder.update(session.rollout)
+
+    def _lose(self, session: Session, fault: Exception) -> None:
+        if session.rollout and not session.rollout.ended:
+            self._counts["lost_episodes"] += 1
+            self._end(session, "error", describe_fault(fault))
 
     def _leave(self, session: Session) -> None:
         self._end(session, LEFT)

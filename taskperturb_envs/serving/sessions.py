@@ -67,7 +67,7 @@ class Sessions:
         self._make_room()
         # Counted ids would lead a client of an earlier server into somebody else's session.
         id_ = secrets.randbelow(_IDS)
-        self._loaded[id_] = Session(monotonic())
+        self._loaded[id_] = Session(id_, monotonic())
         return id_
 
     @asynccontextmanager
@@ -102,7 +102,7 @@ class Sessions:
             raise self._unknown(id_)
         self._make_room()
         self._shelved -= self._shelf.execute("DELETE FROM shelf WHERE id = ?", [id_]).rowcount
-        return self._loaded.setdefault(id_, Session(monotonic(), pickle.loads(row[0])))
+        return self._loaded.setdefault(id_, Session(id_, monotonic(), pickle.loads(row[0])))
 
     def _make_room(self) -> None:
         waiting = (item for item in self._loaded.items() if not item[1].requests)

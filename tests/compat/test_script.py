@@ -67,15 +67,15 @@ def test_episodes_pair_in_order_and_the_rest_are_counted(agent, tmp_path):
     summary = diagnose_script(command, perturbation="swap.object", out=tmp_path / "run")
     rows = stored_rows(tmp_path / "run")
     assert [(row["cluster"][-1], row["variant"], (row["skipped"] or "")[:10]) for row in rows] == [
-        *(("0", 0, ""), ("0", 1, ""), ("0", 2, "No partner")),
+        ("0", 0, ""),
         *(("1", 0, "No partner"), ("2", 0, "No partner"), ("3", 0, "No valid f")),
     ]
     assert [rows[0][own]["ended"] for own in ("original", "perturbed")] == ["terminated", "stopped_by_script"]
     (row,) = summary["rows"]
-    assert (row["pairs"], row["skipped"], row["insensitivity"]) == (2, 4, 1)
+    assert (row["pairs"], row["skipped"], row["insensitivity"]) == (1, 3, 1)
     assert "may take its task from a file of its own" in summary["notes"][0]
-    # The script's own success rate is over every episode that it played.
-    assert summary["originals"][0]["episodes"] == 4
+    # The script's own success rate is over every task that it played.
+    assert summary["originals"][0]["episodes"] == 3
 
 
 def test_only_listed_tasks_count_and_those_left_out_are_named(agent, tmp_path, capfd):
@@ -147,7 +147,7 @@ for _ in range(2):
     env.step(["look"])
 """
     (row,) = diagnose_script([sys.executable, "-c", script], perturbation="swap")["rows"]
-    assert (row["pairs"], row["errors"]) == (2, 0) and row["skipped"] and "modified" in row["first_skip"]
+    assert (row["pairs"], row["errors"]) == (1, 0) and row["skipped"] and "modified" in row["first_skip"]
 
 
 def test_a_task_file_gives_each_of_its_texts_a_pass(agent, tmp_path):

@@ -10,7 +10,10 @@ import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
+import gymnasium as gym
 import requests
+
+from tests.support import pinned
 
 ROOT = Path(__file__).parent.parent.parent
 RESET_FIELDS = {"alfworld": "game", "scienceworld": "data_idx", "webshop": "session_id"}
@@ -91,6 +94,13 @@ class Client:
             if replies[-1]["done"]:
                 break
         return replies
+
+
+def habit(number, task_ids=None):
+    """The actions of an agent that does the original task of that number, whatever it is shown."""
+    env = gym.make("TaskPerturb/ALFWorld-v0")
+    pinned(env, (task_ids or env.unwrapped.task_ids)[number], None)
+    return env.unwrapped.solution()
 
 
 def task_in(reply):

@@ -4,9 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 import gymnasium as gym
 import pytest
 import requests
-from taskperturb_envs.envs.slot import Assignment
 
 from taskperturb_envs import UsageError
+from taskperturb_envs.envs.episode import Assignment
 from taskperturb_envs.serving import draws
 from taskperturb_envs.serving.draws import Asked, Draws
 from tests.serving.support import served, task_in
@@ -26,7 +26,7 @@ def test_only_a_pause_after_a_step_brings_a_new_draw(monkeypatch, redraw_seconds
     monkeypatch.setattr(draws, "monotonic", lambda: now)
 
     def reset():
-        return Assignment("task", own.draw("task", Asked()).seed, None, None)
+        return Assignment("task", own.draw("task", Asked()).seed, 0, None, None, None)
 
     first = reset()
     now += 1000
@@ -90,6 +90,6 @@ def test_a_users_perturbation_is_asked_for_by_its_name_and_never_by_its_module()
     own = Draws(["swap", spec], 0.1, 0.3, 0, 60)
     draw = own.draw("task", Asked(perturbation="vague"))
     assert ([kind.name for kind in draw.selection.kinds], draw.selection.rate) == (["vague"], 1)
-    assert draw.rows == {"vague": (spec, "corrupt")}
+    assert {kind: request[:2] for kind, request in draw.requests.items()} == {"vague": (spec, "corrupt")}
     with pytest.raises(UsageError, match="Unknown perturbation"):
         own.draw("task", Asked(perturbation=spec))

@@ -9,23 +9,17 @@ import pytest
 from taskperturb_envs import DataError, report
 from taskperturb_envs.cli.main import main
 from taskperturb_envs.core.seeding import derive_seed
-from tests.serving.support import served
+from tests.serving.support import habit, served
 from tests.support import need_module, pinned, stored_rows
 
 need_module("openenv", "serve")
 MEASURES = ("pairs", "skipped", "errors")
 
 
-def habit(task_id):
-    """The actions of an agent that does the original task, whatever it is shown."""
-    env = gym.make("TaskPerturb/ALFWorld-v0")
-    pinned(env, task_id, None)
-    return env.unwrapped.solution()
-
-
-def play_habit(client, numbers, **asked):
+def play_habit(client, numbers, task_ids=None):
     for number in numbers:
-        client.play(habit(client.reset(number, **asked)["task_type"]))
+        client.reset(number)
+        client.play(habit(number, task_ids))
     client.post("close")
 
 
@@ -38,12 +32,13 @@ def test_report_pairs_served_episodes_as_a_diagnosis_would(tmp_path):
             report(out)
         first, second = plain.client(), plain.client()
         for number in range(0, 6, 2):
-            plans = [habit(own.reset(number + n)["task_type"]) for n, own in enumerate((first, second))]
+            first.reset(number), second.reset(number + 1)
+            plans = [habit(number + n, task_ids) for n in range(2)]
             # Each waits on disk while the other steps.
             first.step(plans[0][0])
             second.play(plans[1])
             first.play(plans[0][1:])
-        play_habit(swapped.client(), range(6))
+        play_habit(swapped.client(), range(6), task_ids)
         assert plain.stop() == 0 and f"taskperturb report {out}" in plain.process.stdout.read()
     assert main(["report", str(out)]) == 0 and (out / "report.html").exists()
     (row,) = json.loads((out / "summary.json").read_bytes())["rows"]
@@ -90,9 +85,9 @@ def test_an_original_that_meets_the_served_swap_is_told(tmp_path, real_data):
     env = gym.make("TaskPerturb/ALFWorld-v0", data=data)
     with served("--data", data, "--out", out) as server:
         client = server.client()
-        task_id = client.reset(0, perturbation="swap", seed=7)["task_type"]
+        client.reset(0, perturbation="swap", seed=7)
         client.step("look")
-        client.reset(0)
+        task_id = client.reset(0)["task_type"]
         pinned(env, task_id, "swap", derive_seed(7, task_id))
         client.play(env.unwrapped.solution())
     content = (copy / "game.tw-pddl").read_bytes()
@@ -130,6 +125,7 @@ def test_a_folder_that_cannot_be_written_ends_the_recording_and_no_episode(tmp_p
     with served("--out", tmp_path) as server:
         (tmp_path / "episodes").touch()
         client = server.client()
-        assert client.play(habit(client.reset(0)["task_type"]))[-1]["reward"] == 1
+        client.reset(0)
+        assert client.play(habit(0))[-1]["reward"] == 1
         assert server.health()["status"] == "not recording"
         assert server.stop() == 2 and "Recording ended early" in server.errors

@@ -81,6 +81,7 @@ def test_replies_are_the_stock_simulators_in_agentgyms_fields(server, monkeypatc
 def test_a_corrupted_task_tells_no_goal_and_scores_only_the_question(server):
     client = server.client("perturbation=corrupt.blank")
     assert (client.reset(1)["task_description"], client.get("goals")) == ("", {"goals": ""})
+    assert client.get("detail")["task_name"] == "unknown"
     assert {reply["score"] for reply in client.play(WALK)} == {0}
     assert client.step("ask[What is my task?]")["score"] == 100
 
