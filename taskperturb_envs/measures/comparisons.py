@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import combinations
+from itertools import combinations, repeat
 from typing import NamedTuple
 
 from taskperturb_envs.measures.diagnosis import pair_values
@@ -28,6 +28,7 @@ class _Played(NamedTuple):
 
     cluster: str
     values: tuple[float | None, ...]
+    weight: float
 
 
 _Results = Mapping[int, tuple[_Played, ...]]
@@ -47,7 +48,9 @@ class Comparisons:
         if pair["unverified"]:
             self._unverified.add(cell)
         if pair["original"] is not None:
-            played = _Played(pair["cluster"], tuple(map(pair_values(pair).get, COMPARED)))
+            played = _Played(
+                pair["cluster"], tuple(map(pair_values(pair).get, COMPARED)), pair.get("weight", 1)
+            )
             identity = hash(identity_of(pair))
             # Equal results share one object, which keeps a large run small.
             results[identity] = (*results.get(identity, ()), self._known.setdefault(played, played))
@@ -70,12 +73,14 @@ class Comparisons:
         return rows
 
 
-def paired_difference(matched: Iterable[tuple[str, float, float]], name: str = "") -> DraftRow:
+def paired_difference(
+    matched: Iterable[tuple[str, float, float]], name: str = "", weights: Iterable[float] | None = None
+) -> DraftRow:
     """Return the difference of two shares, from each pair's cluster and its 0 or 1 in both."""
     gains, losses = ClusteredMean(), ClusteredMean()
-    for cluster, first, second in matched:
-        gains.add(cluster, first > second)
-        losses.add(cluster, first < second)
+    for (cluster, first, second), weight in zip(matched, weights or repeat(1), strict=False):
+        gains.add(cluster, first > second, weight)
+        losses.add(cluster, first < second, weight)
     return difference(name, gains, losses, counted=True) | _uncorrected(name)
 
 
@@ -99,7 +104,10 @@ def _compare(matched: list[tuple[_Played, ...]], firsts: int) -> DraftRow:
             row |= _uncorrected(name)
         else:
             counted = ((c, a, b) for c, (a, b) in values if a is not None and b is not None)
-            row |= paired_difference(counted, name)
+            weights = (
+                max(a.weight, b.weight) for a, b in matched if None not in (a.values[index], b.values[index])
+            )
+            row |= paired_difference(counted, name, weights)
     return row
 
 

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from taskperturb_envs.core.asking import ENDED_BY_ASKING, is_ask
 from taskperturb_envs.measures.estimates import difference, estimate
 from taskperturb_envs.measures.failures import FAILURES, OTHER_TASK_TESTS, failure_of
+from taskperturb_envs.measures.first_attempts import FirstAttempts, first_attempt
 from taskperturb_envs.measures.intervals import ClusteredMean
 from taskperturb_envs.measures.significance import sign_flip_p
 from taskperturb_envs.measures.summary import count_replies
@@ -49,9 +50,9 @@ class Tally:
         self._means: dict[str, ClusteredMean] = defaultdict(ClusteredMean)
         self._ask_steps: Counter[int] = Counter()
 
-    def count(self, cluster: str, values: Mapping[str, float], ask_step: int | None) -> None:
+    def count(self, cluster: str, values: Mapping[str, float], ask_step: int | None, weight: float) -> None:
         for name, value in values.items():
-            self._means[name].add(cluster, value)
+            self._means[name].add(cluster, value, weight)
         if ask_step is not None:
             self._ask_steps[ask_step] += 1
 
@@ -102,6 +103,7 @@ class Diagnosis(Tally):
         super().__init__()
         self._env = ""
         self._dialect: str | None = None
+        self._firsts = FirstAttempts()
         self._partings: Counter[int] = Counter()
         self._counts: dict[str, Counter[str]] = {episode: Counter() for episode in _EPISODES}
         self._groups: dict[tuple[str, ...], dict[tuple[str | int, ...], Tally]] = {
@@ -111,6 +113,8 @@ class Diagnosis(Tally):
     def add(self, pair: Pair) -> None:
         original, perturbed = episodes_of(pair)
         self._env, cluster, values = pair["env"], pair["cluster"], pair_values(pair)
+        weight, firsts = pair.get("weight", 1), map(first_attempt, (original, perturbed))
+        self._firsts.add(cluster, outcome_values(pair["family"], *firsts), weight)
         if failure := failure_of(self._env, original, perturbed):
             values |= {name: name == failure for name in FAILURES}
         ask_step = _ask_step(perturbed) if "ask_rate" in values else None
@@ -120,8 +124,10 @@ class Diagnosis(Tally):
             "seed": pair["run_seed"],
         }
         for keys, tallies in self._groups.items():
-            tallies[tuple(labels[key] for key in keys)].count(cluster, values, ask_step)
-        self.count(cluster, values | {name: perturbed["outcome"] == name for name in OUTCOMES}, ask_step)
+            tallies[tuple(labels[key] for key in keys)].count(cluster, values, ask_step, weight)
+        self.count(
+            cluster, values | {name: perturbed["outcome"] == name for name in OUTCOMES}, ask_step, weight
+        )
         if (step := first_difference(original["actions"], perturbed["actions"])) is not None:
             self._partings[step] += 1
         for counts, episode in zip(self._counts.values(), (original, perturbed), strict=True):
@@ -141,6 +147,9 @@ class Diagnosis(Tally):
             "outcomes": outcomes,
             **self.failures(self._env),
             "dialect": self._dialect,
+            "first_attempts": self._firsts.result()
+            if any(c["retries"] for c in self._counts.values())
+            else None,
             "parted": self._partings.total(),
             "first_difference_median": _median(self._partings),
             "first_difference_counts": {str(step): self._partings[step] for step in sorted(self._partings)},

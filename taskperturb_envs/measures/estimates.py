@@ -19,8 +19,9 @@ def difference(
 ) -> dict[str, object]:
     """Return the share of pairs that gain less the share that lose, as `estimate` does, with its `_p`."""
     totals = [gain - loss for gain, loss in zip(gains.totals(), losses.totals(), strict=True)]
+    net = sum(totals) / gains.count if totals else None
     return {
-        name: sum(totals) / gains.count if totals else None,
+        name: (gains.mean() or 0) - (losses.mean() or 0) if gains.is_weighted else net,
         f"{name}_ci": difference_interval(gains, losses),
         **({f"{name}_n": gains.count} if counted else {}),
         f"{name}_p": sign_flip_p(totals) if totals else None,

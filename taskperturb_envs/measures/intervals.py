@@ -22,8 +22,13 @@ class ClusteredMean:
         self._sums: dict[str, float] = defaultdict(float)
         self._squares = 0.0
         self.count = 0
+        self._weights = self._weight_squares = self._weighted = 0.0
 
-    def add(self, cluster: str, value: float) -> None:
+    def add(self, cluster: str, value: float, weight: float = 1) -> None:
+        """Take in a value. Unequal weights move the mean, and widen its interval by Kish's design effect."""
+        self._weights += weight
+        self._weight_squares += weight * weight
+        self._weighted += weight * value
         self._sizes[cluster] += 1
         self.count += 1
         if value:
@@ -38,7 +43,14 @@ class ClusteredMean:
         """Return each cluster's sum."""
         return [self._sums[name] for name in self._sizes]
 
+    @property
+    def is_weighted(self) -> bool:
+        return not math.isclose(self._weights**2, self.count * self._weight_squares)
+
     def mean(self) -> float | None:
+        return self._weighted / self._weights if self.is_weighted else self._plain_mean()
+
+    def _plain_mean(self) -> float | None:
         return math.fsum(self._sums.values()) / self.count if self.count else None
 
     def interval(self) -> list[float] | None:
@@ -46,7 +58,7 @@ class ClusteredMean:
 
         A plain clustered interval has no width at 0 of N and N of N, which is where agents often are.
         """
-        mean = self.mean()
+        mean = self._plain_mean()
         if mean is None:
             return None
         if self.clusters == 1:
@@ -56,6 +68,9 @@ class ClusteredMean:
             size = self.count**2 / sum(size**2 for size in self._sizes.values())
         else:
             size = mean * (1 - mean) / self._variance(mean)
+        if self.is_weighted:
+            mean = self._weighted / self._weights
+            size *= self._weights**2 / (self.count * self._weight_squares)
         return _wilson(mean, self._critical() ** 2 / size)
 
     def unbounded_interval(self) -> list[float] | None:
@@ -68,7 +83,7 @@ class ClusteredMean:
 
     def error(self) -> tuple[float, int]:
         """Return the variance of the mean of two clusters or more, and its degrees of freedom."""
-        return self._variance(self.mean() or 0.0), self._freedom()
+        return self._variance(self._plain_mean() or 0.0), self._freedom()
 
     def _spread(self, mean: float) -> float:
         return self._squares / self.count - mean**2

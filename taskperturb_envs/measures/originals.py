@@ -17,10 +17,10 @@ class _Means:
     def __init__(self) -> None:
         self._means = {name: ClusteredMean() for name in ("success", "mean_score", "best_score")}
 
-    def add(self, cluster: str, episode: EpisodeRecord) -> None:
+    def add(self, cluster: str, episode: EpisodeRecord, weight: float) -> None:
         values = episode["outcome"] == "shown", episode["final_score"], episode["shown_score"]
         for mean, value in zip(self._means.values(), values, strict=True):
-            mean.add(cluster, value)
+            mean.add(cluster, value, weight)
 
     def result(self) -> dict[str, object]:
         row: dict[str, object] = {"episodes": self._means["success"].count}
@@ -47,7 +47,9 @@ class _PolicyOriginals:
             self._tasks.add(hash(pair["task_id"]))
             by_type, by_seed = self._groups.values()
             for means in (self._all, by_type[pair["task_type"]], by_seed[pair["run_seed"]]):
-                means.add(pair["cluster"], episode)
+                means.add(
+                    pair["cluster"], episode, 1 if pair["unverified"] else pair.get("original_weight", 1)
+                )
 
     def result(self) -> dict[str, object]:
         return {

@@ -8,6 +8,7 @@ from functools import partial
 from taskperturb_envs.measures.comparisons import COMPARED, Comparisons
 from taskperturb_envs.measures.diagnosis import Diagnosis
 from taskperturb_envs.measures.failures import FAILURES
+from taskperturb_envs.measures.first_attempts import FIRST_ATTEMPT_MEASURES
 from taskperturb_envs.measures.generalisation import add_survey_measures
 from taskperturb_envs.measures.originals import Originals
 from taskperturb_envs.measures.outlook import Outlook
@@ -147,9 +148,11 @@ def _tables(rows: Sequence[Row]) -> list[Table]:
     judged = within(
         rows, lambda row: [{**part, **_verdict_labels(part)} for part in (row, *_several(row["by_kind"]))]
     )
+    firsts = within(rows, lambda row: [row["first_attempts"]] * bool(row["first_attempts"]))
     counts = within(rows, lambda row: ({"half": name, **tally} for name, tally in row["counts"].items()))
     return [
         Table("summary", "Measures", WHO, ("pairs", "skipped", "errors", *main, "insensitivity_p"), rows),
+        *[Table("first-attempts", "First attempts", WHO, FIRST_ATTEMPT_MEASURES, firsts)] * bool(firsts),
         Table("verdicts", "Verdicts and their tests", (*WHO, "kind", "verdict"), tests, judged),
         Table("drop", "The paired drop in success, and where the episodes part", WHO, drop, rows),
         Table("scores", "Scores and asking", WHO, (*scores, *asking), rows),

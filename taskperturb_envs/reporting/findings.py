@@ -178,6 +178,11 @@ def _cautions(row: Row) -> Iterator[str]:
             f"{row['perturbation']} on {world}: skipped {row['skipped']} of {drawn(row)}. "
             f"First: {row['first_skip']}"
         )
+    if first := row.get("first_attempts"):
+        names = {"original_success": "solves the original", "shown_success": "right when changed"}
+        names["insensitivity"] = "does the original task anyway"
+        figures = (f"{said} {first[key]:.0%}" for key, said in names.items() if first[key] is not None)
+        yield f"{where}: the figures are of last attempts. On first attempts: {', '.join(figures)}."
     if rejected := rejections(row):
         yield f"{row['who']} on {world}: {rejected}"
     counts = row["counts"]

@@ -31,7 +31,8 @@ _DEEPEST = 64
 """The most levels of nesting in a manifest. Ours have under ten, and Python gives up near a thousand."""
 _EXPORT = re.compile(
     r"tables/(?:main|summary|comparisons|verdicts|drop|scores|failures|by-(?:kind|task-type|seed)|survey|counts|steps"
-    r"|attention|examples|methods|samples)\.(?:csv|tex|md)|figures/(?:outcomes-.+|(?:heat|attention|curves)-\d+)\.svg"
+    r"|attention|examples|methods|samples|first-attempts)\.(?:csv|tex|md)"
+    r"|figures/(?:outcomes-.+|(?:heat|attention|curves)-\d+)\.svg"
 )
 
 

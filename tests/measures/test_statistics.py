@@ -49,3 +49,13 @@ def test_the_paired_test_equals_counting_every_flip(differences):
     assert sign_flip_p(differences) == pytest.approx(
         sum(abs(f) >= abs(sum(differences)) for f in flips) / len(flips)
     )
+
+
+def test_weights_move_a_mean_only_if_they_differ():
+    plain, equal, uneven = ClusteredMean(), ClusteredMean(), ClusteredMean()
+    for task, value, plays in [*[("a", 0, 4)] * 3, ("a", 1, 4), ("b", 1, 1), ("c", 1, 1)]:
+        plain.add(task, value)
+        equal.add(task, value, 1 / 3)
+        uneven.add(task, value, 1 / plays)
+    assert (equal.mean(), equal.interval()) == (plain.mean(), plain.interval())
+    assert uneven.interval()[0] < uneven.mean() == 0.75 < uneven.interval()[1]
