@@ -163,12 +163,12 @@ def test_a_hybrid_model_scores_as_a_plain_pass_does(tiny_model, tmp_path, config
 
 
 def test_a_cache_that_scores_wrongly_stops_a_probe_at_its_start(tiny_model, tmp_path, monkeypatch):
-    right = scoring._continue
+    right = scoring.run_races
 
-    def from_another_prompt(model, cache, mask, rows, tails):
-        return right(model, cache, mask, [0] * len(rows), tails)
+    def from_another_prompt(model, along, races):
+        right(model, lambda rows, tails: along([0] * len(rows), tails), races)
 
-    monkeypatch.setattr(scoring, "_continue", from_another_prompt)
+    monkeypatch.setattr(scoring, "run_races", from_another_prompt)
     with pytest.raises(UsageError, match="nats off a plain forward pass"):
         probe(f"hf:{tiny_model}", out=tmp_path / "run", **BRIEF)
     assert not (tmp_path / "run").exists()

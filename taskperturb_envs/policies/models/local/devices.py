@@ -29,6 +29,13 @@ def wants_gpu(name: str) -> bool:
     return name in ("auto", "all") or str(name).startswith("cuda")
 
 
+def is_cpu(name: str) -> bool:
+    """Return whether a `device` setting means the CPU on this machine, without starting a GPU."""
+    if name == "auto":
+        return not (torch.cuda.is_available() or torch.backends.mps.is_available())
+    return str(name).startswith("cpu")
+
+
 def place(name: str) -> Placement:
     """Return the placement for a `device` setting.
 

@@ -3,25 +3,35 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Mapping, Sequence
-from functools import cached_property
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cached_property, partial
 from typing import Any
 
 import torch
 import transformers
 
-from taskperturb_envs.core.errors import NotFinite, UsageError, one_of, switch
+from taskperturb_envs.core.errors import UsageError, one_of, switch
 from taskperturb_envs.policies.models.backend import CUT_OFF, Backend, Completion, Likelihoods, Query, Stop
 from taskperturb_envs.policies.models.local.attention import measure_attention
 from taskperturb_envs.policies.models.local.chat_templates import model_text, reply_opening, template_settings
 from taskperturb_envs.policies.models.local.checkpoint import Checkpoint
-from taskperturb_envs.policies.models.local.devices import place, wants_gpu
-from taskperturb_envs.policies.models.local.scoring import Race, check_scoring, pad, run_races, split_at_seam
+from taskperturb_envs.policies.models.local.devices import is_cpu, place, wants_gpu
+from taskperturb_envs.policies.models.local.prefix_cache import PrefixCache
+from taskperturb_envs.policies.models.local.scoring import (
+    Race,
+    check_scoring,
+    read_afresh,
+    run_races,
+    split_at_seam,
+)
 from taskperturb_envs.policies.models.local.tokens import Exchange, encode
-from taskperturb_envs.policies.models.parsing.reasoning import open_block
+from taskperturb_envs.policies.models.local.writing import Draft, add_tokens, write_afresh
 from taskperturb_envs.policies.models.prompting.prompts import Prompt
 from taskperturb_envs.results.episodes import Attention
 
+_LOG = logging.getLogger("taskperturb_envs")
 _DTYPES = ("auto", "float32", "bfloat16", "float16")
 
 
@@ -29,6 +39,8 @@ class HFBackend(Backend):
     concurrency = 8
     threaded = False
     can_score = True
+    _cache: PrefixCache | None = None
+    _may_cache = True
 
     def __init__(
         self,
@@ -38,20 +50,25 @@ class HFBackend(Backend):
         chat_template_kwargs: object = None,
         opening_check: bool = True,
     ) -> None:
-        self._dtype, self._device = one_of("dtype", dtype, _DTYPES), device
-        self._checkpoint = Checkpoint.find(model)
+        one_of("dtype", dtype, _DTYPES)
+        self._checkpoint, self._device = Checkpoint.find(model), device
+        # It is settled here, so that every worker uses what the manifest records.
+        stored = None if is_cpu(device) else self._checkpoint.config().dtype
+        auto = str(stored or "float32").removeprefix("torch.")
+        self._dtype = auto if dtype == "auto" else dtype
         self._loads_to_check = switch("opening_check", opening_check)
         self.template_settings = template_settings(chat_template_kwargs)
         self.wants_gpu = wants_gpu(device)
         self.settings = {
             "weights": self._checkpoint.version,
-            "dtype": dtype,
+            "dtype": self._dtype,
+            **({"auto_dtype": auto} if auto != self._dtype else {}),
             **({"chat_template_kwargs": self.template_settings} if self.template_settings else {}),
         }
         self.trained = self._checkpoint.prompting()
 
     def __getstate__(self) -> dict[str, object]:
-        loaded = ("_model", "_scorer", "_tokenizer")
+        loaded = ("_model", "_cache", "_scorer", "_tokenizer")
         return {key: value for key, value in self.__dict__.items() if key not in loaded}
 
     def check(self, scoring: bool, max_tokens: int, temperature: float) -> Mapping[str, object]:
@@ -65,10 +82,24 @@ class HFBackend(Backend):
         return {"context": self._context, "chat_template": self._tokenizer.chat_template is not None}
 
     def close(self) -> None:
+        self._cache = None
         self.__dict__.pop("_scorer", None)
         if self.__dict__.pop("_model", None) is not None and torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
             gc.collect()
             torch.cuda.empty_cache()
+
+    @contextmanager
+    def using(self, model: Any) -> Iterator[None]:
+        """Play with a model that is being trained. Its cache ends with the block, as its weights change."""
+        training, config = model.training, model.generation_config
+        model.generation_config = plain_generation(model, self._tokenizer)
+        try:
+            self._model = model.eval()
+            self._open_cache(model)
+            yield
+        finally:
+            self._cache = None
+            model.train(training).generation_config = config
 
     def fits(self, query: Query, reply_tokens: int) -> bool:
         if reply_tokens >= self._context:
@@ -87,19 +118,30 @@ class HFBackend(Backend):
         """Generate each reply, and return it with its `prompt_ids` and `completion_ids`."""
         texts = [self._text(query, direct=bool(query.lead)) for query in queries]
         prompts = list(map(self._encode, texts))
-        ids, mask = pad(prompts, self._model.device, left=True)
-        watch = _Watch(self._tokenizer, texts, stops, self._ends)
-        noise = [_Noise(temperature, [query.seed for query in queries])] if temperature else []
-        self._model.generate(
-            input_ids=ids,
-            attention_mask=mask,
-            max_new_tokens=max_tokens,
-            logits_processor=[_check_finite, *noise],
-            stopping_criteria=[watch],
-        )
+        model = self._model
+        ends = model.generation_config.eos_token_id or ()
+        drafts = [
+            Draft(self._tokenizer, ends, text, query.seed, stop)
+            for text, query, stop in zip(texts, queries, stops, strict=True)
+        ]
+
+        def choose(rows: Sequence[int], logits: torch.Tensor) -> list[int | None]:
+            add_tokens(going := [drafts[row] for row in rows], logits, temperature)
+            return [
+                None if one.complete or len(one.tokens) == max_tokens else one.tokens[-1] for one in going
+            ]
+
+        if self._cache and self._cache.holds(prompts):
+            self._cache.generate(prompts, choose)
+        else:
+            write_afresh(model, prompts, drafts, max_tokens, temperature)
         return [
-            (Completion(watch.text(row), len(prompt), len(reply), None if done else CUT_OFF), prompt, reply)
-            for row, (prompt, reply, done) in enumerate(zip(prompts, watch.replies, watch.done, strict=True))
+            (
+                Completion(one.text, len(ids), len(one.tokens), None if one.complete else CUT_OFF),
+                ids,
+                one.tokens,
+            )
+            for ids, one in zip(prompts, drafts, strict=True)
         ]
 
     @torch.inference_mode()
@@ -114,7 +156,10 @@ class HFBackend(Backend):
             prompt, tails = split_at_seam(self._tokenizer, self._text(query, direct=True), texts)
             prompts.append(prompt)
             races.append(Race(tails, bonus, self._model.device))
-        run_races(self._scorer, prompts, races)
+        if self._cache and self._cache.holds(prompts):
+            run_races(self._model, self._cache.read(prompts), races)
+        else:
+            run_races(self._scorer, read_afresh(self._scorer, prompts), races)
         return [Likelihoods(race.nlls, len(prompt) + 1) for race, prompt in zip(races, prompts, strict=True)]
 
     def load(self) -> tuple[Any, Any]:
@@ -143,27 +188,33 @@ class HFBackend(Backend):
     def _context(self) -> int:
         return self._checkpoint.context()
 
-    @property
-    def _ends(self) -> list[int]:
-        return list(self._model.generation_config.eos_token_id or ())
-
     @cached_property
     def _model(self) -> Any:
         placement = place(self._device)
-        dtype = "float32" if self._dtype == "auto" and placement.device.type == "cpu" else self._dtype
-        model = self._checkpoint.model(
-            dtype if dtype == "auto" else getattr(torch, dtype), False, **placement.loading_arguments()
-        )
+        model = self._checkpoint.model(getattr(torch, self._dtype), False, **placement.loading_arguments())
         model = (model if placement.gpus else model.to(placement.device)).eval()
         model.generation_config = plain_generation(model, self._tokenizer)
+        self._open_cache(model)
         return model
+
+    @torch.no_grad()
+    def _open_cache(self, model: Any) -> None:
+        """Begin an empty cache, if the model gives the same results with one."""
+        try:
+            if cache := PrefixCache.of(model) if self._may_cache else None:
+                check_scoring(model, self._tokenizer, cache.read, cache.half_precision)
+        except UsageError as error:
+            _LOG.warning("Every prompt will be computed whole, which is slower. %s", error)
+            cache = None
+        self._cache, self._may_cache = cache, cache is not None
 
     @cached_property
     def _scorer(self) -> Any:
-        """Return the model, once its scores are known to be right."""
+        """Return the model, once its scores from whole prompts are known to be right."""
+        model = self._model
         with torch.no_grad():
-            check_scoring(self._model, self._tokenizer)
-        return self._model
+            check_scoring(model, self._tokenizer, partial(read_afresh, model), model.dtype != torch.float32)
+        return model
 
 
 def plain_generation(model: Any, tokenizer: Any) -> Any:
@@ -176,51 +227,3 @@ def plain_generation(model: Any, tokenizer: Any) -> Any:
     return transformers.GenerationConfig(
         do_sample=False, use_cache=True, eos_token_id=ends or None, pad_token_id=ends[0] if ends else 0
     )
-
-
-def _check_finite(input_ids: Any, scores: Any) -> Any:
-    """Raise on logits that are not finite, since NaN would be taken for the likeliest token."""
-    if not scores.amax(-1).isfinite().all():
-        raise NotFinite("The model gave a likelihood that is not finite. Try dtype=float32.")
-    return scores
-
-
-class _Noise:
-    """This logits processor adds Gumbel noise.
-
-    The greatest logit plus Gumbel noise is a sample, and this way each row has a generator of its own.
-    """
-
-    def __init__(self, temperature: float, seeds: Sequence[int]) -> None:
-        self._temperature = temperature
-        self._generators = [torch.Generator().manual_seed(seed) for seed in seeds]
-
-    def __call__(self, input_ids: Any, scores: Any) -> Any:
-        draws = torch.stack(
-            [torch.empty(scores.shape[1]).exponential_(generator=g) for g in self._generators]
-        )
-        return scores - self._temperature * draws.clamp_min(1e-20).log().to(scores.device)
-
-
-class _Watch:
-    """This stopping criterion collects each row's reply, and ends it once it is complete."""
-
-    def __init__(
-        self, tokenizer: Any, texts: Sequence[str], stops: Sequence[Stop], ends: Sequence[int]
-    ) -> None:
-        self._tokenizer, self._stops, self._ends = tokenizer, stops, ends
-        self._openings = list(map(open_block, texts))
-        self.replies: list[list[int]] = [[] for _ in texts]
-        self.done = [False] * len(texts)
-
-    def text(self, row: int) -> str:
-        # Reasoning marks can be special tokens, so only the ending is dropped.
-        tokens = [token for token in self.replies[row] if token not in self._ends]
-        return self._openings[row] + str(self._tokenizer.decode(tokens))
-
-    def __call__(self, input_ids: Any, scores: Any, **keywords: Any) -> Any:
-        for row, token in enumerate(input_ids[:, -1].tolist()):
-            if not self.done[row]:
-                self.replies[row].append(token)
-                self.done[row] = token in self._ends or self._stops[row](self.text(row))
-        return torch.tensor(self.done, device=input_ids.device)

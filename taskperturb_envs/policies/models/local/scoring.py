@@ -4,20 +4,26 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from itertools import count
 from typing import Any
 
+import numpy as np
 import torch
 import transformers
+from numpy.typing import NDArray
 from rapidfuzz.distance import Prefix
 from transformers import Cache
 
 from taskperturb_envs.core.errors import UsageError
 from taskperturb_envs.policies.models.local.tokens import encode
 
-_AT_ONCE = 16
-"""Each continuation in a pass gets a copy of its prompt's cache."""
+Along = Callable[[Sequence[int], Sequence[list[int]]], Iterable[torch.Tensor]]
+"""Given rows of a batch of prompts and a tail for each, it returns the logits along each tail."""
+Reader = Callable[[Sequence[list[int]]], Along]
+
+_AT_ONCE, _HEAD_ROWS = 16, 8192
 _SAMPLE = (
     "You are in the middle of a room. Looking quickly around you, you see a shelf, a desk and a bed. "
     "Your task is to put a mug on the desk. You go to the shelf, and take the mug from it."
@@ -87,17 +93,7 @@ class Race:
                 self.nlls[other] = max(self.nlls[other], nlls[other])
 
 
-def run_races(model: Any, prompts: Sequence[list[int]], races: Sequence[Race]) -> None:
-    ids, mask = pad(prompts, model.device, left=True)
-    cache = cache_of(
-        model(
-            input_ids=ids,
-            attention_mask=mask,
-            position_ids=_positions(mask),
-            use_cache=True,
-            logits_to_keep=1,
-        )
-    )
+def run_races(model: Any, along: Along, races: Sequence[Race]) -> None:
     for turn in count():
         # A model that is sure needs two or three passes, and one that is not gets ever larger ones.
         due = [(row, index) for row, race in enumerate(races) for index in race.due(2 ** max(0, turn - 1))]
@@ -106,12 +102,13 @@ def run_races(model: Any, prompts: Sequence[list[int]], races: Sequence[Race]) -
         for start in range(0, len(due), _AT_ONCE):
             batch = due[start : start + _AT_ONCE]
             tails = [races[row].tails[index] for row, index in batch]
-            passes = _continue(model, cache, mask, [row for row, _ in batch], tails)
-            for (row, index), log_probabilities in zip(batch, passes, strict=True):
-                races[row].learn(index, log_probabilities)
+            with _float32_logits(model):
+                passes = along([row for row, _ in batch], tails)
+            for (row, index), logits in zip(batch, passes, strict=True):
+                races[row].learn(index, logits.float().log_softmax(-1))
 
 
-def check_scoring(model: Any, tokenizer: Any) -> None:
+def check_scoring(model: Any, tokenizer: Any, read: Reader, half_precision: bool) -> None:
     """Raise unless scores from a padded batch's cache are those of plain forward passes."""
     (ids,) = encode(tokenizer, [_SAMPLE])["input_ids"]
     if (seam := len(ids) - 6) < 2:
@@ -125,7 +122,8 @@ def check_scoring(model: Any, tokenizer: Any) -> None:
         "Upgrade Transformers, or try dtype=float32, or serve the model and use an openai: policy."
     )
     try:
-        run_races(model, prompts, races)
+        read([ids[: seam // 3]])
+        run_races(model, read(prompts), races)
     except (UsageError, torch.OutOfMemoryError):
         raise
     except Exception as error:
@@ -133,7 +131,7 @@ def check_scoring(model: Any, tokenizer: Any) -> None:
             f"{type(model).__name__} cannot score from its cache ({error!r:.200}) {advice}"
         ) from error
     # Half precision rounds differently in a batch.
-    nats, share = (0.02, 0.001) if model.dtype == torch.float32 else (1.0, 0.02)
+    nats, share = (1.0, 0.02) if half_precision else (0.02, 0.001)
     for prompt, race, index in zip(prompts, races, (1, 0), strict=True):
         whole = torch.tensor([prompt + tails[index]], device=model.device)
         logits = model(input_ids=whole, use_cache=False).logits[0, len(prompt) : -1].float()
@@ -145,18 +143,38 @@ def check_scoring(model: Any, tokenizer: Any) -> None:
             )
 
 
-def _continue(
-    model: Any, cache: dict[str, Cache], mask: torch.Tensor, rows: Sequence[int], tails: Sequence[list[int]]
-) -> Any:
-    """Return the log-probabilities along each tail, after the cached prompt of its row."""
-    index, copied = torch.tensor(rows, device=mask.device), copy.deepcopy(cache)
-    next(iter(copied.values())).reorder_cache(index)
-    ids, real = pad([tail[:-1] for tail in tails], mask.device, left=False)
-    whole = torch.cat([mask[index], real], dim=1)
-    output = model(
-        input_ids=ids, attention_mask=whole, position_ids=_positions(whole)[:, mask.shape[1] :], **copied
-    )
-    return output.logits.float().log_softmax(-1)
+def read_afresh(model: Any, prompts: Sequence[list[int]]) -> Along:
+    """Compute whole prompts, for a model whose cache cannot be cut back. Each tail then gets a copy of it."""
+    ids, mask = pad(prompts, model.device, left=True)
+    inputs = {"input_ids": ids, "attention_mask": mask, "position_ids": positions(mask)}
+    cache = cache_of(model(**inputs, use_cache=True, logits_to_keep=1))
+
+    def along(rows: Sequence[int], tails: Sequence[list[int]]) -> Any:
+        index, copied = torch.tensor(rows, device=mask.device), copy.deepcopy(cache)
+        next(iter(copied.values())).reorder_cache(index)
+        ids, real = pad([tail[:-1] for tail in tails], mask.device, left=False)
+        whole = torch.cat([mask[index], real], dim=1)
+        places = positions(whole)[:, mask.shape[1] :]
+        return model(input_ids=ids, attention_mask=whole, position_ids=places, **copied).logits
+
+    return along
+
+
+@contextmanager
+def _float32_logits(model: Any) -> Iterator[None]:
+    """Compute the last layer in float32, since bfloat16 rounds a logit near 20 to an eighth of a nat."""
+
+    def again(head: Any, inputs: tuple[torch.Tensor], rounded: torch.Tensor) -> torch.Tensor:
+        hidden = inputs[0].to(head.weight.device, torch.float32)
+        logits = torch.cat([hidden @ rows.float().T for rows in head.weight.split(_HEAD_ROWS)], dim=-1)
+        return (logits if head.bias is None else logits + head.bias).to(rounded.device)
+
+    with ExitStack() as hooks:
+        # An adapter wraps the layer, and a quantised one is of another class.
+        for layer in model.get_output_embeddings().modules():
+            if type(layer) is torch.nn.Linear and layer.weight.element_size() == 2:
+                hooks.enter_context(layer.register_forward_hook(again))
+        yield
 
 
 def cache_of(output: Any) -> dict[str, Cache]:
@@ -164,17 +182,17 @@ def cache_of(output: Any) -> dict[str, Cache]:
     return {name: value for name, value in output.items() if name in ("cache", "past_key_values")}
 
 
-def pad(rows: Sequence[list[int]], device: Any, left: bool) -> tuple[torch.Tensor, torch.Tensor]:
+def pad(
+    rows: Sequence[list[int] | NDArray[np.int64]], device: Any, left: bool
+) -> tuple[torch.Tensor, torch.Tensor]:
     """Pad rows of tokens to one length, and return them with a mask of the real tokens."""
-    width = max(map(len, rows))
-
-    def stacked(lists: Sequence[list[int]]) -> torch.Tensor:
-        fills = [[0] * (width - len(row)) for row in lists]
-        padded = [fill + row if left else row + fill for fill, row in zip(fills, lists, strict=True)]
-        return torch.tensor(padded, device=device)
-
-    return stacked(rows), stacked([[1] * len(row) for row in rows])
+    ids = np.zeros((len(rows), max(map(len, rows))), dtype=np.int64)
+    mask = np.zeros_like(ids)
+    for number, row in enumerate(rows):
+        real = slice(ids.shape[1] - len(row), None) if left else slice(len(row))
+        ids[number, real], mask[number, real] = row, 1
+    return torch.from_numpy(ids).to(device), torch.from_numpy(mask).to(device)
 
 
-def _positions(mask: torch.Tensor) -> torch.Tensor:
+def positions(mask: torch.Tensor) -> torch.Tensor:
     return (mask.cumsum(1) - 1).clamp_min(0)
