@@ -47,7 +47,20 @@ def is_unrecorded(setting: str, *values: object) -> bool:
 
     That recorded no fingerprint of some of ALFWorld's files, and no bound on a reply's further room.
     """
+    if setting.endswith("auto_dtype") or (setting.endswith("dtype") and "auto" in values):
+        return True
     return setting.endswith(("source.traj_data_sha256", "most_tokens")) and None in values
+
+
+def comparable(settings: dict[str, Any], other: dict[str, Any]) -> dict[str, Any]:
+    """Return settings as they are to be compared with the `other` ones.
+
+    Earlier releases recorded an `hf:` policy's dtype as "auto", which stands for what it means in the other.
+    """
+    if "weights" not in settings or "dtype" not in settings:
+        return settings
+    dtype = other.get("auto_dtype", other.get("dtype")) if settings["dtype"] == "auto" else settings["dtype"]
+    return settings | {"dtype": dtype, "auto_dtype": None}
 
 
 def unscreened_swap_count(manifest: Mapping[str, Any], other_rows: int, tasks: int) -> int:
