@@ -24,7 +24,7 @@ def main() -> None:
     parser.add_argument("out", type=Path)
     parser.add_argument("--data", default="builtin")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
-    parser.add_argument("--weight", type=float, default=1.0)
+    parser.add_argument("--weight", type=float, default=0.3)
     parser.add_argument("--steps", type=int, default=40)
     parser.add_argument("--episodes", type=int, default=16, help="tasks to probe")
     arguments = parser.parse_args()
@@ -39,7 +39,6 @@ def main() -> None:
         prompt=template,
         ask=False,
         weight=arguments.weight,
-        rows="decisive",
         lora=8,
         steps=arguments.steps,
         batch_size=4,

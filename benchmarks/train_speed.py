@@ -4,7 +4,8 @@
 
 The rows are ALFWorld's under the three families, with their natural share of decisive ones. The default
 model is a Llama of 1M parameters. All arms get the same batches, and take turns, since the times are CPU
-times of a machine that may be busy. It exits with 1 if the target is missed.
+times of a machine that may be busy. It exits with 1 if `swap` misses the target. Under `nearest`, every row
+is forwarded twice. The reference's one pass before training is not counted.
 """
 
 from __future__ import annotations
@@ -97,32 +98,32 @@ def main() -> int:
         path = generate_pairs(episodes=60, prompt=spare / "prompt.txt", ask=False, out=spare / "pairs")
         rows = list(map(json.loads, path.read_bytes().splitlines()))
         model = arguments.model or small_model(rows, spare / "model")
-        print(f"{statistics.fmean(row['decisive'] for row in rows):.1%} of {len(rows)} rows are decisive.")
+        swapped = statistics.fmean(row["decisive"] and not row["diverged"] for row in rows)
+        print(f"{swapped:.1%} of {len(rows)} rows are decisive and have not diverged.")
         shared = {key: getattr(arguments, key) for key in ("lora", "steps", "batch_size")}
         rounds = []
         for seed in range(arguments.rounds):
             stock = stock_seconds(model, rows, spare / "stock", arguments, seed)
-            plain, ours = (
+            plain, *ours = (
                 train(
                     model,
                     path,
-                    out=spare / f"{seed}-{weight}",
+                    out=spare / f"{seed}-{weight}-{replacement}",
                     weight=weight,
-                    rows="decisive",
+                    replacement=replacement,
                     seed=seed,
                     **shared,
                     trainer_args={"use_cpu": True},
                 )
-                for weight in (0, 1)
+                for weight, replacement in ((0, None), (0.3, "swap"), (0.3, "nearest"))
             )
-            rounds.append((stock, plain["cpu_seconds"], ours["cpu_seconds"]))
-            more = ours["perturbed_tokens"] / ours["original_tokens"]
+            rounds.append((stock, *(summary["cpu_seconds"] for summary in (plain, *ours))))
             each = [seconds / arguments.steps for seconds in rounds[-1]]
-            times = "stock trainer {:.3f}, weight 0 {:.3f}, weight 1 {:.3f}".format(*each)
-            print(f"CPU-seconds a step: {times}; {more:.0%} more tokens")
-    stock, plain, ours = map(sum, zip(*rounds, strict=True))
-    print(f"{ours / stock:.2f} times the stock trainer, {ours / plain:.2f} times weight 0. Target: {TARGET}.")
-    return int(ours / min(stock, plain) > TARGET)
+            print("CPU-seconds a step: stock {:.3f}, plain {:.3f}, swap {:.3f}, nearest {:.3f}".format(*each))
+    stock, plain, swap, nearest = map(sum, zip(*rounds, strict=True))
+    for name, seconds in ((f"swap, whose target is {TARGET}", swap), ("nearest", nearest)):
+        print(f"{name}: {seconds / stock:.2f} times the stock trainer, {seconds / plain:.2f} times weight 0.")
+    return int(swap / min(stock, plain) > TARGET)
 
 
 if __name__ == "__main__":

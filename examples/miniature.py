@@ -28,10 +28,10 @@ from taskperturb_envs.training import train
 from taskperturb_envs.training.pair_loss import pair_dataset
 
 SWAPS = 4
-# Each arm's title, its swapped episodes of each game, and whether it has the second term.
+# Each arm's title, its swapped episodes of each game, and whether it has the regulariser.
 ARMS = {
     "plain": ("plain", 0, False),
-    "term": ("the second term", 0, True),
+    "term": ("the regulariser", 0, True),
     "swapped": ("swapped episodes", SWAPS, False),
     "both": ("both", SWAPS, True),
 }
@@ -62,8 +62,8 @@ def options():
     parser.add_argument("--steps", type=int, default=1500, help="of the plain arm")
     parser.add_argument("--batch-size", type=int, default=16, help="episodes")
     parser.add_argument("--learning-rate", type=float, default=6e-3)
-    parser.add_argument("--weight", type=float, default=1.0)
-    parser.add_argument("--margin", type=float, default=5.0)
+    parser.add_argument("--weight", type=float, default=0.3)
+    parser.add_argument("--replacement", choices=("nearest", "swap"), default="nearest")
     parser.add_argument("--episodes", type=int, help="the most games of each test (default: all)")
     parser.add_argument("--step-limit", type=int, default=50, help="of a test episode")
     return parser.parse_args()
@@ -126,25 +126,29 @@ def from_scratch(examples, seed, folder):
     return folder
 
 
-def tokens_of_an_episode(examples, model, second_term):
-    rows = pair_dataset(examples, transformers.AutoTokenizer.from_pretrained(model), max_length=CONTEXT)
-    return fmean(len(row["ids"]) + second_term * len(row["perturbed_ids"]) for row in rows)
+def tokens_of_an_episode(args, examples, model, regularised):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(model)
+    rows = pair_dataset(examples, tokenizer, max_length=CONTEXT, replacement=args.replacement)
+    return fmean(len(row["ids"]) + regularised * len(row["perturbed_ids"]) for row in rows)
 
 
 def trained(args, data, arm, seed, folder):
     """An arm takes as many steps as give it the plain arm's tokens, its perturbed prompts included."""
-    _, swaps, second_term = ARMS[arm]
-    start = args.model or from_scratch(data[SWAPS], seed, args.out / f"start-{seed}")
-    plain, own = (
-        tokens_of_an_episode(data[n], start, term) for n, term in ((0, False), (swaps, second_term))
-    )
-    steps = max(1, round(args.steps * plain / own))
+    _, swaps, regularised = ARMS[arm]
+    start = reference = args.model or from_scratch(data[SWAPS], seed, args.out / f"start-{seed}")
+    if regularised and not args.model:
+        # Random weights read no task, so the reference is the same arm without the regulariser.
+        twin = "swapped" if swaps else "plain"
+        trained(args, data, twin, seed, reference := args.out / f"{twin}-{seed}" / "model")
+    plain = tokens_of_an_episode(args, data[0], start, False)
+    steps = max(1, round(args.steps * plain / tokens_of_an_episode(args, data[swaps], start, regularised)))
     return train(
         start,
         data[swaps],
         out=folder,
-        weight=args.weight * second_term,
-        margin=args.margin,
+        weight=args.weight * regularised,
+        replacement=args.replacement,
+        reference=reference,
         lora=args.lora,
         max_length=CONTEXT,
         seed=seed,

@@ -10,9 +10,13 @@ from numpy.random import Generator
 from rapidfuzz import process
 from rapidfuzz.distance import Levenshtein
 
+from taskperturb_envs.core.errors import DataError
 from taskperturb_envs.core.seeding import pick
-from taskperturb_envs.policies.models.prompting.conversation import Conversation
-from taskperturb_envs.results.examples import Message
+from taskperturb_envs.policies.models.local.truncation import stored_prompt
+from taskperturb_envs.policies.models.prompting.conversation import Conversation, is_text
+from taskperturb_envs.policies.models.prompting.prompts import Prompt
+from taskperturb_envs.results.episodes import UncheckedRow
+from taskperturb_envs.results.examples import Message, Section
 
 NEAREST = 10
 _LOOKED_AT_FIRST = 50
@@ -62,6 +66,44 @@ def with_task(prompt: Conversation, task: str, replacement: str) -> Conversation
         said if said["role"] == "assistant" else Message(role=said["role"], content=replaced(said["content"]))
         for said in prompt
     ]
+
+
+def stated_task(row: UncheckedRow) -> str:
+    """Return an example's task as its prompt words it. Its sections mark that, or else `task` holds it."""
+    prompt = stored_prompt(row)
+    if places := _task_places(prompt):
+        return prompt.text[slice(*places[0])]
+    if not is_text(task := row.get("task")) or with_task(row["prompt"], str(task), "") == row["prompt"]:
+        raise DataError("neither the column task nor sections say which words of prompt are the task")
+    return str(task)
+
+
+def replaced_row(row: UncheckedRow, replacement: str) -> UncheckedRow:
+    """Return an example whose perturbed prompt is its own prompt, with another task."""
+    prompt = stored_prompt(row)
+    if not (places := _task_places(prompt)):
+        other = with_task(row["prompt"], stated_task(row), replacement)
+        return {**row, "perturbed_prompt": other, "perturbed_sections": None}
+
+    def moved(place: int) -> int:
+        return place + sum(len(replacement) - (end - start) for start, end in places if end <= place)
+
+    text = prompt.text
+    for start, end in reversed(places):
+        text = text[:start] + replacement + text[end:]
+    sections = [
+        Section(part=s["part"], start=moved(s["start"]), end=moved(s["end"])) for s in prompt.sections
+    ]
+    other = Prompt(text, sections, tuple(map(moved, prompt.breaks)), prompt.roles).conversation
+    return {**row, "perturbed_prompt": other, "perturbed_sections": sections}
+
+
+def _task_places(prompt: Prompt) -> list[tuple[int, int]]:
+    replies = [span for role, span in zip(prompt.roles, prompt.spans, strict=False) if role == "assistant"]
+    places = [
+        (s["start"], s["end"]) for s in prompt.sections if s["part"] == "task" and s["start"] < s["end"]
+    ]
+    return [place for place in places if not any(start <= place[0] < end for start, end in replies)]
 
 
 def _nearest(task: str, texts: list[str], bound: int | None) -> list[str]:

@@ -87,12 +87,19 @@ def training_findings(summary: Row) -> list[str]:
         f"{summary['perturbed_tokens']:,} for the regulariser, in {summary['wall_seconds']:,.1f} s "
         f"({summary['cpu_seconds']:,.1f} CPU-seconds).",
     ]
-    for key, name in (("nll", "a reply token's NLL"), ("gap", "the NLL gap")):
+    for key, name in (("nll", "a reply token's NLL"), ("gap", "the NLL gap of an earlier release's hinge")):
         if logged := [entry for entry in log if key in entry]:
             ends = dict.fromkeys(
                 f"{entry[key]:.2f} nats by step {entry['step']:,}" for entry in (logged[0], logged[-1])
             )
             found.append(f"On the training batches, {name} was {', and '.join(ends)}.")
+    if floored := [entry for entry in log if "floor" in entry]:
+        end = floored[-1]
+        found.append(
+            f"By step {end['step']:,} the floor was {end['floor']:.3f}, and active on "
+            f"{end['floor_active']:.0%} of the examples. Their mean log ratio was {end['log_ratio']:.2f}, "
+            f"and the reference's is {summary['reference_log_ratio']:.2f}."
+        )
     if drift:
         first, last = (with_interval(entry["parts"]["task"], "share") for entry in (drift[0], drift[-1]))
         found.append(f"The task's share of attention, in per cent, went from {first} to {last}.")

@@ -103,4 +103,6 @@ class TrainingSummary(BaseSummary):
     wall_seconds: float
     log: list[dict[str, float]]
     attention: list[MeanAttention]
+    reference_log_ratio: NotRequired[float]
+    """The reference's mean over the examples, in a run with a weight."""
     evaluation: NotRequired[list[EvaluatedStep]]

@@ -14,6 +14,7 @@ from taskperturb_envs.results.training_summaries import PairsSummary
 
 _FIRST_PROVED = BUILT_IN.difference(BY_NAME)
 _EPISODES = ("original", "perturbed", "unpaired_original")
+_HINGE = ("margin", "rows")
 
 
 def migrate_manifest(manifest: Any) -> None:
@@ -24,6 +25,12 @@ def migrate_manifest(manifest: Any) -> None:
     if manifest["command"] == "train":
         for key, value in {"fsdp": False, "split": "all", "screened": False}.items():
             manifest.setdefault(key, value)
+        if not manifest.get("weight"):
+            for key in _HINGE:
+                manifest.pop(key, None)
+        # Earlier releases recorded a dtype only if one was given.
+        halved = manifest.get("lora") and manifest.get("trainer_args", {}).get("bf16")
+        manifest["dtype"] = manifest.get("dtype") or ("bfloat16" if halved else "float32")
         return
     if manifest["command"] == "pairs":
         manifest["screened"] = "swapped_episodes" in manifest
@@ -40,6 +47,17 @@ def migrate_manifest(manifest: Any) -> None:
             if listed and arguments.get("engine") != "upstream":
                 # Earlier releases took WebShop's listed numbers for synthetic goals, with no such argument.
                 arguments.setdefault("goals", world["source"]["goals"])
+
+
+def has_hinge(manifest: Mapping[str, object]) -> bool:
+    """Return whether a training run's loss is the hinge that came before Task-Perturbed NLL."""
+    return "margin" in manifest
+
+
+def with_hinge_of(stored: Mapping[str, object], wanted: Mapping[str, object]) -> Mapping[str, object]:
+    """Return the `wanted` settings with any hinge of a stored run, so that it can still be evaluated."""
+    kept = (*_HINGE, "replacement", "reference") if has_hinge(stored) else ()
+    return {**wanted, **{key: stored.get(key) for key in kept}}
 
 
 def is_unrecorded(setting: str, *values: object) -> bool:

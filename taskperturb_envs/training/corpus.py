@@ -6,22 +6,27 @@ import hashlib
 import logging
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import pyarrow
+from rapidfuzz.distance import Postfix, Prefix
 
 from taskperturb_envs.core.errors import DataError
+from taskperturb_envs.core.seeding import derive_rng
+from taskperturb_envs.datasets.nearest import NearestTasks, replaced_row, stated_task
 from taskperturb_envs.policies.models.local.tokens import Exchange, ExchangeTokens, tokenise
 from taskperturb_envs.policies.models.local.truncation import shorten, stored_prompt
 from taskperturb_envs.policies.models.prompting.conversation import is_conversation, is_text
 from taskperturb_envs.policies.models.prompting.layout import NEUTRAL_THOUGHT
+from taskperturb_envs.policies.models.prompting.prompts import restatement
 from taskperturb_envs.results.episodes import UncheckedRow
 from taskperturb_envs.training.example_file import ExampleFile
 from taskperturb_envs.training.packing import SCHEMA, Pack
-from taskperturb_envs.training.recipe import ROW_CHOICES, Recipe
+from taskperturb_envs.training.recipe import NEAREST, SWAP, Recipe
 from taskperturb_envs.training.screening import LEAKING, OUTSIDE, Screen, split_of
 
 _LOG = logging.getLogger("taskperturb_envs")
@@ -29,10 +34,12 @@ _FRAME = ("reply_start", "reply_end", "perturbed_reply_start", "perturbed_action
 _LESSONS_AT_ONCE = 256
 _FEW_SEQUENCES = 8
 _PROMPTS = ("prompt", "perturbed_prompt")
+_FLAGS = ("decisive", "diverged")
+_REGENERATE = "Put that right, or generate the file with `taskperturb pairs`."
 
 
 class _ActionLesson(NamedTuple):
-    """A lesson is an action to learn under the first of `prompts`, and to unlearn under any second one.
+    """A lesson is a reply to learn under the first of `prompts`. Its floor scores it under any second one.
 
     It is not `learned` if an earlier row has taught the same reply.
     """
@@ -45,7 +52,8 @@ class _ActionLesson(NamedTuple):
 
     @property
     def exchanges(self) -> list[Exchange]:
-        return [Exchange.of(self.row, prompt, self.action) for prompt in self.prompts]
+        first = Exchange.of(self.row, self.prompts[0], self.action)
+        return [first._replace(prompt=self.row[prompt]) for prompt in self.prompts]
 
 
 @dataclass
@@ -73,9 +81,8 @@ def write_corpus(
     """Write the examples to `path` in sequences of at most `most` tokens, and return their counts."""
     names = ("rows", "repeated", "imitated", "paired", "shortened", "longest", "longest_reply")
     counts, faults = Counter(dict.fromkeys(names, 0)), _Faults(source)
-    packs = _packs(
-        _tokenised(_lessons(source, recipe, counts, faults), tokenizer, most, counts, faults), counts
-    )
+    lessons = _tokenised(_lessons(source, recipe, counts, faults), tokenizer, most, counts, faults)
+    packs = _packs(lessons, tokenizer, counts)
     with pyarrow.OSFile(str(path), "wb") as file, pyarrow.ipc.new_stream(file, SCHEMA) as writer:
         while records := [pack.record() for pack in islice(packs, _LESSONS_AT_ONCE)]:
             writer.write_batch(pyarrow.RecordBatch.from_pylist(records, SCHEMA))
@@ -90,14 +97,14 @@ def write_corpus(
             source.path,
         )
     if recipe.weight and not counts["paired"]:
-        wanted = {
-            "decisive": "decisive",
-            "undiverged": "decisive and undiverged",
-            "all": "swapped or corrupted",
-        }
+        lack, fix = (
+            ("no decisive and undiverged row", "Generate pairs under swap or corrupt")
+            if recipe.replacement == SWAP
+            else ("no two tasks of one world", "Give more tasks")
+        )
         raise DataError(
-            f"{source.path} has no {wanted[recipe.rows]} rows among its {counts['rows']}, so the loss would "
-            "be plain fine-tuning. Generate pairs under swap or corrupt, or set weight to 0."
+            f"{source.path} has {lack} among its {counts['rows']} rows, so the loss would be plain "
+            f"fine-tuning. {fix}, or set weight to 0."
         )
     if recipe.imitate and not counts["imitated"]:
         raise DataError(
@@ -131,7 +138,7 @@ def _tokenised(
 
 
 def _packs(
-    lessons: Iterator[tuple[_ActionLesson, list[ExchangeTokens]]], counts: Counter[str]
+    lessons: Iterator[tuple[_ActionLesson, list[ExchangeTokens]]], tokenizer: Any, counts: Counter[str]
 ) -> Iterator[Pack]:
     """Pack lessons into sequences.
 
@@ -139,8 +146,11 @@ def _packs(
     """
     unfinished: dict[str, Pack] = {}
     for lesson, sides in lessons:
+        restated = _restated_tokens(lesson, tokenizer) if sides[1:] else (0, 0)
+        if any(restated):
+            counts["restated"] += 1
         if isinstance(prompt := lesson.row[lesson.prompts[0]], str):
-            (alone := Pack()).add(sides, lesson.learned)
+            (alone := Pack()).add(sides, lesson.learned, restated)
             yield alone
             continue
         counts["turns"] += 1
@@ -148,14 +158,33 @@ def _packs(
         if lesson.action in unfinished and not unfinished[lesson.action].leads_to(sides):
             yield unfinished.pop(lesson.action)
         counts["sequences"] += lesson.action not in unfinished
-        unfinished.setdefault(lesson.action, Pack()).add(sides, lesson.learned)
+        unfinished.setdefault(lesson.action, Pack()).add(sides, lesson.learned, restated)
     yield from unfinished.values()
+
+
+def _restated_tokens(lesson: _ActionLesson, tokenizer: Any) -> tuple[int, int]:
+    """Return the range of a reply's tokens that restate its task: those that differ without those words."""
+    whole = lesson.exchanges[0]
+    tasks = [str(lesson.row.get("task") or "")]
+    with suppress(DataError):
+        tasks.append(stated_task(lesson.row))
+    if not (span := restatement(whole.start + whole.action, *tasks)):
+        return 0, 0
+    # A user's file may have the whole reply as its action.
+    first, last = (max(0, edge - len(whole.start)) for edge in span)
+    if not (action := whole.action[:first] + whole.action[last:]).strip():
+        return 0, 0
+    cut = whole._replace(start=whole.start[: span[0]] + whole.start[span[1] :], action=action)
+    reply, rest = (side.ids[side.reply :] for side in tokenise(tokenizer, [whole, cut]))
+    start = Prefix.similarity(reply, rest)
+    return start, len(reply) - Postfix.similarity(reply[start:], rest[start:])
 
 
 def _lessons(
     source: ExampleFile, recipe: Recipe, counts: Counter[str], faults: _Faults
 ) -> Iterator[_ActionLesson]:
     taught: set[bytes] = set()
+    nearest = NearestTasks(_trained_texts(source, recipe)) if recipe.replacement == NEAREST else None
 
     def is_new(row: UncheckedRow, prompt: str, action: str) -> bool:
         before = len(taught)
@@ -166,20 +195,23 @@ def _lessons(
         counts["rows"] += 1
         if wrong := list(_wrong_columns(row, recipe)):
             for fault in wrong:
-                fix = (
-                    "Give --rows decisive" if fault == "the column diverged is missing" else "Put that right"
-                )
-                faults.add(number, fault, f"{fix}, or generate the file with `taskperturb pairs`.")
+                faults.add(number, fault, _REGENERATE)
             continue
-        paired = _is_paired(row, recipe)
-        counts["paired"] += paired
         if row.get("unverified"):
             counts["unverified"] += 1
         learned = is_new(row, "prompt", "action")
         counts["repeated"] += not learned
         counts["stock_thoughts"] += learned and NEUTRAL_THOUGHT in (row.get("reply_start") or "")
+        try:
+            paired = (
+                _with_nearest(row, nearest, recipe.seed) if nearest and learned else _swapped(row, recipe)
+            )
+        except DataError as error:
+            faults.add(number, str(error), _REGENERATE)
+            continue
+        counts["paired"] += bool(paired)
         if learned or paired:
-            yield _ActionLesson(number, row, _PROMPTS[: 1 + paired], "action", learned)
+            yield _ActionLesson(number, paired or row, _PROMPTS[: 1 + bool(paired)], "action", learned)
         imitable = recipe.imitate and row["perturbed_action"] is not None
         if imitable and is_new(row, "perturbed_prompt", "perturbed_action"):
             counts["imitated"] += 1
@@ -222,24 +254,43 @@ def _identity(row: UncheckedRow, prompt: str, action: str, cut: bool) -> bytes:
     return hashlib.blake2b(ascii([origin, exchange]).encode(), digest_size=16).digest()
 
 
-def _is_paired(row: UncheckedRow, recipe: Recipe) -> bool:
-    # A reworded task is the same task, so no choice of rows may push it away.
+def _trained_texts(source: ExampleFile, recipe: Recipe) -> Iterator[tuple[str, str]]:
+    """Yield the world and the task of each row that is trained on. A faulty row is reported later."""
+    screen = Screen(source, recipe)
+    for _, row in source.rows():
+        if not screen.fault(row) and is_conversation(row.get("prompt")):
+            with suppress(DataError):
+                yield str(row.get("env")), stated_task(row)
+
+
+def _with_nearest(row: UncheckedRow, nearest: NearestTasks, seed: int) -> UncheckedRow | None:
+    """Return the row with a near task in its perturbed prompt, or None if its world has no other task.
+
+    The turns of a conversation share a draw, so that they can share a sequence.
+    """
+    task, step = stated_task(row), row.get("step") if isinstance(row["prompt"], str) else None
+    rng = derive_rng(seed, task, ascii([row.get("env"), row.get("task_id"), row.get("conversation"), step]))
+    other = nearest.draw(str(row.get("env")), task, rng)
+    return None if other is None else replaced_row(row, other)
+
+
+def _swapped(row: UncheckedRow, recipe: Recipe) -> UncheckedRow | None:
+    """Return the row if its own perturbed prompt serves for the floor."""
+    # A reworded task is the same task, whatever a file says of its steps.
     reworded = "reword" in (row.get("family"), str(row.get("kind")).partition(".")[0])
-    if not recipe.weight or reworded or row["perturbed_prompt"] in (None, row["prompt"]):
-        return False
-    return recipe.rows == "all" or bool(
-        row["decisive"] and not (recipe.rows == "undiverged" and row["diverged"])
-    )
+    if recipe.replacement != SWAP or reworded or row["perturbed_prompt"] in (None, row["prompt"]):
+        return None
+    return row if row["decisive"] and not row["diverged"] else None
 
 
 def _wrong_columns(row: UncheckedRow, recipe: Recipe) -> Iterator[str]:
-    flags = ROW_CHOICES[recipe.rows] if recipe.weight else ()
+    flags = _FLAGS if recipe.replacement == SWAP else ()
     texts = [
         "prompt",
         "action",
         *(name for name in _FRAME if row.get(name) is not None),
     ]
-    nullable = ["perturbed_prompt"] * bool(recipe.weight or recipe.imitate)
+    nullable = ["perturbed_prompt"] * (recipe.replacement == SWAP or recipe.imitate)
     nullable += ["perturbed_action"] * recipe.imitate
     if recipe.imitate and row.get("perturbed_action") is not None:
         texts, nullable = texts + nullable, []
@@ -287,8 +338,8 @@ def _learnable(
     elif unknown != tokenizer.eos_token_id and unknown in ids[reply:]:
         fault = "the reply has a word that the tokenizer lacks, which the model could never write"
         faults.add(lesson.number, fault, "Add the word to the tokenizer, or remove those rows.")
-    elif any(side.ids[side.first : side.last] != ids[first:last] for side in sides):
-        fault = "the action has other tokens after perturbed_prompt than after prompt"
+    elif any(side.ids[side.reply :] != ids[reply:] for side in sides):
+        fault = "the reply has other tokens after the perturbed prompt than after prompt"
         faults.add(lesson.number, fault, "Give reply_start and reply_end, and end both prompts alike.")
     else:
         return True

@@ -32,7 +32,7 @@ try:
 
     from taskperturb_envs.policies.models.local.checkpoint import Checkpoint, save_prompting
     from taskperturb_envs.training.episode_loss import EpisodeLoss
-    from taskperturb_envs.training.loop import _restore_generators
+    from taskperturb_envs.training.loop import restore_generators
     from taskperturb_envs.training.rollouts import Experience, RolloutPlayer, Start, StepTokens, valid_starts
     from taskperturb_envs.training.saving import WholeSaves, explain_full_disk
 except ImportError as error:
@@ -129,7 +129,7 @@ class GRPOTrainer(EpisodeLoss, WholeSaves, trl.GRPOTrainer):  # type: ignore[mis
         }
         weights = start.model(torch.bfloat16 if peft_config and args.bf16 else torch.float32, merged=True)
         weights.requires_grad_(True).name_or_path = start.name
-        with _restore_generators():
+        with restore_generators():
             super().__init__(
                 weights,
                 reward_funcs=episode_reward,
@@ -145,7 +145,7 @@ class GRPOTrainer(EpisodeLoss, WholeSaves, trl.GRPOTrainer):  # type: ignore[mis
 
     def train(self, *arguments: Any, **keywords: Any) -> Any:
         try:
-            with explain_full_disk(self.args.output_dir, _GO_ON), _restore_generators():
+            with explain_full_disk(self.args.output_dir, _GO_ON), restore_generators():
                 # TRL shuffles and drops out with the global generators, which it seeds only when it is made.
                 transformers.set_seed(self.args.seed + self.args.process_index)
                 return super().train(*arguments, **keywords)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
+import json
+import logging
 import math
 import random
 from collections.abc import Callable, Iterator
@@ -15,7 +17,6 @@ import numpy as np
 import peft
 import torch
 import transformers
-from accelerate.utils import broadcast_object_list
 
 from taskperturb_envs.core.errors import (
     NotFinite,
@@ -26,6 +27,7 @@ from taskperturb_envs.core.errors import (
     switch,
     whole_number,
 )
+from taskperturb_envs.core.fingerprints import file_sha256
 from taskperturb_envs.core.version import FORMAT_VERSION
 from taskperturb_envs.files.text import write_json
 from taskperturb_envs.policies.models.backend import TrainedPrompting
@@ -37,17 +39,20 @@ from taskperturb_envs.results.examples import ExampleRow
 from taskperturb_envs.results.training_summaries import TrainingSummary
 from taskperturb_envs.runs.trained_tasks import TRAINED_TASKS, TrainedTasks
 from taskperturb_envs.storage.manifest import check_same_settings
+from taskperturb_envs.storage.migrations import has_hinge, with_hinge_of
 from taskperturb_envs.storage.run_folder import MANIFEST, SUMMARY, lock_folder, read_manifest
-from taskperturb_envs.training import output
-from taskperturb_envs.training.checkpoints import CheckpointSaver, spent_at, whole_checkpoints
+from taskperturb_envs.training import output, scoring
 from taskperturb_envs.training.corpus import write_corpus
 from taskperturb_envs.training.drift import AttentionDrift, choose_watched_rows, drift_summary
 from taskperturb_envs.training.example_file import ExampleFile
+from taskperturb_envs.training.pair_loss import refuse_several_gpus, with_reference
 from taskperturb_envs.training.recipe import Recipe
 from taskperturb_envs.training.saving import explain_full_disk
 from taskperturb_envs.training.screening import Screen
-from taskperturb_envs.training.trainer import PairTrainer
+from taskperturb_envs.training.trainer import CheckpointSaver, PairTrainer, spent_at, whole_checkpoints
 
+_LOG = logging.getLogger("taskperturb_envs")
+_REFERENCE = "reference.json"
 _LEAST_REPLY_ROOM = 64
 _GO_ON = "Earlier checkpoints are whole, and the same command goes on from the last."
 
@@ -58,12 +63,13 @@ class _Prepared(NamedTuple):
     prompting: TrainedPrompting | None
     watched: list[ExampleRow]
     tasks: dict[str, TrainedTasks]
+    reference: scoring.ReferenceNLLs | None
 
 
 @contextmanager
 def training_in(out: Path, progress: bool) -> Iterator[None]:
     """Explain a full disk, restore the global generators and set progress bars, around `fit` and after."""
-    with explain_full_disk(out, _GO_ON), _restore_generators(), _show_library_bars(progress):
+    with explain_full_disk(out, _GO_ON), restore_generators(), _show_library_bars(progress):
         yield
 
 
@@ -82,6 +88,7 @@ def fit(
     with ExitStack() as stack:
         arguments = _arguments(recipe, out, progress)
         start = Checkpoint.find_to_train(model)
+        reference = Checkpoint.find(recipe.reference) if recipe.reference else start
         tokenizer, most = start.tokenizer(recipe.chat_template_kwargs), recipe.max_length or start.context()
         if most > start.context():
             raise UsageError(
@@ -91,23 +98,76 @@ def fit(
         def prepare() -> _Prepared | None:
             stack.enter_context(lock_folder(out))
             output.check_free(out)
-            source, processes = examples(), arguments.world_size
-            manifest = output.training_manifest(model, start.version, source, watched, recipe, processes)
-            if (out / MANIFEST).exists():
-                check_same_settings(out, read_manifest(out), manifest)
+            stored = read_manifest(out) if (out / MANIFEST).exists() else None
+            if stored and has_hinge(stored):
+                _tell_of_hinge(out)
+            source, versions = examples(), (start.version, reference.version)
+            manifest = output.training_manifest(model, *versions, source, watched, recipe, arguments)
+            if stored:
+                check_same_settings(out, stored, with_hinge_of(stored, manifest))
             if (out / SUMMARY).exists():
                 if not (out / TRAINED_TASKS).exists():
                     _write_tasks(out, Screen(source, recipe).trained_tasks())
                 return None
             stack.callback(_discard, out / output.CORPUS)
             counts = write_corpus(source, recipe, tokenizer, most, out / output.CORPUS)
+            if recipe.weight and counts["longest"] > reference.context():
+                raise UsageError(
+                    f"The reference reads {reference.context()} tokens. Set max_length to at most that."
+                )
             rows = choose_watched_rows(watched or source, tokenizer, most) if recipe.attention_every else []
             prompting = _prompting(source, tokenizer, counts["longest_reply"])
-            return _Prepared(manifest, counts, prompting, rows, Screen(source, recipe).trained_tasks())
+            tasks = Screen(source, recipe).trained_tasks()
+            return _Prepared(manifest, counts, prompting, rows, tasks, _stored_reference(out))
 
         if prepared := _from_first_process(arguments, prepare):
-            _run(_make_trainer(start, tokenizer, recipe, arguments), prepared, recipe, out)
+            corpus, separation = _corpus(recipe, arguments), None
+            if recipe.weight:
+                nlls = prepared.reference or _score(reference, tokenizer, corpus, prepared, recipe, arguments)
+                separation = scoring.separation(nlls, warn=arguments.process_index == 0)
+                corpus = with_reference(corpus, nlls)
+            _run(_make_trainer(start, tokenizer, corpus, recipe, arguments), prepared, recipe, separation)
         return read_training_summary(out)
+
+
+def _tell_of_hinge(out: Path) -> None:
+    told = f"{out} was trained with an earlier release's hinge, which Task-Perturbed NLL has replaced."
+    if (out / SUMMARY).exists():
+        _LOG.warning("%s It stays as it is. For the new loss, choose another --out.", told)
+        return
+    last = next(reversed(whole_checkpoints(out).values()), None)
+    how = f"Go on from it with --model {last} and" if last else "It has no checkpoint, so begin again with"
+    raise UsageError(f"{told} It cannot be resumed. {how} another --out.")
+
+
+def _stored_reference(out: Path) -> scoring.ReferenceNLLs | None:
+    """Return the reference's NLLs, if the run has stored them for these very tokens."""
+    with suppress(FileNotFoundError, ValueError, LookupError, TypeError):
+        stored = json.loads((out / _REFERENCE).read_bytes())
+        if stored["tokens"] == file_sha256(out / output.CORPUS):
+            return list(stored["nlls"])
+    return None
+
+
+def _score(
+    reference: Checkpoint, tokenizer: Any, corpus: Any, prepared: _Prepared, recipe: Recipe, arguments: Any
+) -> scoring.ReferenceNLLs:
+    """Score the corpus with the reference, store its NLLs with the run, and let it go."""
+    model = scoring.load_reference(reference, tokenizer, getattr(torch, str(recipe.dtype)), arguments.device)
+    nlls, out = scoring.score_reference(model, corpus, arguments), Path(arguments.output_dir)
+    del model
+    scoring.release_memory()
+    if arguments.process_index == 0:
+        _begin(out, prepared)
+        tokens = file_sha256(out / output.CORPUS)
+        write_json(out / _REFERENCE, {"format_version": FORMAT_VERSION, "tokens": tokens, "nlls": nlls})
+    return nlls
+
+
+def _begin(out: Path, prepared: _Prepared) -> None:
+    if not (out / MANIFEST).exists():
+        write_json(out / MANIFEST, prepared.manifest)
+    _write_tasks(out, prepared.tasks)
 
 
 def _prompting(source: ExampleFile, tokenizer: Any, longest_reply: int) -> TrainedPrompting | None:
@@ -161,11 +221,10 @@ def _arguments(recipe: Recipe, out: Path, progress: bool) -> Any:
             "fsdp shards a model over several processes, and this one is alone. Start them with "
             "`accelerate launch -m taskperturb_envs train ...`, or leave fsdp out."
         )
-    if arguments.n_gpu > 1:
-        raise UsageError(
-            f"This process sees {arguments.n_gpu} GPUs. Use them all with `accelerate launch -m "
-            "taskperturb_envs train ...`, or choose one with CUDA_VISIBLE_DEVICES."
-        )
+    refuse_several_gpus(arguments)
+    if arguments.device.type == "cuda" and arguments.device.index is not None:
+        # Otherwise whatever names no device goes to the first GPU, in every process.
+        torch.cuda.set_device(arguments.device)
     return arguments
 
 
@@ -174,29 +233,32 @@ def _from_first_process(arguments: Any, work: Callable[[], Any]) -> Any:
 
     A refusal reaches every process, so that none is left waiting.
     """
-    result = None
+    gather, result = scoring.Gathering(arguments), None
     if arguments.process_index == 0:
         try:
             result = work()
         except (TaskPerturbError, OSError) as error:
             result = error
-    if arguments.world_size > 1:
-        (result,) = broadcast_object_list([result])
+    result = gather(result)[0]
     if isinstance(result, Exception):
         raise result
     return result
 
 
-def _make_trainer(start: Checkpoint, tokenizer: Any, recipe: Recipe, arguments: Any) -> PairTrainer:
+def _corpus(recipe: Recipe, arguments: Any) -> Any:
     corpus = datasets.Dataset.from_file(str(Path(arguments.output_dir) / output.CORPUS))
     batches = math.ceil(len(corpus) / (recipe.batch_size * arguments.world_size))
     each_epoch = math.ceil(batches / arguments.gradient_accumulation_steps)
     steps = recipe.steps or math.ceil(each_epoch * arguments.num_train_epochs)
     if recipe.keep and recipe.keep[-1] > steps:
         raise UsageError(f"Cannot keep step {recipe.keep[-1]}, as training ends at step {steps}.")
-    # By default, weights that are trained stay in float32, where small updates are not rounded away.
-    dtype = recipe.dtype or ("bfloat16" if recipe.lora and arguments.bf16 else "float32")
-    model = start.model(getattr(torch, dtype), merged=True)
+    return corpus
+
+
+def _make_trainer(
+    start: Checkpoint, tokenizer: Any, corpus: Any, recipe: Recipe, arguments: Any
+) -> PairTrainer:
+    model = start.model(getattr(torch, str(recipe.dtype)), merged=True)
     model.requires_grad_(not recipe.lora)
     if recipe.lora:
         transformers.set_seed(recipe.seed)
@@ -211,7 +273,6 @@ def _make_trainer(start: Checkpoint, tokenizer: Any, recipe: Recipe, arguments: 
         model = peft.get_peft_model(model, config)
     trainer = PairTrainer(
         weight=recipe.weight,
-        margin=recipe.margin,
         model=model,
         args=arguments,
         train_dataset=corpus,
@@ -221,15 +282,14 @@ def _make_trainer(start: Checkpoint, tokenizer: Any, recipe: Recipe, arguments: 
     return trainer
 
 
-def _run(trainer: PairTrainer, prepared: _Prepared, recipe: Recipe, out: Path) -> None:
+def _run(trainer: PairTrainer, prepared: _Prepared, recipe: Recipe, separation: float | None) -> None:
+    out = Path(trainer.args.output_dir)
     keeper, first = CheckpointSaver(trainer, prepared.prompting, recipe.keep), trainer.is_world_process_zero()
     trainer.add_callback(keeper)
     if recipe.attention_every:
         trainer.add_callback(AttentionDrift(prepared.watched, recipe.attention_every))
-    if first and not (out / MANIFEST).exists():
-        write_json(out / MANIFEST, prepared.manifest)
     if first:
-        _write_tasks(out, prepared.tasks)
+        _begin(out, prepared)
     last = next(reversed(whole_checkpoints(out).values()), None)
     if last:
         trainer.spent = spent_at(last)
@@ -245,6 +305,8 @@ def _run(trainer: PairTrainer, prepared: _Prepared, recipe: Recipe, out: Path) -
         ) from None
     if first:
         summary = _summary(trainer, prepared, out)
+        if separation is not None:
+            summary["reference_log_ratio"] = separation
         write_training_report(out, summary, out, exports=False)
         # It comes last, as the mark of a finished run.
         write_json(out / SUMMARY, summary)
@@ -266,7 +328,7 @@ def _summary(trainer: PairTrainer, prepared: _Prepared, out: Path) -> Any:
 
 
 @contextmanager
-def _restore_generators() -> Iterator[None]:
+def restore_generators() -> Iterator[None]:
     """Restore the global random generators afterwards, since the trainer seeds them."""
     python, numpy = random.getstate(), np.random.get_state()  # noqa: NPY002
     # Reading a GPU's generator would open that GPU in every process, so only those in use are read.

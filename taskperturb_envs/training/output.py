@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 from taskperturb_envs.core.errors import UsageError
 from taskperturb_envs.core.fingerprints import file_sha256
@@ -18,11 +19,17 @@ _PACKAGES = ("torch", "transformers", "accelerate", "peft", "datasets")
 
 
 def training_manifest(
-    model: str, weights: str, source: ExampleFile, watched: ExampleFile | None, recipe: Recipe, processes: int
+    model: str,
+    weights: str,
+    reference_weights: str,
+    source: ExampleFile,
+    watched: ExampleFile | None,
+    recipe: Recipe,
+    arguments: Any,
 ) -> TrainingManifest:
     """Return a training run's manifest.
 
-    The model and the examples are known by their content, so either can move.
+    The models and the examples are known by their content, so any of them can move.
     """
     settings = {
         "model": weights,
@@ -30,8 +37,14 @@ def training_manifest(
         "attention_examples": watched and file_sha256(watched.path),
         "prompt": source.prompter and asdict(source.prompter),
         **asdict(recipe),
-        "processes": processes,
-        "notes": {"model": model, "examples": str(source.path)},
+        "reference": reference_weights if recipe.weight else None,
+        "processes": arguments.world_size,
+        "notes": {
+            "model": model,
+            "examples": str(source.path),
+            "mixed_precision": arguments.mixed_precision,
+            **({"reference": recipe.reference} if recipe.reference else {}),
+        },
     }
     manifest: TrainingManifest = new_manifest(TRAIN, _PACKAGES, settings)
     return manifest

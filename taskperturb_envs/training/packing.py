@@ -17,21 +17,20 @@ SCHEMA = pyarrow.schema(
 
 
 class PackedTurn(NamedTuple):
-    """A packed turn locates one reply in a sequence.
+    """A packed turn locates one reply in a sequence, as `ids[reply:end]`.
 
-    `ids[reply:end]` is the reply, and `ids[first:last]` its action.
-
-    The reply's last token is `closing`, whatever a later turn has in its place. The action stands again at
-    `perturbed_ids[perturbed_first:]`, unless that is 0. A reply that another row teaches is empty here, and
-    only its action is scored, for the regulariser.
+    The reply's last token is `closing`, whatever a later turn has in its place. It is not `learned` if
+    another row teaches it. If it has a floor, it stands again at `perturbed_ids[perturbed_reply:]`, and its
+    tokens from `restated_start` to `restated_end` restate the task. Otherwise those three are 0.
     """
 
     reply: int
-    first: int
-    last: int
     end: int
     closing: int
-    perturbed_first: int
+    learned: int
+    perturbed_reply: int
+    restated_start: int
+    restated_end: int
 
 
 @dataclass
@@ -42,21 +41,21 @@ class Pack:
 
     def leads_to(self, sides: Sequence[ExchangeTokens]) -> bool:
         """Return whether a turn's prompts begin with every token so far, so that no likelihood changes."""
-        shared = (self.ids[:-1], self.perturbed_ids)
+        shared = (self.ids[:-1], self.perturbed_ids[:-1])
         return all(
             len(before) < side.reply and side.ids[: len(before)] == before
             for before, side in zip(shared, sides, strict=False)
         )
 
-    def add(self, sides: Sequence[ExchangeTokens], learned: bool = True) -> None:
-        """Add a turn under its prompt, and under a perturbed one if it gets the regulariser."""
-        (self.ids, reply, first, last), *others = sides
+    def add(self, sides: Sequence[ExchangeTokens], learned: bool, restated: tuple[int, int]) -> None:
+        """Add a turn under its prompt, and under a perturbed one if it has a floor."""
+        original, *others = sides
+        self.ids = original.ids
         if others:
-            # Nothing after the action is scored, so nothing after it is forwarded.
-            self.perturbed_ids = others[0].ids[: others[0].last]
-        moved = others[0].first if others else 0
+            self.perturbed_ids = others[0].ids
+        moved = others[0].reply if others else 0
         self.turns.append(
-            PackedTurn(reply if learned else len(self.ids), first, last, len(self.ids), self.ids[-1], moved)
+            PackedTurn(original.reply, len(self.ids), self.ids[-1], int(learned), moved, *restated)
         )
 
     def record(self) -> dict[str, object]:

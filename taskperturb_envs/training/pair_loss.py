@@ -5,29 +5,29 @@ from __future__ import annotations
 import copy
 import os
 import tempfile
-from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
 from taskperturb_envs.core.errors import MissingExtra, UsageError, at_least
 from taskperturb_envs.training.example_file import ExampleFile
-from taskperturb_envs.training.loss import DEFAULT_MARGIN, DEFAULT_WEIGHT, task_perturbed_nll
-from taskperturb_envs.training.recipe import Recipe
+from taskperturb_envs.training.loss import PAPER_WEIGHT, task_perturbed_nll
+from taskperturb_envs.training.recipe import NEAREST, Recipe
 
 try:
     import datasets
     import torch
 
+    from taskperturb_envs.policies.models.local.checkpoint import Checkpoint
+    from taskperturb_envs.training import scoring
     from taskperturb_envs.training.corpus import write_corpus
     from taskperturb_envs.training.saving import explain_full_disk
+    from taskperturb_envs.training.scoring import collate_pairs
 except ImportError as error:
     raise MissingExtra.needed_by("Training", "train", error) from error
 
-_LEAST_SAVING = 0.2
+__all__ = ["PairLoss", "collate_pairs", "pair_dataset"]
+
 # Settings that the loss would ignore, each with the values that turn it off.
 _IGNORED: dict[str, tuple[object, ...]] = {
     **dict.fromkeys(("packing", "padding_free", "label_smoothing_factor"), (None, False)),
@@ -40,75 +40,26 @@ def pair_dataset(
     tokenizer: Any,
     *,
     max_length: int,
-    rows: str = "undiverged",
+    replacement: str = NEAREST,
     imitate: bool = False,
     split: str = "train",
+    seed: int = 0,
 ) -> datasets.Dataset:
     """Return the examples as tokens in memory, checked and shortened. The arguments are those of `train`."""
-    recipe = Recipe(rows=rows, imitate=imitate, max_length=max_length, split=split)
+    recipe = Recipe(replacement=replacement, imitate=imitate, max_length=max_length, split=split, seed=seed)
     with tempfile.TemporaryDirectory() as folder, explain_full_disk(folder, "TMPDIR names another disk."):
         path = Path(folder, "tokens.arrow")
         write_corpus(ExampleFile.find(examples), recipe, tokenizer, max_length, path)
         return datasets.Dataset.from_file(str(path), in_memory=True)
 
 
-def collate_pairs(records: Sequence[Mapping[str, Any]], divisible: bool = False) -> dict[str, Any]:
-    """Collate records so that both prompts go in one batch.
-
-    If it is `divisible`, its short sequences may get a pass of their own.
-
-    Padding is on the right, where a causal model needs no mask. `targets` has the tokens to score, and -1
-    elsewhere: each reply, and each action after a perturbed prompt. `terms` numbers those actions from 1,
-    under both prompts. `learned` marks the tokens of the replies' NLL. The first `originals` rows are those
-    with an original prompt.
-    """
-    sequences = [record["ids"] for record in records]
-    sequences += filter(None, (record["perturbed_ids"] for record in records))
-    ids = np.zeros((len(sequences), max(map(len, sequences))), np.int64)
-    targets, terms = np.full_like(ids, -1), np.zeros_like(ids)
-    for row, sequence in enumerate(sequences):
-        ids[row, : len(sequence)] = sequence
-    learned = np.zeros_like(ids[: len(records)], bool)
-    extra, paired = len(records), 0
-    for row, record in enumerate(records):
-        for reply, first, last, end, closing, moved in record["turns"]:
-            targets[row, reply:end] = *ids[row, reply : end - 1], closing
-            learned[row, reply:end] = True
-            if moved:
-                paired, there = paired + 1, slice(moved, moved + last - first)
-                targets[row, first:last] = targets[extra, there] = ids[extra, there]
-                terms[row, first:last] = terms[extra, there] = paired
-        extra += bool(record["perturbed_ids"])
-    # A sequence's last token is only ever a target.
-    original, perturbed = (
-        sum(len(s) - 1 for s in side) for side in (sequences[: len(records)], sequences[len(records) :])
-    )
-    lengths = np.array([len(sequence) for sequence in sequences])
-    passes = [(rows, int(lengths[rows].max())) for rows in _group(lengths, divisible)]
-    return {
-        "passes": passes,
-        "ids": torch.from_numpy(ids),
-        "targets": torch.from_numpy(targets),
-        "terms": torch.from_numpy(terms),
-        "learned": torch.from_numpy(learned),
-        "originals": len(records),
-        "paired": paired,
-        "reply_tokens": int((targets[: len(records)] >= 0).sum()),
-        "spent": {
-            "original_tokens": original,
-            "perturbed_tokens": perturbed,
-            "padding_tokens": sum(len(rows) * width for rows, width in passes) - int(lengths.sum()),
-        },
-    }
-
-
-def _group(lengths: NDArray[Any], divisible: bool) -> list[list[int]]:
-    """Group rows into one pass, or into a short and a long pass where that saves enough padding."""
-    order = lengths.argsort(kind="stable")
-    savings = (lengths.max() - lengths[order]) * np.arange(1, len(order) + 1)
-    if not divisible or savings.max() < _LEAST_SAVING * lengths.max() * len(order):
-        return [list(range(len(order)))]
-    return [rows.tolist() for rows in np.split(order, [savings.argmax() + 1])]
+def refuse_several_gpus(args: Any) -> None:
+    """Refuse the trainer's `DataParallel`, which would part each reply from its perturbed prompt."""
+    if args.n_gpu > 1:
+        raise UsageError(
+            f"This process sees {args.n_gpu} GPUs. Start a process for each with `accelerate launch`, "
+            "or choose one with CUDA_VISIBLE_DEVICES."
+        )
 
 
 class PairLoss:
@@ -119,13 +70,17 @@ class PairLoss:
     Args:
         args: The trainer's own. Its `max_length` is not used, as `pair_dataset` has shortened the rows.
         train_dataset: From `pair_dataset`.
-        weight: Of the regulariser. 0 is plain fine-tuning.
-        margin: The gap in nats that the regulariser asks for. The other arguments are the trainer's.
+        weight: Of the floor. 0 is plain fine-tuning.
+        reference: The hub name or folder of the reference model, by default `model` as it is now. It scores
+            the dataset here, once, and is not kept. The other arguments are the trainer's.
     """
 
     model: Any
     args: Any
     accelerator: Any
+    processing_class: Any
+    is_fsdp_enabled: bool
+    is_deepspeed_enabled: bool
 
     def __init__(
         self,
@@ -133,13 +88,13 @@ class PairLoss:
         args: Any,
         *,
         train_dataset: Any,
-        weight: float = DEFAULT_WEIGHT,
-        margin: float = DEFAULT_MARGIN,
+        weight: float = PAPER_WEIGHT,
+        reference: str | os.PathLike[str] | None = None,
         **keywords: Any,
     ) -> None:
-        self._weight, self._margin = at_least("weight", weight, 0), at_least("margin", margin, 0)
-        if "perturbed_ids" not in next(iter(train_dataset), ()):
-            raise UsageError("train_dataset has no perturbed_ids. Make it with pair_dataset.")
+        self._weight, self._floors = at_least("weight", weight, 0), 1.0
+        if not isinstance(train_dataset, datasets.Dataset) or "perturbed_ids" not in train_dataset.features:
+            raise UsageError("train_dataset is not a Dataset with perturbed_ids. Make it with pair_dataset.")
         ignored = [name for name, off in _IGNORED.items() if getattr(args, name, None) not in off]
         ignored += [name for name in ("eval_dataset", "compute_loss_func") if keywords.get(name) is not None]
         if ignored:
@@ -149,48 +104,60 @@ class PairLoss:
         if hasattr(args, "dataset_kwargs"):
             args.dataset_kwargs = {"skip_prepare_dataset": True}
         # Several processes allow only one forward pass for each backward pass.
-        keywords.setdefault("data_collator", partial(collate_pairs, divisible=args.world_size == 1))
+        collator = partial(collate_pairs, divisible=args.world_size == 1, paired=bool(weight))
+        keywords.setdefault("data_collator", collator)
         super().__init__(model=model, args=args, train_dataset=train_dataset, **keywords)  # type: ignore[call-arg]
+        # Only now, since the trainer counts a model that spans several GPUs as one.
+        refuse_several_gpus(self.args)
         # This stops the trainer from dividing by the number of accumulated batches.
         self.model_accepts_loss_kwargs = True
+        if weight and "reference" not in train_dataset.features:
+            nlls = self._reference_nlls(reference, train_dataset)
+            scoring.release_memory()
+            scoring.separation(nlls, warn=self.args.process_index == 0)
+            self.train_dataset = with_reference(train_dataset, nlls)
+
+    def _reference_nlls(self, name: str | os.PathLike[str] | None, corpus: Any) -> scoring.ReferenceNLLs:
+        if name is not None:
+            checkpoint = Checkpoint.find(os.fspath(name))
+            model = scoring.load_reference(
+                checkpoint, self.processing_class, self.model.dtype, self.args.device
+            )
+        elif self.is_fsdp_enabled or self.is_deepspeed_enabled:
+            raise UsageError("A sharded model cannot score alone. Give its name or folder as reference.")
+        else:
+            model = self.model
+        return scoring.score_reference(model, corpus, self.args)
 
     def get_batch_samples(self, epoch_iterator: Any, num_batches: int, device: Any) -> tuple[list[Any], Any]:
         batches, _ = super().get_batch_samples(epoch_iterator, num_batches, device)  # type: ignore[misc]
-        tokens = torch.tensor(sum(batch["reply_tokens"] for batch in batches), device=device)
-        # The processes' gradients are averaged, so each divides by its share of the step's tokens.
-        return batches, self.accelerator.reduce(tokens, "sum") / self.args.world_size
+        counts = [sum(batch[name] for batch in batches) for name in ("reply_tokens", "paired")]
+        # The processes' gradients are averaged, so each divides by its share of the step's counts.
+        totals = self.accelerator.reduce(torch.tensor(counts, device=device), "sum")
+        tokens, floors = totals.clamp_min(1) / self.args.world_size
+        self._floors = floors.item()
+        return batches, tokens
 
     def compute_loss(
         self, model: Any, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None
     ) -> torch.Tensor:
         return self._loss_parts(model, inputs, num_items_in_batch)[0]
 
-    def _loss_parts(self, model: Any, inputs: Any, tokens: Any) -> tuple[torch.Tensor, ...]:
-        """Return the loss, each sequence's NLL, and each paired turn's gap."""
-        ids, targets, terms, rows = (inputs[key] for key in ("ids", "targets", "terms", "originals"))
-        nll = torch.zeros(ids[:, 1:].shape, device=ids.device)
-        for group, width in inputs["passes"]:
-            nll[group, : width - 1] = self._token_nlls(model, ids[group, :width], targets[group, :width])
-        replies, sums = (nll[:rows] * inputs["learned"][:, 1:]).sum(1), nll.new_zeros(inputs["paired"] + 1)
-        actions, perturbed = (
-            sums.index_add(0, terms[side, 1:].flatten(), nll[side].flatten())[1:]
-            for side in (slice(rows), slice(rows, None))
-        )
+    def _loss_parts(self, model: Any, inputs: Any, tokens: Any) -> tuple[torch.Tensor, scoring.ReplyNLLs]:
+        """Return the batch's part of the loss of its optimiser step, and the NLLs that it is made of."""
+        nlls = scoring.reply_nlls(model, self.model.get_output_embeddings(), inputs)
         loss = task_perturbed_nll(
-            replies, actions, perturbed, tokens=tokens, weight=self._weight, margin=self._margin
+            nlls.learned / tokens,
+            nlls.original,
+            nlls.perturbed,
+            reference_original=inputs["reference"][:, 0],
+            reference_perturbed=inputs["reference"][:, 1],
+            weight=self._weight * inputs["paired"] / self._floors,
         )
-        return loss, replies, perturbed - actions
+        return loss, nlls
 
-    def _token_nlls(self, model: Any, ids: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
-        """Return the NLL of each target token, and 0 where a token is not scored."""
-        where = (targets[:, 1:] >= 0).nonzero(as_tuple=True)
-        # Only these places reach the output layer. A hook keeps whatever the model then does to its logits.
-        head = self.model.get_output_embeddings()
-        with head.register_forward_pre_hook(lambda _, hidden: (hidden[0][where][None],)):
-            logits = model(input_ids=ids[:, :-1], use_cache=False).logits
-        if logits.shape[:2] != (1, len(where[0])):
-            raise UsageError(
-                f"{type(self.model).__name__} bypasses its output layer, so it cannot be trained."
-            )
-        nlls = torch.nn.functional.cross_entropy(logits[0].float(), targets[:, 1:][where], reduction="none")
-        return nlls.new_zeros(ids[:, 1:].shape).index_put(where, nlls)
+
+def with_reference(corpus: Any, nlls: scoring.ReferenceNLLs) -> Any:
+    """Return a corpus with the reference's NLLs as a column."""
+    column = datasets.Dataset.from_dict({"reference": nlls})
+    return datasets.concatenate_datasets([corpus, column], axis=1)

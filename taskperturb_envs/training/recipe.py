@@ -8,10 +8,9 @@ from dataclasses import dataclass, field
 from taskperturb_envs.core.errors import UsageError, at_least, one_of, switch, whole_number
 from taskperturb_envs.policies.models.local.chat_templates import template_settings
 from taskperturb_envs.results.episodes import Settings
-from taskperturb_envs.training.loss import DEFAULT_MARGIN, DEFAULT_WEIGHT
+from taskperturb_envs.training.loss import PAPER_WEIGHT
 
-ROW_CHOICES = {"decisive": ("decisive",), "undiverged": ("decisive", "diverged"), "all": ()}
-"""The rows that can get the regulariser, and the columns that tell them."""
+NEAREST, SWAP = "nearest", "swap"
 DEFAULT_BATCH_SIZE = 8
 FULL_RATE, LORA_RATE = 2e-5, 2e-4
 _MOST_SEED = 2**32 - 1
@@ -41,12 +40,12 @@ class Recipe:
     """A recipe holds a training run's settings, whose fields are the arguments of `train`.
 
     `split` is one whose examples are learned beside the train split's. A run that is not `screened` learns
-    every row of its file, repeats included.
+    every row of its file, repeats included. With no `weight` there is no `replacement` or `reference`.
     """
 
-    weight: float = DEFAULT_WEIGHT
-    margin: float = DEFAULT_MARGIN
-    rows: str = "undiverged"
+    weight: float = PAPER_WEIGHT
+    replacement: str | None = NEAREST
+    reference: str | None = None
     imitate: bool = False
     lora: int = 0
     dtype: str | None = None
@@ -65,16 +64,20 @@ class Recipe:
     screened: bool = True
 
     def __post_init__(self) -> None:
-        one_of("row choice", self.rows, ROW_CHOICES)
+        one_of("replacement", self.replacement, (NEAREST, SWAP))
         switch("imitate", self.imitate)
         switch("fsdp", self.fsdp)
-        if self.dtype is not None:
-            one_of("dtype", self.dtype, ("float32", "bfloat16"))
+        # By default, weights that are trained stay in float32, where small updates are not rounded away.
+        usual = "bfloat16" if self.lora and self.trainer_args.get("bf16") else "float32"
+        object.__setattr__(self, "dtype", one_of("dtype", self.dtype or usual, ("float32", "bfloat16")))
         if self.dtype == "bfloat16" and self.trainer_args.get("fp16"):
             raise UsageError("fp16 needs float32 weights. Leave out either it or dtype.")
-        for name in ("weight", "margin", "epochs", "learning_rate"):
-            if (value := getattr(self, name)) is not None or name in ("weight", "margin"):
+        for name in ("weight", "epochs", "learning_rate"):
+            if (value := getattr(self, name)) is not None or name == "weight":
                 object.__setattr__(self, name, at_least(name, value, 0))
+        if not self.weight:
+            object.__setattr__(self, "replacement", None)
+            object.__setattr__(self, "reference", None)
         for name, least in {"lora": 0, "seed": 0, "batch_size": 1}.items():
             object.__setattr__(self, name, whole_number(name, getattr(self, name), least))
         for name in ("max_length", "steps", "attention_every"):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterator
 from contextlib import closing
 from functools import cached_property
@@ -12,6 +13,7 @@ from taskperturb_envs.core.errors import DataError
 from taskperturb_envs.datasets.export import stored_summary
 from taskperturb_envs.datasets.overlap import OverlapAudit
 from taskperturb_envs.datasets.stored import Demonstration
+from taskperturb_envs.perturbations.holdout import refuse_across
 from taskperturb_envs.results.episodes import UncheckedRow
 from taskperturb_envs.runs.pairs.command import PAIRS
 from taskperturb_envs.runs.trained_tasks import TrainedTasks
@@ -21,6 +23,7 @@ from taskperturb_envs.training.recipe import Recipe
 
 OUTSIDE, LEAKING = "outside_train", "leaking"
 _EVALUATED = ("valid", "test", "dev", "eval")
+_SIDE = re.compile(r"\((\w+) side of ")
 
 
 class Screen:
@@ -34,6 +37,8 @@ class Screen:
 
     def fault(self, row: UncheckedRow) -> str | None:
         """Return the name under which a row is counted if it is left out."""
+        if side := _SIDE.search(str(row.get("split"))):
+            refuse_across({"side": side[1]})
         if not self._recipe.screened:
             return None
         split, task = split_of(row), (str(row.get("env")), str(row.get("task_id")))

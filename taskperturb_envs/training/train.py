@@ -13,18 +13,19 @@ from typing import Any
 from taskperturb_envs.core.errors import MissingExtra, UsageError, switch, whole_number
 from taskperturb_envs.envs.arguments import DataArgument
 from taskperturb_envs.envs.task_lists import StepLimitsArgument, TasksArgument
-from taskperturb_envs.perturbations.holdout import HoldoutArgument
+from taskperturb_envs.perturbations.holdout import HoldoutArgument, refuse_across
 from taskperturb_envs.perturbations.selection import PerturbationArgument
 from taskperturb_envs.policies.models.prompting.prompts import Prompter
 from taskperturb_envs.results.episodes import Settings
 from taskperturb_envs.results.training_summaries import TrainingSummary
 from taskperturb_envs.runs.pairs.command import generate_pairs
-from taskperturb_envs.storage.run_folder import MANIFEST, read_manifest
+from taskperturb_envs.storage.migrations import has_hinge
+from taskperturb_envs.storage.run_folder import MANIFEST, SUMMARY, read_manifest
 from taskperturb_envs.training.evaluation import WORLD_ARGUMENTS, Evaluation
 from taskperturb_envs.training.example_file import ExampleFile
-from taskperturb_envs.training.loss import DEFAULT_MARGIN, DEFAULT_WEIGHT
+from taskperturb_envs.training.loss import PAPER_WEIGHT
 from taskperturb_envs.training.output import PAIRS, TRAIN
-from taskperturb_envs.training.recipe import DEFAULT_BATCH_SIZE, Recipe
+from taskperturb_envs.training.recipe import DEFAULT_BATCH_SIZE, NEAREST, Recipe
 
 
 def train(
@@ -33,8 +34,8 @@ def train(
     *,
     out: str | os.PathLike[str],
     weight: float | None = None,
-    margin: float | None = None,
-    rows: str | None = None,
+    replacement: str | None = None,
+    reference: str | os.PathLike[str] | None = None,
     imitate: bool = False,
     lora: int = 0,
     dtype: str | None = None,
@@ -74,17 +75,18 @@ def train(
         examples: A folder that `generate_pairs` wrote, or a JSON Lines or Parquet file. Without it,
             `generate_pairs` writes them to `out/pairs`, and gets `seed` and the arguments from `prompt` on.
         out: A folder for the run. The same call again finishes a run that is there.
-        weight: The weight of Task-Perturbed NLL's regulariser. The default is 0, which is plain fine-tuning,
-            or 1 if `margin` or `rows` is given. For these three, a run in `out` keeps what it began with.
-        margin: The gap in nats that the regulariser asks for, by default 5.
-        rows: Which rows get the regulariser: "undiverged" (and decisive), "decisive" or "all". The default
-            is "undiverged".
+        weight: The weight of Task-Perturbed NLL's floor. The default is 0, which is plain fine-tuning, or
+            the paper's 0.3 if `replacement` or `reference` is given. For these three, a run in `out` keeps
+            what it began with.
+        replacement: "nearest" (the default) gives every example one of the ten nearest training tasks.
+            "swap" takes the examples' own checked changes, on decisive steps that have not diverged.
+        reference: The hub name or folder of the frozen model that sets the floor, by default `model`.
         imitate: Whether each `perturbed_action` under its `perturbed_prompt` is an example too.
         lora: The rank of a LoRA adapter on every linear layer. 0 trains all the weights.
         dtype: "bfloat16" loads, trains and saves the weights in half the memory of "float32".
         fsdp: Whether to shard the weights, their gradients and the optimiser over a launcher's processes.
         max_length: The most tokens of a prompt with its reply. The default is the model's context.
-        seed: Fixes the order of the rows, the adapter's first weights, and dropout.
+        seed: Fixes the order of the rows, their replacements, the adapter's first weights, and dropout.
         steps: Optimiser steps, instead of `epochs`.
         epochs: Passes over the examples, by default 1.
         batch_size: Examples at once in each process.
@@ -99,8 +101,8 @@ def train(
         evaluate_split: The split of the unseen tasks.
         attention_every: Measure attention at the start, after every so many steps, and at the end.
         attention_examples: Examples to draw the measured rows from, in place of those trained on.
-        prompt: "step", "react", or the path of a template. For a user's own file, it tells how that is
-            worded, so that the policy is prompted alike.
+        prompt: "step", "react", "chat", "paper", or the path of a template. For a user's own file, it tells
+            how that is worded, so that the policy is prompted alike.
         split: The split to generate examples from, by default "train". With `examples`, those from outside
             the train split are left out unless this names their split, or is "all".
     """
@@ -108,11 +110,17 @@ def train(
     begun = _begun(folder)
     screened = begun.get("screened", True)
     if weight is None:
-        weight = begun.get("weight", 0 if margin is None and rows is None else DEFAULT_WEIGHT)
+        weight = begun.get("weight", 0 if replacement is None and reference is None else PAPER_WEIGHT)
+    if has_hinge(begun) and (replacement or reference) and (folder / SUMMARY).exists():
+        raise UsageError(f"{folder} holds a run with an earlier release's loss. Choose another --out.")
+    if reference is None:
+        reference = begun.get("notes", {}).get("reference")
+    elif (path := Path(reference := os.fspath(reference).removeprefix("hf:")).expanduser()).is_dir():
+        reference = str(path.resolve())
     recipe = Recipe(
         weight=weight,
-        margin=begun.get("margin", DEFAULT_MARGIN) if margin is None else margin,
-        rows=begun.get("rows", "undiverged") if rows is None else rows,
+        replacement=(begun.get("replacement") or NEAREST) if replacement is None else replacement,
+        reference=reference,
         imitate=imitate,
         lora=lora,
         dtype=dtype,
@@ -148,6 +156,7 @@ def train(
         episodes=episodes,
         env_args=env_args or None,
     )
+    refuse_across({**(env_args or {}), **drawing})
     if evaluate is not None:
         whole_number("evaluate", evaluate, 1)
     unused = [name for name in drawing if name != "split" and not (evaluate and name in WORLD_ARGUMENTS)]

@@ -1,12 +1,13 @@
-"""This is the trainer of `train`, which counts what it spends and stops at a value that is not finite."""
+"""This is the trainer of `train`, which counts what it spends, checks its values and saves checkpoints."""
 
 from __future__ import annotations
 
+import json
 import math
 import time
 import warnings
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +16,21 @@ import transformers
 from torch.distributed.tensor import DTensor
 
 from taskperturb_envs.core.errors import NotFinite
+from taskperturb_envs.core.version import FORMAT_VERSION
+from taskperturb_envs.files.text import write_json
+from taskperturb_envs.policies.models.backend import TrainedPrompting
+from taskperturb_envs.policies.models.local.checkpoint import save_prompting
+from taskperturb_envs.training.loss import floors, log_ratios
 from taskperturb_envs.training.pair_loss import PairLoss
 from taskperturb_envs.training.saving import WholeSaves
 from taskperturb_envs.training.sharding import Sharding
 
 SPENT = ("original_tokens", "perturbed_tokens", "padding_tokens", "cpu_seconds", "wall_seconds")
-_SEEN = ("loss", "reply_nll", "reply_tokens", "gap", "margin_met", "paired")
+_OF_EXAMPLES = ("floor", "floor_active", "log_ratio")
+_SUMMED = ("loss", "reply_nll", *_OF_EXAMPLES)
+_SEEN = (*_SUMMED, "reply_tokens", "paired")
+_SPENT = "spent.json"
+"""Written last, so that a checkpoint with this file is whole."""
 
 
 class PairTrainer(PairLoss, WholeSaves, Sharding, transformers.Trainer):  # type: ignore[misc]
@@ -47,10 +57,12 @@ class PairTrainer(PairLoss, WholeSaves, Sharding, transformers.Trainer):  # type
     def compute_loss(
         self, model: Any, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None
     ) -> torch.Tensor:
-        loss, replies, gaps = self._loss_parts(model, inputs, num_items_in_batch)
-        sums = torch.stack([loss, replies.sum(), gaps.sum(), (gaps >= self._margin).sum()]).tolist()
-        self._step.update(dict(zip(("loss", "reply_nll", "gap", "margin_met"), sums, strict=True)))
-        self._step.update(inputs["spent"], reply_tokens=int(inputs["learned"].sum()), paired=len(gaps))
+        loss, nlls = self._loss_parts(model, inputs, num_items_in_batch)
+        ratios = log_ratios(nlls.original, nlls.perturbed).detach()
+        found = floors(ratios, log_ratios(*inputs["reference"].T))
+        sums = torch.stack([loss, nlls.learned, found.sum(), (found > 0).sum(), ratios.sum()]).tolist()
+        self._step.update(dict(zip(_SUMMED, sums, strict=True)))
+        self._step.update(inputs["spent"], reply_tokens=inputs["reply_tokens"], paired=inputs["paired"])
         return loss
 
     def account(self) -> None:
@@ -73,7 +85,7 @@ class PairTrainer(PairLoss, WholeSaves, Sharding, transformers.Trainer):  # type
             if seen["reply_tokens"]:
                 logs["nll"] = seen["reply_nll"] / seen["reply_tokens"]
             if seen["paired"]:
-                logs.update({name: seen[name] / seen["paired"] for name in ("gap", "margin_met")})
+                logs.update({name: seen[name] / seen["paired"] for name in _OF_EXAMPLES})
             seen.clear()
         super().log(logs, start_time)
 
@@ -91,3 +103,48 @@ class PairTrainer(PairLoss, WholeSaves, Sharding, transformers.Trainer):  # type
             # PEFT says this of a base that is itself an adapter. We never change the vocabulary.
             warnings.filterwarnings("ignore", ".*will assume that the vocabulary was not modified")
             super().save_model(output_dir, _internal_call)
+
+
+def whole_checkpoints(out: Path) -> dict[int, Path]:
+    """Return the folder of each complete checkpoint by its step, oldest first."""
+    found = {path.parent.name.partition("-")[2]: path.parent for path in out.glob(f"checkpoint-*/{_SPENT}")}
+    return dict(sorted((int(step), folder) for step, folder in found.items() if step.isdecimal()))
+
+
+def spent_at(checkpoint: Path) -> dict[str, float]:
+    stored = json.loads((checkpoint / _SPENT).read_bytes())
+    return {name: stored[name] for name in SPENT}
+
+
+class CheckpointSaver(transformers.TrainerCallback):  # type: ignore[misc]
+    """This callback makes each saved folder an `hf:` policy, and keeps the chosen steps from rotation."""
+
+    def __init__(
+        self, trainer: PairTrainer, prompting: TrainedPrompting | None, keep: Collection[int]
+    ) -> None:
+        self._trainer, self._prompting, self._keep = trainer, prompting, keep
+        self._out = Path(trainer.args.output_dir)
+        trainer.label = self._label
+
+    def save(self, folder: Path) -> None:
+        self._trainer.save_model(str(folder), _internal_call=True)
+        self._label(folder)
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **keywords: Any) -> None:
+        if state.global_step == 0 and 0 in self._keep:
+            self.save(self._out / "step-0")
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **keywords: Any) -> None:
+        self._trainer.account()
+        if state.global_step in self._keep:
+            self.save(self._out / f"step-{state.global_step}")
+        control.should_log |= state.global_step >= state.max_steps
+
+    def _label(self, folder: Path) -> None:
+        self._trainer.accelerator.wait_for_everyone()
+        if self._trainer.args.should_save:
+            if self._prompting:
+                save_prompting(folder, self._prompting)
+            if folder != self._out:
+                spent = {"format_version": FORMAT_VERSION, **self._trainer.spent}
+                write_json(folder / _SPENT, spent)

@@ -19,5 +19,11 @@ def model(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
+def reference(tmp_path_factory):
+    """Its large weights make it far more sensitive than `model` on some rows, and less on others."""
+    return small.save_model(tmp_path_factory.mktemp("reference"), initializer_range=0.5)
+
+
+@pytest.fixture(scope="module")
 def pairs(tmp_path_factory):
     return small.write_pairs(tmp_path_factory.mktemp("pairs"), small.rows())

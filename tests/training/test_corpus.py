@@ -23,7 +23,7 @@ import transformers  # noqa: E402
 from taskperturb_envs.policies.models.local.hf import HFBackend  # noqa: E402
 from taskperturb_envs.training.corpus import write_corpus  # noqa: E402
 
-NEEDED = ("prompt", "action", "perturbed_prompt", "decisive")
+NEEDED = ("prompt", "action", "perturbed_prompt", "decisive", "diverged")
 
 
 @pytest.fixture(scope="module")
@@ -40,7 +40,7 @@ def corpus(model, tmp_path):
         path = small.write(tmp_path / "rows.jsonl", examples) if isinstance(examples, list) else examples
         counts = write_corpus(
             ExampleFile.find(path),
-            Recipe(**{"rows": "decisive", **settings}),
+            Recipe(**{"replacement": "swap", **settings}),
             tokenizer,
             most,
             tmp_path / "tokens",
@@ -52,7 +52,7 @@ def corpus(model, tmp_path):
 
 
 @pytest.mark.parametrize("name", [SMALL_MODEL, "openai-community/gpt2"])
-def test_training_sees_the_tokens_of_play_and_the_margin_only_the_actions(name):
+def test_training_sees_the_tokens_of_play_and_knows_the_actions(name):
     backend = HFBackend(name)
     tokenizer = backend._tokenizer
     for exchange, own in (
@@ -76,23 +76,23 @@ def test_a_row_without_a_frame_gets_the_one_that_its_prompt_asks_for(style):
 
 def test_the_oldest_history_goes_first_from_both_prompts_and_a_task_never(corpus):
     row = small.row("mug", "pen pen", ["go to room 1", "see fetch mug in 1", "go to shelf 2"])
-    reply = "see shelf answer in <action> <action> take mug"
+    row["diverged"], reply = False, "see shelf answer in <action> <action> take mug </action> </s>"
     counts, texts = corpus([row], most=25)
     assert texts == [
         [
-            f"<s> task fetch mug see fetch mug in 1 go to shelf 2 {reply} </action> </s>",
+            f"<s> task fetch mug see fetch mug in 1 go to shelf 2 {reply}",
             f"<s> task fetch pen pen see fetch mug in 1 go to shelf 2 {reply}",
         ]
     ]
     assert counts["shortened"] == 1
-    assert corpus([row], most=17)[1][0][0] == f"<s> task fetch mug fetch mug {reply} </action> </s>"
+    assert corpus([row], most=17)[1][0][0] == f"<s> task fetch mug fetch mug {reply}"
     with pytest.raises(DataError, match=r"In 1 of 2 rows, .* over 15 tokens even with no history.* line 2"):
         corpus([small.row("mug", "pen"), row], most=15)
 
 
 def test_imitation_adds_examples_and_a_reworded_task_is_never_pushed_away(corpus):
-    reworded = small.row("mug", "mug it", decisive=False) | {"kind": "reword.typo"}
-    counts, texts = corpus([small.row("mug", "pen"), reworded], rows="all", imitate=True)
+    reworded = small.row("mug", "mug it") | {"kind": "reword.typo", "perturbed_action": None, "task_id": "b"}
+    counts, texts = corpus([small.row("mug", "pen"), reworded], imitate=True)
     assert (counts["paired"], counts["imitated"]) == (1, 1)
     assert [bool(perturbed) for _, perturbed in texts] == [True, False, False]
     assert texts[1][0] == "<s> task fetch pen see shelf answer in <action> <action> take pen </action> </s>"
@@ -133,7 +133,7 @@ def changed(**values):
 def test_bad_rows_are_told_with_their_count_and_line_before_training(model, tmp_path, edit, message):
     rows = [edit(row) if number in (3, 6) else row for number, row in enumerate(small.rows(), 1)]
     with pytest.raises(DataError, match=f"In 2 of 48 rows, .*{message}.* The first is line 3"):
-        train(model, small.write(tmp_path / "rows.jsonl", rows), out=tmp_path / "out", weight=1)
+        train(model, small.write(tmp_path / "rows.jsonl", rows), out=tmp_path / "out", replacement="swap")
     assert {path.name for path in (tmp_path / "out").iterdir()} <= {".lock"}
 
 
@@ -144,7 +144,10 @@ def test_bad_rows_are_told_with_their_count_and_line_before_training(model, tmp_
         (b'\n{"prompt": "cut of', "Line 2 .* not valid JSON"),
         (b'{"prompt": "\xe9"}', "Line 1 .* UTF-8"),
         (b'{"format_version": 99}', "format version 99"),
-        (json.dumps(small.row("mug", "pen", decisive=False)).encode(), "no decisive rows among its 1"),
+        (
+            json.dumps(small.row("mug", "pen", decisive=False)).encode(),
+            "no decisive and undiverged row among its 1",
+        ),
     ],
 )
 def test_a_file_with_nothing_to_train_on_is_refused(corpus, tmp_path, content, message):
@@ -157,6 +160,9 @@ def test_a_file_with_nothing_to_train_on_is_refused(corpus, tmp_path, content, m
     ("settings", "message"),
     [
         ({"weight": float("nan")}, "weight must be a number"),
+        ({"replacement": "any"}, "Choose from: nearest, swap"),
+        ({"reference": "./absent"}, "Cannot find the model"),
+        ({"side": "across"}, "nothing may be trained on them"),
         ({"steps": 2, "epochs": 1}, "either steps or epochs"),
         ({"keep": [7]}, "training ends at step 6"),
         ({"max_length": 257}, "context is 256 tokens"),

@@ -1,13 +1,15 @@
 """What `train` learns from when it is given no flags, and what a stored run goes on with."""
 
 import json
+from contextlib import closing
 
 import pytest
 
 from taskperturb_envs import generate_pairs
-from taskperturb_envs.core.errors import DataError
+from taskperturb_envs.core.errors import DataError, UsageError
 from taskperturb_envs.core.splits import Splits
 from taskperturb_envs.core.words import WORD
+from taskperturb_envs.envs.registration import make
 from taskperturb_envs.policies.models.prompting.layout import NEUTRAL_THOUGHT
 from taskperturb_envs.training import train
 from taskperturb_envs.training.example_file import ExampleFile
@@ -17,12 +19,11 @@ from tests.support import need_module, stored_rows
 from tests.training import small
 
 need_module("datasets", "train")
-import torch  # noqa: E402
 import transformers  # noqa: E402
 
+from taskperturb_envs.training.packing import PackedTurn  # noqa: E402
 from taskperturb_envs.training.pair_loss import pair_dataset  # noqa: E402
-from tests.training.support import SGD, assert_same_training, loaded  # noqa: E402
-from tests.training.test_train import spelled  # noqa: E402
+from tests.training.support import SGD, assert_follows_formula, files  # noqa: E402
 
 
 def thrice():
@@ -30,30 +31,14 @@ def thrice():
     return [row | {"task_id": row["action"]} for row in small.rows() if row["step"] == 1]
 
 
-@pytest.mark.parametrize("weight", [None, 0.7])
-def test_each_reply_counts_once_and_each_row_gets_its_second_term(model, tmp_path, weight):
+@pytest.mark.parametrize(("replacement", "paired"), [(None, 0), ("swap", 12), ("nearest", 4)])
+def test_each_reply_counts_once_however_many_rows_repeat_it(model, reference, tmp_path, replacement, paired):
     rows, settings = thrice(), {"batch_size": 12, "learning_rate": 0.5, "trainer_args": SGD}
-    path = small.write(tmp_path / "rows.jsonl", rows)
-    counts = train(model, path, out=tmp_path / "out", weight=weight, **settings)["examples"]
-    assert (counts["rows"], counts["repeated"], counts["paired"]) == (12, 8, 12 if weight else 0)
-    tokenizer, reference = transformers.AutoTokenizer.from_pretrained(model), loaded(model)
-
-    def nlls(prompt, action):
-        before, reply = spelled(tokenizer, prompt, action)
-        logits = reference(torch.tensor([before + reply])).logits[0, len(before) - 1 : -1]
-        return -logits.log_softmax(-1)[range(len(reply)), reply]
-
-    total = tokens = 0
-    for number, row in enumerate(rows):
-        reply, other = (nlls(row[name], row["action"]) for name in ("prompt", "perturbed_prompt"))
-        if number % 3 == 0:
-            total, tokens = total + reply.sum(), tokens + len(reply)
-        elif weight:
-            tokens += len(reply[1:-2])
-        total = total + (weight or 0) * (5 - (other - reply)[1:-2].sum()).relu()
-    (total / tokens).backward()
-    torch.optim.SGD(reference.parameters(), 0.5).step()
-    assert_same_training(tmp_path / "out", reference, model)
+    settings |= {"replacement": replacement, "reference": replacement and reference}
+    summary = train(model, small.write(tmp_path / "rows.jsonl", rows), out=tmp_path / "out", **settings)
+    assert [summary["examples"][name] for name in ("rows", "repeated", "paired")] == [12, 8, paired]
+    if replacement != "nearest":
+        assert_follows_formula(tmp_path / "out", model, reference, rows[::3], rows[:paired], 0.3)
 
 
 @pytest.mark.parametrize("most", [None, 300])
@@ -65,21 +50,49 @@ def test_an_export_teaches_each_step_once_however_its_prompts_were_cut(tmp_path,
     words = sorted({word for row in rows for word in row["action"].replace("/", " ").split()})
     tokenizer = transformers.AutoTokenizer.from_pretrained(small.save_model(tmp_path / "model", words))
     records = pair_dataset(path, tokenizer, max_length=256)
-    learned = sum(reply < end for record in records for reply, _, _, end, *_ in record["turns"])
+    learned = sum(PackedTurn(*turn).learned for record in records for turn in record["turns"])
     assert learned == len({(row["task_id"], row["task"], row["step"]) for row in rows}) < len(rows)
 
 
-def test_a_stored_run_keeps_its_weight_and_an_earlier_releases_keeps_its_repeats(model, tmp_path):
-    path, out = small.write(tmp_path / "rows.jsonl", thrice()), tmp_path / "out"
-    assert train(model, path, out=out, margin=2, batch_size=4)["examples"]["paired"] == 12
+def as_released(out, weight):
+    """Give a run the manifest that an earlier release wrote."""
     manifest = json.loads((out / "manifest.json").read_text())
-    assert manifest["weight"] == 1
-    del manifest["screened"], manifest["split"]
+    for name in ("screened", "split", "replacement", "reference"):
+        del manifest[name]
+    manifest |= {"weight": weight, "margin": 5.0, "rows": "decisive", "dtype": None}
     (out / "manifest.json").write_text(json.dumps(manifest))
+
+
+def test_an_earlier_releases_plain_run_resumes_and_keeps_its_repeats(model, tmp_path):
+    path, out = small.write(tmp_path / "rows.jsonl", thrice()), tmp_path / "out"
+    train(model, path, out=out, batch_size=4)
+    as_released(out, 0.0)
     for stale in (out / "summary.json", *out.glob("checkpoint-*/spent.json")):
         stale.unlink()
     counts = train(model, path, out=out, batch_size=4)["examples"]
-    assert (counts["paired"], counts["repeated"]) == (12, 0)
+    assert (counts["paired"], counts["repeated"]) == (0, 0)
+
+
+def test_a_run_under_the_hinge_opens_if_it_is_finished_and_otherwise_names_its_checkpoint(
+    model, pairs, tmp_path, caplog
+):
+    summary = train(model, pairs, out=tmp_path, steps=1)
+    as_released(tmp_path, 1.0)
+    assert train(model, pairs, out=tmp_path, steps=1) == summary and "earlier release's hinge" in caplog.text
+    with pytest.raises(UsageError, match="an earlier release's loss"):
+        train(model, pairs, out=tmp_path, steps=1, replacement="swap")
+    (tmp_path / "summary.json").unlink()
+    before = files(tmp_path)
+    with pytest.raises(UsageError, match=r"--model \S+checkpoint-1 and another --out"):
+        train(model, pairs, out=tmp_path, steps=1)
+    assert files(tmp_path) == before
+
+
+def test_rows_from_across_a_holdout_are_refused(model, tmp_path):
+    with closing(make("alfworld", {"split": "train", "holdout": "paper", "side": "across"})) as env:
+        rows = [row | {"split": env.split} for row in small.rows()]
+    with pytest.raises(UsageError, match="nothing may be trained on them"):
+        train(model, small.write(tmp_path / "rows.jsonl", rows), out=tmp_path / "out", split="all")
 
 
 def test_rows_from_outside_the_train_split_are_learned_only_if_it_is_named(model, tmp_path, caplog):

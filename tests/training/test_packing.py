@@ -17,7 +17,7 @@ import transformers  # noqa: E402
 
 from taskperturb_envs.training.packing import Pack  # noqa: E402
 from taskperturb_envs.training.pair_loss import collate_pairs, pair_dataset  # noqa: E402
-from taskperturb_envs.training.trainer import PairTrainer  # noqa: E402
+from taskperturb_envs.training.scoring import reply_nlls  # noqa: E402
 
 
 @pytest.fixture(scope="module")
@@ -38,10 +38,12 @@ def tiny(tokenizer):
         return transformers.LlamaForCausalLM(config)
 
 
-@pytest.mark.parametrize("name", [SMALL_MODEL, "openai-community/gpt2"])
-def test_an_episode_in_one_sequence_has_the_loss_of_its_turns_apart(examples, name, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("name", "replacement"), [(SMALL_MODEL, "nearest"), ("openai-community/gpt2", "swap")]
+)
+def test_an_episode_in_one_sequence_has_the_loss_of_its_turns_apart(examples, name, replacement, monkeypatch):
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
-    read = partial(pair_dataset, examples, tokenizer, max_length=2048, rows="decisive")
+    read = partial(pair_dataset, examples, tokenizer, max_length=2048, replacement=replacement)
     packed = read()
     assert len(packed) == 3
     packed = read(imitate=True)
@@ -49,14 +51,16 @@ def test_an_episode_in_one_sequence_has_the_loss_of_its_turns_apart(examples, na
     apart = read(imitate=True)
     assert sum(packed["length"]) < sum(apart["length"]) / 2
 
-    args = transformers.TrainingArguments(str(tmp_path), use_cpu=True, report_to="none")
-    trainer = PairTrainer(model=tiny(tokenizer), args=args, train_dataset=packed)
+    model = tiny(tokenizer)
     with torch.no_grad():
-        (loss, _, gaps), (loss_apart, _, gaps_apart) = (
-            trainer._loss_parts(trainer.model, collate_pairs(list(rows)), 1) for rows in (packed, apart)
+        together, alone = (
+            reply_nlls(model, model.lm_head, collate_pairs(list(rows))) for rows in (packed, apart)
         )
-    assert loss.item() == pytest.approx(loss_apart.item(), rel=1e-5)
-    assert gaps.abs().max() > 0.01 and gaps.tolist() == pytest.approx(gaps_apart.tolist(), abs=1e-3)
+    for first, second in zip(together, alone, strict=True):
+        assert first.tolist() == pytest.approx(second.tolist(), rel=1e-5)
+    assert (together.perturbed - together.original).abs().max() > 0.01
+    if replacement == "nearest":
+        assert len(together.original) == len(examples.read_text().splitlines())
 
 
 def test_a_prompt_that_rewrites_earlier_turns_is_computed_apart_with_a_warning(tmp_path, caplog):
@@ -71,9 +75,9 @@ def test_a_prompt_that_rewrites_earlier_turns_is_computed_apart_with_a_warning(t
 def test_a_long_conversation_loses_its_oldest_turns_and_never_its_task(examples, tmp_path):
     tokenizer = transformers.AutoTokenizer.from_pretrained(SMALL_MODEL)
     row = max(map(json.loads, examples.read_text().splitlines()), key=lambda row: row["step"])
-    path = small.write(tmp_path / "last.jsonl", [row])
-    (whole,) = pair_dataset(path, tokenizer, max_length=4096, rows="all")
-    (cut,) = pair_dataset(path, tokenizer, max_length=whole["length"] - 9, rows="all")
+    path = small.write(tmp_path / "last.jsonl", [row | {"decisive": True, "diverged": False}])
+    (whole,) = pair_dataset(path, tokenizer, max_length=4096, replacement="swap")
+    (cut,) = pair_dataset(path, tokenizer, max_length=whole["length"] - 9, replacement="swap")
     for ids, column in ((cut["ids"], "prompt"), (cut["perturbed_ids"], "perturbed_prompt")):
         kept = [row[column][0], *row[column][3:]]
         assert tokenizer.decode(ids).startswith(tokenizer.apply_chat_template(kept, tokenize=False))

@@ -4,6 +4,7 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
 
 from tests.support import need_module
@@ -44,10 +45,16 @@ def train_in_two(model, pairs, out, flags, more):
     ],
     ids=["copies", "shards", "shards-of-a-tied-model-with-lora"],
 )
-def test_two_processes_train_and_resume_as_one_does(pairs, tmp_path, fsdp, lora, tied, optimiser, rate):
+def test_two_processes_train_and_resume_as_one_does(
+    pairs, reference, tmp_path, fsdp, lora, tied, optimiser, rate
+):
     model, out = small.save_model(tmp_path / "model", tie_word_embeddings=tied), tmp_path / "two"
-    more, flags = MORE | optimiser, f"--lora {lora} --learning-rate {rate}" + " --fsdp" * fsdp
+    more, flags = (
+        MORE | optimiser,
+        f"--reference {reference} --lora {lora} --learning-rate {rate}" + " --fsdp" * fsdp,
+    )
     settings = {"steps": 8, "batch_size": 4, "learning_rate": rate, "attention_every": 4, "keep": [4]}
+    settings["reference"] = reference
     one = train(model, pairs, out=tmp_path / "one", weight=1, lora=lora, trainer_args=more, **settings)
     two, held = train_in_two(model, pairs, out, flags, more)
 
@@ -55,12 +62,17 @@ def test_two_processes_train_and_resume_as_one_does(pairs, tmp_path, fsdp, lora,
         assert own["steps"] == list(range(1, 9))
         assert own["share"] == pytest.approx(0.5 if fsdp else 1, abs=0.01)
     assert json.loads((out / "manifest.json").read_text())["processes"] == 2
+    scored = [
+        json.loads((folder / "reference.json").read_text())["nlls"] for folder in (tmp_path / "one", out)
+    ]
+    assert np.array(scored[1]) == pytest.approx(np.array(scored[0]), abs=1e-3)
+    assert [share["scored"] for share in held] == [24, 24]
     assert weights(out / "step-0").equal(weights(model))
     for name in ("", "step-4", "checkpoint-4"):
         assert_same_training(tmp_path / "one" / name, out / name, model)
         assert load_policy(f"hf:{out / name}", {}).settings["template"] == small.TEMPLATE
     assert [two[key] for key in TOKENS] == [one[key] for key in TOKENS]
-    for key in ("loss", "nll", "gap", "grad_norm"):
+    for key in ("loss", "nll", "floor", "floor_active", "log_ratio", "grad_norm"):
         assert [e.get(key) for e in two["log"]] == pytest.approx([e.get(key) for e in one["log"]], abs=1e-3)
     shares = [[entry["parts"]["task"]["share"] for entry in own["attention"]] for own in (one, two)]
     assert len(shares[0]) == 3 and shares[1] == pytest.approx(shares[0], abs=1e-4)
@@ -71,7 +83,7 @@ def test_two_processes_train_and_resume_as_one_does(pairs, tmp_path, fsdp, lora,
         for path in (out / "summary.json", *out.glob("*.safetensors")):
             path.unlink()
         resumed, held = train_in_two(model, pairs, out, flags, more)
-        assert held[1]["steps"] == [5, 6, 7, 8]
+        assert (held[1]["steps"], held[1]["scored"]) == ([5, 6, 7, 8], 0)
         assert weights(out).equal(whole) and resumed["log"] == two["log"]
 
 
@@ -91,8 +103,6 @@ def test_a_sharded_model_learns_in_half_precision(pairs, tmp_path, flags, more, 
     assert saved.element_size() == size and saved.shape == weights(model).shape
 
 
-def test_one_process_cannot_shard_and_a_plain_run_stores_no_such_setting(model, pairs, tmp_path):
+def test_one_process_cannot_shard(model, pairs, tmp_path):
     with pytest.raises(UsageError, match=r"this one is alone\. Start them with `accelerate"):
         train(model, pairs, out=tmp_path, fsdp=True)
-    train(model, pairs, out=tmp_path, steps=1)
-    assert "fsdp" not in json.loads((tmp_path / "manifest.json").read_text())

@@ -10,7 +10,8 @@ need_module("datasets", "train")
 import transformers
 
 from taskperturb_envs.cli.main import main
-from taskperturb_envs.training import checkpoints, train
+from taskperturb_envs.training import train
+from taskperturb_envs.training import trainer as saving
 from taskperturb_envs.training.saving import DiskFull, explain_full_disk
 from taskperturb_envs.training.trainer import PairTrainer
 from tests.training.support import files, limited_files, weights
@@ -53,17 +54,17 @@ def test_a_save_that_is_cut_short_keeps_the_last_checkpoint(
 def test_the_last_checkpoint_stays_until_the_very_last_file_of_the_next_is_written(
     model, pairs, tmp_path, monkeypatch
 ):
-    write = checkpoints.write_json
+    write = saving.write_json
 
     def filling(path, content):
         if path.parent.name == "checkpoint-4":
             limit(10)
         write(path, content)
 
-    monkeypatch.setattr(checkpoints, "write_json", filling)
+    monkeypatch.setattr(saving, "write_json", filling)
     with pytest.raises(DiskFull), limited_files() as limit:
         train(model, pairs, out=tmp_path, **SETTINGS)
-    assert list(checkpoints.whole_checkpoints(tmp_path)) == [2]
+    assert list(saving.whole_checkpoints(tmp_path)) == [2]
 
 
 @pytest.mark.parametrize("size", [1000, 50_000], ids=["the tokens", "the trained model"])
@@ -73,7 +74,7 @@ def test_the_command_says_that_the_disk_is_full(model, pairs, tmp_path, capsys, 
         limit(size)
         status = main(["train", *map(str, flags)])
     assert status == 2 and f"error: Cannot save in {tmp_path}: File too large." in capsys.readouterr().err
-    assert set(files(tmp_path)) <= {"manifest.json"}
+    assert set(files(tmp_path)) <= {"manifest.json", "trained_tasks.json"}
 
 
 def test_another_fault_is_not_blamed_on_the_disk(tmp_path):

@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pytest
 
-from taskperturb_envs import DataError, generate_pairs
+from taskperturb_envs import generate_pairs
 from taskperturb_envs.cli.main import main
 from taskperturb_envs.core.errors import NotFinite, UsageError
 from taskperturb_envs.policies.loading import load_policy
@@ -49,31 +49,6 @@ def test_weight_zero_is_the_stock_trainer(model, pairs, tmp_path):
     assert summary["perturbed_tokens"] == 0
 
 
-@pytest.mark.parametrize(("rows", "paired"), [("decisive", 24), ("undiverged", 12), ("all", 48)])
-def test_a_step_over_accumulated_batches_follows_the_formula(model, pairs, tmp_path, rows, paired):
-    more = {**SGD, "gradient_accumulation_steps": 5}
-    settings = {"weight": 0.7, "margin": 3, "rows": rows, "batch_size": 10, "learning_rate": 0.5}
-    summary = train(model, pairs, out=tmp_path, trainer_args=more, **settings)
-    tokenizer, reference = transformers.AutoTokenizer.from_pretrained(model), loaded(model)
-
-    def nlls(prompt, action):
-        before, reply = spelled(tokenizer, prompt, action)
-        logits = reference(torch.tensor([before + reply])).logits[0, len(before) - 1 : -1]
-        return -logits.log_softmax(-1)[range(len(reply)), reply]
-
-    total = tokens = 0
-    for row in small.rows():
-        own, other = (nlls(row[name], row["action"]) for name in ("prompt", "perturbed_prompt"))
-        total, tokens = total + own.sum(), tokens + len(own)
-        if rows == "all" or (row["decisive"] and (rows == "decisive" or not row["diverged"])):
-            total = total + 0.7 * (3 - (other - own)[1:-2].sum()).relu()
-    (total / tokens).backward()
-    torch.optim.SGD(reference.parameters(), 0.5).step()
-    assert_same_training(tmp_path, reference, model)
-    assert summary["log"][0]["loss"] == pytest.approx(total.item() / tokens, abs=1e-4)
-    assert summary["examples"]["paired"] == paired
-
-
 def own_trainer(model, pairs, out, settings, **keywords):
     from trl import SFTConfig, SFTTrainer
 
@@ -86,8 +61,14 @@ def own_trainer(model, pairs, out, settings, **keywords):
     return Trainer(loaded(model), args, processing_class=tokenizer, **keywords)
 
 
-def test_trls_trainer_with_the_public_loss_trains_as_train_does(model, pairs, tmp_path):
-    more, loss = {"gradient_accumulation_steps": 2}, {"weight": 0.7, "margin": 3}
+@pytest.mark.parametrize(("weight", "named"), [(0, False), (0.7, False), (0.7, True)])
+def test_trls_trainer_with_the_public_loss_trains_as_train_does(
+    model, reference, pairs, tmp_path, weight, named
+):
+    more, loss = (
+        {"gradient_accumulation_steps": 2},
+        {"weight": weight, "reference": reference if named else None},
+    )
     train(model, pairs, out=tmp_path / "ours", learning_rate=0.1, trainer_args=SGD | more, **loss)
     settings = {"num_train_epochs": 1, "learning_rate": 0.1, "seed": 0, **more}
     theirs = own_trainer(model, pairs, tmp_path / "theirs", settings, **loss)
@@ -109,6 +90,13 @@ def test_the_public_loss_refuses_what_it_would_ignore(model, pairs, tmp_path, se
         own_trainer(model, pairs, tmp_path, settings, **keywords)
 
 
+def test_the_public_loss_refuses_several_gpus_in_one_process(model, pairs, tmp_path, monkeypatch):
+    monkeypatch.setattr(transformers.TrainingArguments, "n_gpu", 2)
+    rows = pair_dataset(pairs, transformers.AutoTokenizer.from_pretrained(model), max_length=256)
+    with pytest.raises(UsageError, match="sees 2 GPUs"):
+        PairTrainer(model=loaded(model), args=transformers.TrainingArguments(tmp_path), train_dataset=rows)
+
+
 def test_bfloat16_weights_learn_and_are_saved_at_half_the_size(model, pairs, tmp_path):
     summary = train(model, pairs, out=tmp_path, dtype="bfloat16", steps=30, learning_rate=1e-2)
     assert summary["log"][-1]["nll"] < summary["log"][0]["nll"] / 2
@@ -120,7 +108,7 @@ def test_bfloat16_weights_learn_and_are_saved_at_half_the_size(model, pairs, tmp
 def test_two_passes_train_as_one_does_with_less_padding(model, pairs, tmp_path, monkeypatch):
     padding = {}
     for name, least_saving in {"one": 1, "two": 0.01}.items():
-        monkeypatch.setattr("taskperturb_envs.training.pair_loss._LEAST_SAVING", least_saving)
+        monkeypatch.setattr("taskperturb_envs.training.scoring._LEAST_SAVING", least_saving)
         summary = train(
             model, pairs, out=tmp_path / name, weight=1, steps=4, learning_rate=0.1, trainer_args=SGD
         )
@@ -129,12 +117,15 @@ def test_two_passes_train_as_one_does_with_less_padding(model, pairs, tmp_path, 
     assert_same_training(tmp_path / "one", tmp_path / "two", model)
 
 
-def test_the_folder_and_its_kept_steps_are_policies_prompted_as_in_training(model, pairs, tmp_path):
+def test_the_folder_and_its_kept_steps_are_policies_prompted_as_in_training(pairs, tmp_path, tmp_path_factory):
+    # With the usual small weights, it would take far longer to read its task.
+    model = small.save_model(tmp_path_factory.mktemp("model"), initializer_range=0.15)
     before = (random.getstate(), np.random.get_state()[1].tolist(), torch.get_rng_state().tolist())  # noqa: NPY002
-    summary = train(model, pairs, rows="decisive", out=tmp_path, steps=90, learning_rate=1e-2, keep=[0, 80])
+    summary = train(model, pairs, weight=0.3, out=tmp_path, steps=90, learning_rate=1e-2, keep=[0, 80])
     assert before == (random.getstate(), np.random.get_state()[1].tolist(), torch.get_rng_state().tolist())  # noqa: NPY002
     assert summary == json.loads((tmp_path / "summary.json").read_text())
-    assert summary["log"][-1]["gap"] > 5 > summary["log"][0]["gap"]
+    assert summary["log"][-1]["log_ratio"] > 1 > summary["log"][0]["log_ratio"]
+    assert "By step 90 the floor was" in (tmp_path / "report.html").read_text()
     assert weights(tmp_path / "step-0").equal(weights(model))
     for folder in (tmp_path, tmp_path / "step-80", tmp_path / "checkpoint-90"):
         policy = load_policy(f"hf:{folder}", {})
@@ -166,8 +157,8 @@ def test_an_interrupted_run_goes_on_to_the_same_model(pairs, tmp_path, monkeypat
     # As if it had been killed while it saved.
     (tmp_path / "cut/checkpoint-12/spent.json").unlink()
     (tmp_path / "cut/checkpoint-12/optimizer.pt").write_bytes(b"")
-    with pytest.raises(UsageError, match=r"other settings: margin was 5\.0, and is now 1\.0"):
-        train(model, pairs, out=tmp_path / "cut", margin=1, **settings)
+    with pytest.raises(UsageError, match=r"other settings: replacement was 'nearest', and is now 'swap'"):
+        train(model, pairs, out=tmp_path / "cut", replacement="swap", **settings)
     resumed = train(model, pairs, out=tmp_path / "cut", **settings)
     assert train(model, pairs, out=tmp_path / "cut", **settings) == resumed
     # As if it had been killed after its last checkpoint.
@@ -189,11 +180,19 @@ def test_an_adapter_in_mixed_precision_reloads_anywhere_and_can_be_trained_furth
     if device == "cuda" and torch.cuda.device_count() != 1:
         pytest.skip("needs exactly one GPU")
     more = {"use_cpu": device == "cpu", "bf16": True, "activation_checkpointing": True}
-    settings = {"lora": 4, "steps": 10, "learning_rate": 1e-2, "attention_every": 10, "trainer_args": more}
+    settings = {
+        "lora": 4,
+        "weight": 0.3,
+        "steps": 10,
+        "learning_rate": 1e-2,
+        "attention_every": 10,
+        "trainer_args": more,
+    }
     monkeypatch.chdir(model.parent)
     first = train(model.name, pairs, out=tmp_path / "first", **settings)
     monkeypatch.chdir(tmp_path)
     second = train("first", pairs, out="second", **settings)
+    assert json.loads((tmp_path / "second/manifest.json").read_text())["dtype"] == "bfloat16"
     assert (tmp_path / "second/adapter_model.safetensors").exists()
     assert second["log"][0]["nll"] < first["log"][0]["nll"]
     turn = small.turn("mug")._replace(scored="take mug")
@@ -241,20 +240,3 @@ def test_the_command_generates_its_examples_and_reports_attention(tmp_path, caps
     for name in ("loss", "attention", "attention-by-layer"):
         assert (tmp_path / f"out/figures/{name}.svg").read_text() in page
     assert (tmp_path / "out/tables/attention.csv").read_text().count("\n") == 1 + 3 * 4
-
-
-def test_the_default_leaves_diverged_rows_out_and_a_stored_run_keeps_its_own_choice(model, tmp_path):
-    rows = [small.row(*small.THINGS[:2], ["go to shelf 1"] * steps) for steps in (0, 2)]
-    path = small.write(tmp_path / "rows.jsonl", rows)
-
-    def paired(examples, name, **settings):
-        return train(model, examples, out=tmp_path / name, steps=1, weight=1, **settings)["examples"][
-            "paired"
-        ]
-
-    assert (paired(path, "new"), paired(path, "old", rows="decisive"), paired(path, "old")) == (1, 2, 2)
-    unmarked = [{key: value for key, value in row.items() if key != "diverged"} for row in rows]
-    small.write(path := tmp_path / "unmarked.jsonl", unmarked)
-    with pytest.raises(DataError, match="the column diverged is missing"):
-        paired(path, "refused")
-    assert paired(path, "unmarked", rows="decisive") == 2

@@ -122,7 +122,13 @@ def training_curves(summary: Row) -> Iterator[Figure]:
     if panels:
         chart = _chart(f"On {source_of(evaluation)}", panels, _TASKS)
         yield Figure("evaluation", "The right action, and success", chart)
-    names = {"nll": "NLL of a reply's token, nats", "gap": "NLL gap on paired rows, nats"}
+    names = {
+        "nll": "NLL of a reply's token, nats",
+        "log_ratio": "log ratio of the two tasks' NLLs",
+        "floor": "floor",
+        "floor_active": "share of examples with an active floor",
+        "gap": "NLL gap on paired rows, nats",
+    }
     panels = [
         _Panel(name, "step", {INK: _thinned(points)})
         for key, name in names.items()
