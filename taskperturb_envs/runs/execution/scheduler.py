@@ -8,7 +8,7 @@ from functools import partial
 from time import monotonic
 from typing import NamedTuple
 
-from taskperturb_envs.core.errors import DataError
+from taskperturb_envs.core.errors import DataError, Unplayable
 from taskperturb_envs.envs.env import TaskPerturbEnv
 from taskperturb_envs.episodes.pool import EnvPool
 from taskperturb_envs.episodes.records import Reply
@@ -123,7 +123,7 @@ class Scheduler:
         return pool
 
     def _resume(self, lane: _Lane, answer: object) -> Result | None:
-        if isinstance(answer, KeyboardInterrupt):
+        if isinstance(answer, KeyboardInterrupt | Unplayable):
             raise answer
         if isinstance(answer, BaseException) and not isinstance(answer, Exception):
             answer = RuntimeError(f"the policy raised {answer!r}")
