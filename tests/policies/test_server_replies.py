@@ -2,12 +2,14 @@
 
 import json
 import random
+from types import MappingProxyType
 
 import gymnasium as gym
 import pytest
 
 from taskperturb_envs import diagnose, probe
 from taskperturb_envs.core.errors import UsageError
+from taskperturb_envs.policies.models.backend import Completion
 from taskperturb_envs.policies.models.language_model import LanguageModel
 from taskperturb_envs.policies.models.parsing.replies import action_in
 from taskperturb_envs.policies.models.servers.openai import _completion
@@ -127,6 +129,41 @@ def test_reasoning_gets_more_room_unless_the_user_set_a_limit(
     assert [chat["max_tokens"] for chat in server.chats[1:]] == rooms
     assert (reply.action, reply.cause, reply.too_long) == (action, None if action else "cut_off", False)
     assert reply.reply_tokens == 2 * sum(room <= context for room in rooms)
+
+
+class Reasoner:
+    """This stands in for a local model that has a context of 4,096 tokens."""
+
+    concurrency, threaded, wants_gpu, trained, settings = 8, False, False, None, MappingProxyType({})
+
+    def __init__(self, texts):
+        self.texts, self.calls = texts, []
+
+    def fits(self, query, reply_tokens):
+        return reply_tokens < 4096
+
+    def generate(self, queries, max_tokens, temperature, stops):
+        self.calls.append((max_tokens, [query.seed for query in queries]))
+        texts = [self.texts[query.seed] for query in queries]
+        texts = [f"{text}</think>{LOOK}" if "Soon" in text and max_tokens > 512 else text for text in texts]
+        return [Completion(text, 1, 1, None if LOOK in text else "cut_off") for text in texts]
+
+
+def test_a_local_model_gets_room_only_for_reasoning_and_within_its_context(turn):
+    backend = Reasoner([LOOK, "<think>Soon", "and on and on", "Thought: Never"])
+    replies = LanguageModel("hf:any", {}, backend).answer([turn._replace(seed=seed) for seed in range(4)])
+    assert [reply.action for reply in replies] == ["look", "look", "", ""]
+    assert backend.calls == [(512, [0, 1, 2, 3]), (2048, [1, 3])]
+
+
+def test_a_limit_is_a_setting_of_the_run_unless_the_run_is_older_than_that(server, tmp_path):
+    one_pair(out=tmp_path)
+    with pytest.raises(UsageError, match="most_tokens was 8192"):
+        one_pair(out=tmp_path, policy_args={"max_tokens": 512})
+    manifest = json.loads((tmp_path / "manifest.json").read_text())
+    del manifest["policies"][0]["most_tokens"]
+    (tmp_path / "manifest.json").write_text(json.dumps(manifest))
+    assert one_pair(out=tmp_path, episodes=2)["pairs"] == 2
 
 
 def as_ollama(context, named):

@@ -117,7 +117,9 @@ def test_two_passes_train_as_one_does_with_less_padding(model, pairs, tmp_path, 
     assert_same_training(tmp_path / "one", tmp_path / "two", model)
 
 
-def test_the_folder_and_its_kept_steps_are_policies_prompted_as_in_training(pairs, tmp_path, tmp_path_factory):
+def test_the_folder_and_its_kept_steps_are_policies_prompted_as_in_training(
+    pairs, tmp_path, tmp_path_factory
+):
     # With the usual small weights, it would take far longer to read its task.
     model = small.save_model(tmp_path_factory.mktemp("model"), initializer_range=0.15)
     before = (random.getstate(), np.random.get_state()[1].tolist(), torch.get_rng_state().tolist())  # noqa: NPY002
