@@ -24,6 +24,7 @@ from taskperturb_envs.runs.pairs.command import PAIRS, generate_pairs
 from taskperturb_envs.runs.play import play
 from taskperturb_envs.runs.probe import probe
 from taskperturb_envs.runs.report import PRESENTATIONS, report
+from taskperturb_envs.runs.script.changes import UnderScriptRuns
 from taskperturb_envs.runs.script.command import diagnose_script
 from taskperturb_envs.runs.validate import RESULT, validate
 from taskperturb_envs.serving.serve import serve
@@ -175,5 +176,5 @@ SCRIPT = Command(
     "Diagnose the script whose command follows `--`.",
     diagnose_script,
     _show_scores,
-    {"out": UnderRuns(), "progress": True},
+    {"out": UnderScriptRuns(), "progress": True},
 )

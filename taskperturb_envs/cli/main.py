@@ -26,6 +26,8 @@ def command_parser() -> argparse.ArgumentParser:
         about = command.about
         subparser = parsers.add_parser(name, help=about, description=about, epilog=command.epilog)
         add_flags(subparser, [command.call, *command.documented_by], command.preset)
+        if name == "diagnose":
+            add_flags(subparser, [SCRIPT.call], {}, only=["vouch_for"])
     return parser
 
 
@@ -41,10 +43,14 @@ def split_script(argv: Sequence[str]) -> tuple[list[str], list[str] | None]:
 def _arguments(name: str, command: Command, given: Mapping[str, object]) -> dict[str, object]:
     flags = flags_of(command.call)
     if foreign := [argument for argument in given if argument not in flags]:
+        if command is not SCRIPT:
+            option = flags_of(SCRIPT.call)[foreign[0]].option
+            raise UsageError(f"{option} goes only with a script, whose command follows --.")
         raise UsageError(
             f"{flags_of(COMMANDS[name].call)[foreign[0]].option} does not go with a script, which chooses "
             "its own agent, data and limits. "
-            "Before --, give only --perturbation, --tasks, --seed, --env-arg, --out and --same-model."
+            "Before --, give only --perturbation, --tasks, --seed, --env-arg, "
+            "--out, --same-model and --vouch-for."
         )
     return {**command.preset, **{argument: flags[argument].value(value) for argument, value in given.items()}}
 

@@ -89,25 +89,29 @@ def flags_of(call: Function) -> dict[str, Flag]:
 
 
 def add_flags(
-    parser: argparse.ArgumentParser, calls: Sequence[Function], preset: Mapping[str, object]
+    parser: argparse.ArgumentParser,
+    calls: Sequence[Function],
+    preset: Mapping[str, object],
+    only: Sequence[str] = (),
 ) -> None:
-    """Add the first call's flags. Each takes its help from the first of the `calls` that documents it.
+    """Add the first call's flags, or `only` some of them.
 
-    `preset` has the defaults that only the command has.
+    Each takes its help from the first of the `calls` that documents it. `preset` has the defaults that only
+    the command has.
     """
     flags, parameters = flags_of(calls[0]), inspect.signature(calls[0]).parameters
     helps: dict[str, str] = {}
     for call in reversed(calls):
         for name, text in _ARGUMENT.findall(inspect.getdoc(call) or ""):
             helps[name] = " ".join(text.split()).replace("As for `diagnose`.", helps.get(name, ""))
-    for name, flag in flags.items():
+    for name in only or flags:
         help = re.sub(
             "`([^`]+)`",
             lambda code: flags[code[1]].option if code[1] in flags else code[1],
             helps.get(name, ""),
         )
         help = help.replace("generate_pairs", "taskperturb pairs").replace("same call", "same command")
-        flag.add_to(parser, help, preset.get(name, parameters[name].default))
+        flags[name].add_to(parser, help, preset.get(name, parameters[name].default))
 
 
 def _members(annotation: object) -> list[object]:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import os
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 from taskperturb_envs.core.asking import is_thought
+from taskperturb_envs.core.secrets import command_hash
 from taskperturb_envs.perturbations.kinds import BY_NAME
 from taskperturb_envs.perturbations.selection import BUILT_IN
 from taskperturb_envs.results.episodes import EpisodeRecord, Manifest
@@ -37,6 +39,11 @@ def migrate_manifest(manifest: Any) -> None:
     # The first release took fingerprints only of source files.
     manifest.setdefault("policy_versions", {})
     manifest.setdefault("perturbation_versions", {})
+    with suppress(LookupError, TypeError, AttributeError):
+        for policy in manifest["policies"]:
+            # A script's command was stored as its words. One with a hidden word now matches no command.
+            if isinstance(policy.get("command"), list):
+                policy["command"] = command_hash(policy["command"], policy["name"])
     # A manifest that has not this shape is reported by whichever command needs its worlds.
     with suppress(LookupError, TypeError, AttributeError):
         for world in manifest["worlds"]:
@@ -79,6 +86,12 @@ def comparable(settings: dict[str, Any], other: dict[str, Any]) -> dict[str, Any
         return settings
     dtype = other.get("auto_dtype", other.get("dtype")) if settings["dtype"] == "auto" else settings["dtype"]
     return settings | {"dtype": dtype, "auto_dtype": None}
+
+
+def unwatched_script_files(mark: str, command: Sequence[str]) -> dict[str, str]:
+    """Return the SHA-256 of each Python file in a script's command, which a pass's mark once held."""
+    files = (word for word in command if word.endswith(".py") and os.path.isfile(word))  # noqa: PTH113
+    return dict(zip(files, mark.split(), strict=False))
 
 
 def unscreened_swap_count(manifest: Mapping[str, Any], other_rows: int, tasks: int) -> int:

@@ -54,10 +54,8 @@ def test_the_command_gives_the_usual_summary_and_report(agent, tmp_path, capfd):
     swap, blank = summary["rows"]
     assert (swap["pairs"], swap["shown_success"], swap["insensitivity"], blank["ask_rate"]) == (2, 1, 0, 1)
     assert summary["notes"] == [] and "household_agent.py" in capfd.readouterr().out
-    stored = json.loads((out / "manifest.json").read_bytes())["policies"][0]["command"]
-    assert stored[3:] == ["--", "--api-key", "[key]", "--max-tokens=5"]
     assert report(out) == summary == diagnose_script(command, perturbation=flags[1:4:2], out=out)
-    assert passes_run(tmp_path) == ["original", "swap.object", "corrupt.blank"]
+    assert passes_run(tmp_path) == ["swap.object", "original", "corrupt.blank"]
     with pytest.raises(UsageError, match="other settings"):
         diagnose_script(agent(), perturbation=flags[1:4:2], out=out)
 
@@ -94,7 +92,7 @@ def test_only_listed_tasks_count_and_those_left_out_are_named(agent, tmp_path, c
         diagnose_script(command, perturbation="swap.object", tasks=ids[:2], out=out)
     with pytest.raises(UsageError, match="played none of the 1 listed tasks"):
         diagnose_script(command, tasks=ids[2:])
-    assert passes_run(tmp_path) == ["original", "swap.object", "original"]
+    assert passes_run(tmp_path) == ["swap.object", "original", "swap"]
 
 
 def test_a_script_is_dealt_the_listed_games_from_whichever_split(real_data, tmp_path):
@@ -115,7 +113,7 @@ for _ in range(games.num_games):
 
 @pytest.mark.parametrize(("interrupt", "raised"), [(False, ScriptFailed), (True, KeyboardInterrupt)])
 def test_a_broken_pass_keeps_its_episodes_and_alone_runs_again(agent, tmp_path, interrupt, raised):
-    out, command = tmp_path / "run", agent(**{"swap.object": {"stop_in": 1, "interrupt": interrupt}})
+    out, command = tmp_path / "run", agent(original={"stop_in": 1, "interrupt": interrupt})
     with pytest.raises(raised):
         diagnose_script(command, perturbation="swap.object", out=out)
     partial = report(out)
@@ -123,7 +121,28 @@ def test_a_broken_pass_keeps_its_episodes_and_alone_runs_again(agent, tmp_path, 
     (tmp_path / "mended").touch()
     (row,) = diagnose_script(command, perturbation="swap.object", out=out)["rows"]
     assert (row["pairs"], row["skipped"], row["shown_success"]) == (2, 0, 1)
-    assert passes_run(tmp_path) == ["original", "swap.object", "swap.object"]
+    assert passes_run(tmp_path) == ["swap.object", "original", "original"]
+
+
+def test_a_script_that_looks_up_the_games_folder_fails_at_once_and_is_told_why(agent, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (copy := Path("alfworld/agents/environment")).mkdir(parents=True)
+    for folder in (copy, *copy.parents[:2]):
+        (folder / "__init__.py").touch()
+    game = json.loads(agent()[-1])["games"][0]
+    script = f"""
+import alfworld.agents.environment, os
+print(os.environ["TASKPERTURB_PASS"], file=open("log", "a"))
+games = alfworld.agents.environment.AlfredTWEnv({config_for("nowhere")!r}, "eval_out_of_distribution")
+games.game_files = [{game!r}]
+_, info = games.init_env(1).reset()
+{{"pick_and_place_simple-0/trial": "easy"}}["/".join(info["extra.gamefile"][0].split("/")[-3:-1])]
+"""
+    with pytest.raises(
+        ScriptFailed, match=r"swap pass.*extra\.gamefile.*REPLACED.* alfworld/agents/environment"
+    ):
+        diagnose_script([sys.executable, "-c", script], perturbation=["reword", "swap"])
+    assert passes_run(tmp_path) == ["swap"]
 
 
 def test_a_script_in_the_other_dialect_is_told_so(agent, real_data, tmp_path):
@@ -168,6 +187,8 @@ def test_a_task_file_gives_each_of_its_texts_a_pass(agent, tmp_path):
         (["--", sys.executable, "-c", "import alfworld.agents.environment"], "never made an environment"),
         (["--", "no-such-program"], "Cannot run 'no-such-program'"),
         (["--"], "Give the script's command"),
+        (["--vouch-for", "."], "goes only with a script"),
+        (["--vouch-for", "nothing.json", "--", "python"], "There is no nothing.json to vouch for"),
         (["--episodes", "3", "--", "python"], "--episodes does not go with a script"),
         (["--env-arg", "split=train", "--", "python"], "Choose from: severity"),
     ],

@@ -36,3 +36,16 @@ def test_a_dummy_key_leaves_text_alone(monkeypatch, dummy):
     monkeypatch.setenv("OPENAI_API_KEY", dummy)
     text = "examine box 1: it is EMPTY but for a placeholder from ollama"
     assert hide_secrets(text) == text
+
+
+@pytest.mark.parametrize(
+    ("text", "hidden"),
+    [
+        (f"with sk-proj-{'a1' * 12}.", "with [key]."),
+        (f"Authorization: Bearer {'a1' * 12}", "Authorization: Bearer [key]"),
+        ("https://me:hush@host:80/v1", "https://[key]@host:80/v1"),
+        ("a desk-with-2-drawers-and-a-lamp at http://host:80/a@b", None),
+    ],
+)
+def test_a_key_of_a_known_form_is_hidden_wherever_it_came_from(text, hidden):
+    assert hide_secrets(text) == (hidden or text)

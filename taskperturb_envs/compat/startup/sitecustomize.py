@@ -1,4 +1,4 @@
-"""Lead upstream's import names to the drop-ins, in each Python process of a diagnosed script.
+"""Lead upstream's import names to the drop-ins in each Python of a diagnosed script, and watch its files.
 
 `diagnose_script` puts this folder first on the script's `PYTHONPATH`. The script may start any Python, so
 this file needs only the standard library, and loads a drop-in only when one of its names is used.
@@ -13,7 +13,7 @@ import sys
 from collections.abc import Callable, Sequence
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec, PathFinder
-from importlib.util import find_spec, module_from_spec
+from importlib.util import find_spec, module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -112,11 +112,16 @@ class _StandIn(Loader):
 class _Finder(MetaPathFinder):
     """A finder, unlike an entry in `sys.modules`, also answers `importlib.reload`."""
 
+    def __init__(self, recorder: Any) -> None:
+        self._recorder = recorder
+
     def find_spec(
         self, fullname: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
         for name, world in _REPLACED.items():
             if f".{fullname}".endswith(f".{name}") and not fullname.startswith("taskperturb_envs."):
+                if self._recorder and (copy := PathFinder.find_spec(fullname, path)) and copy.origin:
+                    self._recorder.note_replaced(copy.origin)
                 return ModuleSpec(fullname, _StandIn(_lead_to(world)), is_package=True)
         fill = _IF_MISSING.get(
             fullname[len("webshop.") :] if fullname.startswith("webshop.web_") else fullname
@@ -141,6 +146,23 @@ def _run_hidden_sitecustomize() -> None:
         spec.loader.exec_module(module)
 
 
+def _watch_files() -> Any:
+    """Begin to record the files that this process opens, and return the recorder, if a pass is under way."""
+    # A Python this old cannot import the drop-ins either, and the finder tells it so.
+    if not hasattr(sys, "addaudithook"):
+        return None
+    source = Path(__file__).parents[2] / "runs" / "script" / "opened.py"
+    spec = spec_from_file_location("taskperturb_envs.runs.script.opened", source)
+    assert spec and spec.loader
+    opened = module_from_spec(spec)
+    spec.loader.exec_module(opened)
+    if not (record := os.environ.get(opened.RECORD_VARIABLE)):
+        return None
+    recorder = opened.Recorder(Path(record))
+    sys.addaudithook(recorder.audit)
+    return recorder
+
+
 if __name__ == "sitecustomize":
-    sys.meta_path.insert(0, _Finder())
+    sys.meta_path.insert(0, _Finder(_watch_files()))
     _run_hidden_sitecustomize()

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from taskperturb_envs.core.errors import DataError
+from taskperturb_envs.core.secrets import without_secrets
 from taskperturb_envs.datasets.conversations.joining import Conversation, joined
 from taskperturb_envs.datasets.conversations.messages import Extras, Unusable, as_text, is_given, listed
 from taskperturb_envs.files.json_lines import json_rows
@@ -28,14 +29,16 @@ _DEEPEST = 3
 
 
 def read_conversations(path: Path, plain: bool = False) -> list[Conversation]:
-    """Return a file's conversations. In a Parquet file, a conversation's line is its row.
+    """Return a file's conversations, with any keys hidden. In a Parquet file, a line is a row.
 
     A `plain` reading joins no rows and leaves out reasoning. A stored run may need it.
     """
     found = []
     for line, row in _rows(path):
         try:
-            found.append(_conversation(line, row if isinstance(row, dict) else {}, not plain))
+            found.append(
+                _conversation(line, without_secrets(row) if isinstance(row, dict) else {}, not plain)
+            )
         except Unusable as fault:
             found.append(Conversation(0, line, Extras(), fault=str(fault)))
     if all(conversation.fault for conversation in found):

@@ -7,6 +7,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+from taskperturb_envs.core.secrets import remember_keys_among
 from taskperturb_envs.perturbations.selection import Selection
 
 SETUP_VARIABLE, PASS_VARIABLE = "TASKPERTURB_SCRIPT_SETUP", "TASKPERTURB_PASS"
@@ -41,6 +42,8 @@ class Setup:
 
         A user's perturbation may be in a module that only the diagnosing process has on its path.
         """
+        # A script may send an error's message as its action.
+        remember_keys_among(sys.argv[1:])
         folders, content = pickle.loads(path.read_bytes())
         added = [folder for folder in folders if folder not in sys.path]
         sys.path += added

@@ -54,8 +54,6 @@ def check_some_played(played: Played, listed: Listed) -> None:
 def listing_warnings(originals: Played, listed: Listed) -> Iterator[str]:
     if missing := [task for task in listed if task not in originals]:
         yield f"The script NEVER PLAYED {len(missing)} of the {len(listed)} listed tasks: {_some(missing)}."
-    if len({len(originals[task]) for task in listed if task in originals}) > 1:
-        yield "The script played some listed tasks more often than others, and each episode counts."
 
 
 def _some(tasks: Listed) -> str:

@@ -338,6 +338,17 @@ def test_a_folder_without_reasons_or_a_count_of_swaps_still_exports(played, pair
     assert all(f"I take step 1 of my task: {r['task']}" in r["conversations"][3]["value"] for r in swapped)
 
 
+def test_keys_in_a_file_reach_no_stored_row_or_export(played, pairs, tmp_path, monkeypatch):
+    keys = ["from-the-environment-1", f"sk-{'a1' * 12}"]
+    monkeypatch.setenv("GATEWAY_TOKEN", keys[0])
+    given = json.dumps([tool_calls(*win) for win in played]).replace(THOUGHT, f"I have {' and '.join(keys)}.")
+    assert "I have [key] and [key]." in json.dumps(
+        pairs(json.loads(given), perturbation="none", form="messages")
+    )
+    stored = "".join(path.read_text() for path in (tmp_path / "out").glob("*.*"))
+    assert not any(key in stored for key in keys)
+
+
 def test_a_file_over_the_limit_is_refused_unread(tmp_path):
     with (tmp_path / "a.jsonl").open("wb") as file:
         file.truncate(2**40)
