@@ -14,15 +14,15 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import fmean, stdev
+from statistics import fmean
 
 import tokenizers
 import torch
 import transformers
 from matplotlib.figure import Figure
 
-from taskperturb_envs import NoValidPerturbation, diagnose, generate_pairs
-from taskperturb_envs.analysis import ClusteredMean, student_t
+from taskperturb_envs import NoValidPerturbation, diagnose, generate_pairs, report
+from taskperturb_envs.analysis import pool_seeds
 from taskperturb_envs.extending import check_swap
 from taskperturb_envs.training import train
 from taskperturb_envs.training.pair_loss import pair_dataset
@@ -175,7 +175,7 @@ def measured(args, data, untrained, arm, seed):
             data=args.data,
             episodes=args.episodes or "all",
             env_args={"max_episode_steps": args.step_limit},
-            policy_args={"mode": "pick"},
+            policy_args={"mode": "pick", "method": arm},
             concurrency=16,
             out=folder / name,
             **settings,
@@ -188,40 +188,19 @@ def measured(args, data, untrained, arm, seed):
     return result
 
 
-def across_seeds(values, below, above):
-    """A mean, and a 95% interval that adds the seeds' spread to the given reach of the tasks' sampling."""
-    spread = student_t(len(values) - 1) * stdev(values) / math.sqrt(len(values)) if len(values) > 1 else 0
-    mean = fmean(values)
-    return mean, mean - math.hypot(spread, below), mean + math.hypot(spread, above)
+def estimate(row, measure):
+    return row[f"{measure}_ci"] and (row[measure], *row[f"{measure}_ci"])
 
 
 def pooled(rows, measure):
-    """The seeds share their tasks, so more of them do not shrink the tasks' part of the interval."""
-    found = [(row[measure], *row[f"{measure}_ci"]) for row in rows if row[f"{measure}_ci"]]
-    if not found:
-        return None
-    means, lows, highs = zip(*found, strict=True)
-    mean, low, high = across_seeds(means, fmean(means) - fmean(lows), fmean(highs) - fmean(means))
-    return mean, max(0, low), min(1, high)
+    return estimate(pool_seeds(rows, measure), measure)
 
 
 def gain(models, baselines, name):
-    """In success over the plain arm, paired by seed and by task."""
-    by_task, by_seed = {}, []
-    for both in zip(models, baselines, strict=True):
-        changes = []
-        for own, plain in zip(*(rows_of(m["folder"] / name / "pairs.jsonl") for m in both), strict=True):
-            if own["original"]:
-                changes.append(
-                    (own["original"]["outcome"] == "shown") - (plain["original"]["outcome"] == "shown")
-                )
-                by_task.setdefault((own["cluster"], own["task_id"]), []).append(changes[-1])
-        by_seed.append(fmean(changes))
-    tasks = ClusteredMean()
-    for (cluster, _), changes in by_task.items():
-        tasks.add(cluster, fmean(changes))
-    low, high = tasks.unbounded_interval() or (-1, 1)
-    return across_seeds(by_seed, (high - low) / 2, (high - low) / 2)
+    """In success over the plain arm, as a report of both arms' seeds compares them."""
+    out = models[0]["folder"] / f"{name}-against-plain"
+    (compared,) = report([m["folder"] / name for m in (*models, *baselines)], out=out)["comparisons"]
+    return estimate(compared, "original_success_difference")
 
 
 def table(results, split):

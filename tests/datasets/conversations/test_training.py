@@ -12,6 +12,7 @@ need_module("trl", "train")
 
 from taskperturb_envs.policies.models.local.hf import HFBackend  # noqa: E402
 from taskperturb_envs.training import train  # noqa: E402
+from taskperturb_envs.training.pair_loss import collate_pairs, pair_dataset  # noqa: E402
 
 
 def untrained(messages, folder):
@@ -35,6 +36,28 @@ def untrained(messages, folder):
         transformers.LlamaForCausalLM(config).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return folder
+
+
+@pytest.mark.parametrize("replacement", ["nearest", "swap"])
+def test_a_users_replies_get_a_floor_without_their_restatement(replacement, played, pairs, tmp_path):
+    import transformers
+
+    given = [eto(*win, thought=lambda step, task: f"The task is to {task} Go on.") for win in played]
+    rows = pairs(given, perturbation="swap")
+    model = untrained([message for row in given for message in messages_of(row)], tmp_path / "start")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(model)
+    records = pair_dataset(tmp_path / "out", tokenizer, max_length=2048, replacement=replacement)
+    floored = [row for row in rows if replacement == "nearest" or (row["decisive"] and not row["diverged"])]
+    batch = collate_pairs(list(records))
+    assert batch["paired"] == len(floored) > 0
+    for number, row in enumerate(floored, 1):
+        scored = tokenizer.decode(batch["targets"][batch["terms"] == number])
+        assert scored == f"Thought: Go on.\nAction: {row['action']}<end>" * 2
+    if replacement == "nearest":
+        tasks = [row["task"] for row in rows if not row["step"]]
+        for record, task in zip(records, tasks, strict=True):
+            original, text = (tokenizer.decode(record[key]) for key in ("ids", "perturbed_ids"))
+            assert text in [original.replace(task, other, 1) for other in tasks if other != task]
 
 
 @pytest.mark.parametrize(("shape", "mode"), [(eto, "generate"), (agenttraj, "pick"), (tagged, "generate")])
