@@ -17,7 +17,9 @@ _CALL = re.compile(
 )
 _NAME = re.compile(r'"name"\s*:\s*"([^"]*)"|\A\s*(?:<function=)?(\w+)')
 _QUOTED = re.compile(r'(?:"(\w+)"\s*:|(?<=[(,]) ?(\w+) ?=)\s*"((?:[^"\\]|\\.)*)"')
-_IN_TAGS = re.compile(r"(?:<parameter=(\w+)>|<arg_key>(\w+)</arg_key>\s*<arg_value>)\s*([^<]*[^<\s])\s*</")
+_IN_TAGS = re.compile(
+    r"(?:<parameter=(\w+)>|<arg_key>(\w+)</arg_key>\s*<arg_value>)\s*([^<\s](?:[^<]*[^<\s])?)\s*</"
+)
 _VERBS = {"search": "search", "click": "click", "ask": "ask", "clarify": "ask"}
 
 
