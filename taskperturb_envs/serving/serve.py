@@ -75,7 +75,9 @@ def serve(
         import_module(f"{__package__}.{protocol}")
         from taskperturb_envs.serving.server import protocol_app, run
     except ImportError as error:
-        raise MissingExtra.needed_by("serve", "serve", error) from error
+        raise MissingExtra.needed_by(
+            "serve", "serve" if protocol == AGENTGYM else "openenv", error
+        ) from error
     # These bring asyncio, which `import taskperturb_envs` should not wait for.
     from taskperturb_envs.serving.draws import Draws
     from taskperturb_envs.serving.engines import Engines

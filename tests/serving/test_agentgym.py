@@ -10,7 +10,7 @@ from taskperturb_envs.core.seeding import derive_seed
 from tests.serving.support import served, task_in
 from tests.support import need_module, pinned
 
-need_module("openenv", "serve")
+need_module("uvicorn", "serve")
 
 
 @pytest.fixture(scope="module")

@@ -15,7 +15,7 @@ from tests.support import need_module
 
 @pytest.fixture(scope="module")
 def server():
-    need_module("openenv", "serve")
+    need_module("uvicorn", "serve")
     with served("--perturbation swap --rate 0.5") as server:
         yield server
 

@@ -15,7 +15,7 @@ from taskperturb_envs.serving.listening import listen
 from tests.serving.support import Client, served
 from tests.support import need_module, pinned
 
-need_module("openenv", "serve")
+need_module("uvicorn", "serve")
 TOKEN = "a-token-0123456789"
 
 

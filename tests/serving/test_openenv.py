@@ -15,7 +15,7 @@ from tests.serving.support import ROOT, served
 from tests.support import need_module
 from tests.test_docs import blocks
 
-need_module("openenv", "serve")
+need_module("openenv", "openenv")
 TOKEN = "a-token-0123456789"
 
 

@@ -12,7 +12,7 @@ from taskperturb_envs.core.seeding import derive_seed
 from tests.serving.support import habit, served
 from tests.support import need_module, pinned, stored_rows
 
-need_module("openenv", "serve")
+need_module("uvicorn", "serve")
 MEASURES = ("pairs", "skipped", "errors")
 
 

@@ -16,7 +16,7 @@ from taskperturb_envs import report
 from tests.serving.support import children, served
 from tests.support import need_module
 
-need_module("openenv", "serve")
+need_module("uvicorn", "serve")
 need_module("scienceworld", "scienceworld")
 WALK = ["open door to kitchen", "go to kitchen", "sing", "look around", "inventory"]
 

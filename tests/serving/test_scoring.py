@@ -11,7 +11,7 @@ from taskperturb_envs import report
 from tests.serving.support import habit, served, task_in
 from tests.support import need_module, stored_rows
 
-need_module("openenv", "serve")
+need_module("uvicorn", "serve")
 LIMIT = 30
 
 
