@@ -152,3 +152,10 @@ def test_a_command_that_cannot_run_is_not_repeated(command):
     with pytest.raises(UsageError) as raised:
         diagnose_script(command)
     assert "hush" not in str(raised.value)
+
+
+def test_a_run_of_all_three_families_keeps_them_by_default():
+    for keywords in ({"perturbation": ["swap", "corrupt", "reword"]}, {}):
+        with pytest.raises(ScriptFailed, match="status 1 in the swap pass"):
+            diagnose_script(["false"], out="run", **keywords)
+    assert "corrupt" in json.loads(Path("run/manifest.json").read_bytes())["perturbations"]
