@@ -22,9 +22,20 @@ EXTRAS = {
     "fix-training-data": ("trl", "train"),
     "training": ("trl", "train"),
     "train-with-rl": ("trl", "train"),
+    "reproduce-the-paper": ("trl", "train"),
     "other-environments": ("minigrid", "dev"),
 }
 SMALL = {"miniature": "--games 4 --steps 2 --episodes 1 --step-limit 2 --seeds 0"}
+# What makes the paper's runs brief. A demonstrator needs more than two steps, so its probes keep their limit.
+BRIEFER = {
+    r"--epochs \d+|--keep [1-9]\d*|--env-arg max_episode_steps=30|bf16=True,": "",
+    r"(?<=--samples )\d+": "1",
+    r"(?<=max_steps=)200|(?<=accumulation_steps=)32": "1",
+    r"(?<=num_generations=)8|(?<=batch_size=)8|(?<=\"max_episode_steps\": )30": "2",
+    r"save_steps=50": "max_completion_length=4, use_cpu=True, bf16=False",
+    r'(?<=holdout="paper",\n    episodes=)"all"': "4",
+}
+LOOP = re.compile(r"^( *)for (\w+) in (.*); do\n((?s:.*?))^\1done\n", re.MULTILINE)
 # These have tests of their own, against a local mirror, server or second process.
 ONLY_PARSED = re.compile("--download|openai:|accelerate| -- |taskperturb serve")
 
@@ -35,8 +46,18 @@ def blocks(page, language):
     )
 
 
+def unrolled(script):
+    """A shell's loops, written out for their first two values. Of seeds, one will do."""
+
+    def each(loop):
+        values = loop[3].split()[: 1 if loop[2] == "seed" else 2]
+        return "".join(unrolled(loop[4].replace(f"${loop[2]}", value)) for value in values)
+
+    return LOOP.sub(each, script)
+
+
 def commands(page):
-    lines = "".join(blocks(page, "sh")).replace("\\\n", "").splitlines()
+    lines = unrolled("".join(blocks(page, "sh"))).replace("\\\n", "").splitlines()
     return [found for line in lines if (found := re.match(r".*?\btaskperturb(?:_envs)? (.*)", line))]
 
 
@@ -59,6 +80,11 @@ def localised(page, request, tmp_path, monkeypatch):
         real_data = request.getfixturevalue("real_data")
         if "--data official" in snippet:
             monkeypatch.setenv("ALFWORLD_DATA", str(real_data("alfworld-move")))
+        if page.stem == "reproduce-the-paper":
+            games = "alfworld-move" if snippet.startswith("diagnose") else "alfworld-train"
+            monkeypatch.setenv("ALFWORLD_DATA", str(real_data(games)))
+            for pattern, brief in BRIEFER.items():
+                snippet = re.sub(pattern, brief, snippet)
         if "alfworld_sft.json" in snippet:
             monkeypatch.setenv("ALFWORLD_DATA", str(real_data("alfworld-train")))
             played = wins(2, data=real_data("alfworld-train"))
@@ -102,8 +128,17 @@ def test_a_pages_commands_run(page, localised):
         words = [brief.get(before, word) for before, word in zip(["", *words], words, strict=False)]
         words += [word for flag in brief.items() for word in flag]
         if "hf:" in found[1]:
-            words += ["--env-arg", "max_episode_steps=2", "--policy-arg", "max_tokens=4"]
+            words += ["--policy-arg", "max_tokens=4"]
+            words += ["--env-arg", "max_episode_steps=2"] * (given.command != "probe")
         assert main(words) == 0, found[0]
+    if page.stem == "reproduce-the-paper":
+        written = "".join(
+            path.read_text(encoding="utf-8") for path in Path("runs").glob("*/figures/curves-*")
+        )
+        for words in ("Hit", "all decisive steps", "attention on the format", "plain", "task-perturbed 0.3"):
+            assert words in written
+        assert Path("runs/table-1/tables/samples.md").exists()
+        assert Path("runs/table-2/tables/comparisons.md").exists()
 
 
 def anchors(page):

@@ -31,7 +31,9 @@ def describe_summary(presentation: Presentation, summary: Row) -> str:
     ]
     legend = [*presentation.legend(rows), _LEGEND, *[_PRIVILEGED] * any(row["privileged"] for row in rows)]
     headline, *others = by_weight(rows)
-    # The weightiest finding of each of the user's policies.
+    # The weightiest finding of each of the user's policies, but of a method's checkpoints only the last.
+    last = {row.get("method"): row.get("step") for row in sorted(rows, key=lambda row: row.get("step") or 0)}
+    others = [row for row in others if row.get("step") == last[row.get("method")]]
     firsts = {row["policy"]: row for row in reversed([headline, *others])}
     told = [headline, *(r for r in others if firsts[r["policy"]] is r and r["policy"] not in REFERENCES)]
     blocks = [

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from statistics import fmean
+from collections.abc import Iterator, Mapping, Sequence
+from statistics import fmean, mode
 from typing import Any, NamedTuple
 
 from taskperturb_envs.measures.methods import Methods
@@ -81,7 +81,6 @@ def main_table(originals: Sequence[Row], rows: Sequence[Row]) -> Table:
                 if others and played:
                     seeds.setdefault(name, set()).add(len(played))
             lines += [line] * any((place, policy) in found for place in places for policy in policies)
-    counts = "; ".join(f"{name}: {' or '.join(map(str, sorted(n)))}" for name, n in seeds.items())
     return Table(
         "main",
         "Success rates and scores",
@@ -89,7 +88,7 @@ def main_table(originals: Sequence[Row], rows: Sequence[Row]) -> Table:
         list(keys.values()),
         lines,
         heads={keys[column]: head for column, head in heads.items()},
-        notes=[*_notes(originals, perturbed), *[f"{POOLED} Training seeds of {counts}."] * bool(seeds)],
+        notes=[*_notes(originals, perturbed), *_seed_notes(seeds)],
     )
 
 
@@ -126,6 +125,15 @@ def _pooled(key: str, cells: Sequence[Row]) -> dict[str, Any]:
         f"{key}_n": sum(cell[f"{key}_n"] for cell in cells),
         f"{key}_original": fmean(originals) if originals else None,
     }
+
+
+def _seed_notes(seeds: Mapping[str, set[int]]) -> Iterator[str]:
+    """Yield a note on the pooled lines' usual number of seeds, which names those that have another."""
+    counts = {name: " or ".join(map(str, sorted(numbers))) for name, numbers in seeds.items()}
+    if counts:
+        usual = mode(counts.values())
+        others = "".join(f" {name} has {count}." for name, count in counts.items() if count != usual)
+        yield f"{POOLED} A method's line has {usual} seeds.{others}"
 
 
 def _notes(originals: Sequence[Row], perturbed: Sequence[Row]) -> Iterator[str]:
