@@ -13,6 +13,8 @@ from taskperturb_envs.core.errors import UsageError
 from taskperturb_envs.core.fingerprints import fingerprint
 from taskperturb_envs.results.episodes import Settings
 
+LONGEST_SHOWN = 12
+"""The most characters of a setting that a method's name shows."""
 _PREFIX = "hf:"
 _CHECKPOINT = re.compile(r"(?:step|checkpoint)-(\d+)")
 _CONFIGS = ("config.json", "adapter_config.json")
@@ -58,12 +60,21 @@ def origin_of(spec: object, arguments: Settings) -> Settings:
         # The run generated its examples, and so each seed has others.
         worlds = [[world[key] for key in ("env", "data", "split", "arguments")] for world in drawn["worlds"]]
         recipe["examples"] = fingerprint([worlds, *map(drawn.get, _OF_THE_DRAW)])
+    recipe |= {f"played with {key}": value for key, value in arguments.items()}
     loss = "hinge" if "margin" in manifest else "task-perturbed"
     return {
         "method": f"{loss} {manifest['weight']:g}" if manifest["weight"] else "plain",
         "step": int(kept[1]) if kept and run != folder else _stored(run / "summary.json").get("steps"),
-        "recipe": recipe | {f"played with {key}": value for key, value in arguments.items()},
+        "recipe": {key: _recorded(value) for key, value in recipe.items()},
     }
+
+
+def _recorded(value: object) -> object:
+    """Return a number or a short word as it is. Anything else may be secret, and gives its fingerprint."""
+    is_plain = isinstance(value, int | float | None) or (
+        isinstance(value, str) and len(value) <= LONGEST_SHOWN
+    )
+    return value if is_plain else fingerprint(value)
 
 
 def _stored(path: Path) -> Mapping[str, Any]:

@@ -80,9 +80,16 @@ def drawn(row: Row) -> int:
     return int(row["pairs"] + row["skipped"] + row["errors"])
 
 
+def early_checkpoints(rows: Sequence[Row]) -> set[str]:
+    """Return the policies whose method has a later step among the rows."""
+    stepped = sorted((row for row in rows if row.get("step") is not None), key=lambda row: row["step"])
+    last = {row["method"]: row["step"] for row in stepped}
+    return {row["policy"] for row in stepped if row["step"] < last[row["method"]]}
+
+
 def by_weight(rows: Sequence[Row]) -> list[Row]:
-    """Sort rows for a reader: a user's policies first, then swaps, then a fault or a hint of one."""
-    families = ["swap", "corrupt", "reword", "none"]
+    """Sort rows for a reader: a user's finished policies first, then swaps, then a fault or a hint of one."""
+    families, early = ["swap", "corrupt", "reword", "none"], early_checkpoints(rows)
 
     def rank(row: Row) -> tuple[int, ...]:
         reference = REFERENCES.index(row["policy"]) if row["policy"] in REFERENCES else -1
@@ -91,7 +98,8 @@ def by_weight(rows: Sequence[Row]) -> list[Row]:
             verdict == UNSURE and (row["verdict_kinds"] or row["insensitivity"] or falls(row))
         )
         gravity = (verdict not in FAULTS, not hint, verdict != READS)
-        return verdict != NOT_DELIVERED, not row["pairs"], reference, families.index(row["family"]), *gravity
+        who = reference, row["policy"] in early
+        return verdict != NOT_DELIVERED, not row["pairs"], *who, families.index(row["family"]), *gravity
 
     return sorted(rows, key=rank)
 

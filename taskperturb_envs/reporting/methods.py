@@ -7,13 +7,13 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from taskperturb_envs.measures.methods import Lineage, Methods
+from taskperturb_envs.policies.trained import LONGEST_SHOWN
 from taskperturb_envs.reporting.names import Row, named
 from taskperturb_envs.reporting.run_settings import Player
 from taskperturb_envs.reporting.tables.table import Table
 from taskperturb_envs.results.episodes import Settings
 
 _UNNAMED = "policies"
-_LONGEST_VALUE = 12
 POOLED = (
     "Models of one method and step are taken as its training seeds. A figure is their mean, and its "
     "interval is over both seeds and tasks. With one seed, it is over tasks alone."
@@ -60,7 +60,7 @@ def _supplied(origins: Mapping[str, Settings]) -> dict[str, str]:
 
 def _brief(value: object, among: list[object]) -> str:
     """Return a setting's value, or its number `among` the values if any of them is long."""
-    if all(len(str(each)) <= _LONGEST_VALUE for each in among):
+    if all(len(str(each)) <= LONGEST_SHOWN for each in among):
         return str(value)
     return f"#{sum(among.index(each) == n for n, each in enumerate(among[: among.index(value) + 1]))}"
 

@@ -11,6 +11,7 @@ from taskperturb_envs.reporting.findings import (
     cautions,
     describe_example,
     describe_tokens,
+    early_checkpoints,
     sentence,
     source_of,
 )
@@ -32,8 +33,8 @@ def describe_summary(presentation: Presentation, summary: Row) -> str:
     legend = [*presentation.legend(rows), _LEGEND, *[_PRIVILEGED] * any(row["privileged"] for row in rows)]
     headline, *others = by_weight(rows)
     # The weightiest finding of each of the user's policies, but of a method's checkpoints only the last.
-    last = {row.get("method"): row.get("step") for row in sorted(rows, key=lambda row: row.get("step") or 0)}
-    others = [row for row in others if row.get("step") == last[row.get("method")]]
+    early = early_checkpoints(rows)
+    others = [row for row in others if row["policy"] not in early]
     firsts = {row["policy"]: row for row in reversed([headline, *others])}
     told = [headline, *(r for r in others if firsts[r["policy"]] is r and r["policy"] not in REFERENCES)]
     blocks = [

@@ -44,7 +44,9 @@ def test_seeds_are_pooled_in_the_main_table_the_comparisons_and_the_curves(tmp_p
     diagnose(models("<b>", {0: 0, 10: 0.7}) | {"expert": "expert"}, **settings, out=tmp_path / "b")
     out = tmp_path / "c"
     assert main(["report", str(tmp_path / "a"), str(tmp_path / "b"), "--out", str(out)]) == 0
-    assert "plain, step 10 less <b>, step 10" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert "plain, step 10 less <b>, step 10" in printed
+    assert "plain-0-10 on alfworld" in printed and "-0 on alfworld" not in printed
     summary = json.loads((out / "summary.json").read_text())
     pooled = {(row["method"], row["step"]): row for row in summary["methods"]}
     seeds = [row for row in summary["rows"] if (row.get("method"), row.get("step")) == ("<b>", 10)]
@@ -124,6 +126,13 @@ def test_trained_folders_are_seeds_only_if_they_differ_in_nothing_else(tmp_path)
     methods = read_methods({Player(Run, name): name for name in runs})
     assert methods.groups(runs) == [["a", "b"], ["faster"], ["picks"]]
     assert methods.lineages["b again"] == Lineage("plain (learning_rate 0.1, played with mode None)", 10, "b")
+
+
+def test_a_trainers_secret_is_not_copied_into_another_run(tmp_path):
+    first, second = (
+        origin_of(trained(tmp_path / name, trainer_args={"hub_token": f"hf_{name}"}), {}) for name in "ab"
+    )
+    assert first != second and "hf_a" not in json.dumps(first)
 
 
 def test_an_interval_adds_the_seeds_spread_to_the_tasks_error():
