@@ -135,7 +135,7 @@ def test_a_pages_commands_run(page, localised):
         written = "".join(
             path.read_text(encoding="utf-8") for path in Path("runs").glob("*/figures/curves-*")
         )
-        for words in ("Hit", "all decisive steps", "attention on the format", "plain", "task-perturbed 0.3"):
+        for words in ("Hit", "NLL gap", "attention on the format", "plain", "task-perturbed 0.3"):
             assert words in written
         assert Path("runs/table-1/tables/samples.md").exists()
         assert Path("runs/table-2/tables/comparisons.md").exists()

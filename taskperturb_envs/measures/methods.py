@@ -73,7 +73,9 @@ class Methods:
                 cells.setdefault((place_of(row), row["perturbation"]), {})[row["policy"]] = row
         pooled = []
         for cell in cells.values():
-            for group in self.groups(cell):
+            order = [self.lineages[policy].method for policy in cell]
+            lines = {p: (order.index(self.lineages[p].method), self.lineages[p].step or 0) for p in cell}
+            for group in self.groups(sorted(cell, key=lines.__getitem__)):
                 seeds = [main(cell[policy]) for policy in group]
                 line = {key: cell[group[0]][key] for key in _LABELS} | {"policies": group}
                 line["unverified"] = any(cell[policy]["unverified"] for policy in group)

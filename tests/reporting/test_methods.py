@@ -73,7 +73,8 @@ def test_any_policy_takes_a_method_and_a_step_and_a_probe_is_plotted_too(tmp_pat
     labels = {"method": 0.3, "random.step": 0, "expert.step": 5}
     summary = probe(["random", "expert"], policy_args=labels, episodes=2, samples=1, out=tmp_path)
     assert {(row["method"], row["step"]) for row in summary["methods"]} == {("0.3", 0), ("0.3", 5)}
-    assert "Hit, %" in (tmp_path / "figures/curves-1.svg").read_text()
+    figure = (tmp_path / "figures/curves-1.svg").read_text()
+    assert "Hit, %" in figure and "same action on all decisive steps" in figure
     assert report(tmp_path) == summary
     assert "methods" not in probe("random", episodes=1)
     for wrong in ({"step": -1}, {"step": "last"}, {"method": ""}, {"method": ["a"]}):
