@@ -281,6 +281,7 @@ def test_two_processes_with_unequal_episodes_take_the_step_of_one(model, tmp_pat
     assert done.returncode == 0, done.stderr
     halves = [pickle.loads((tmp_path / f"{rank}.pickle").read_bytes()) for rank in range(2)]
     assert len({sum(len(rollout.steps) for rollout in half) for half in halves}) == 2
+    assert len({rollout.reward for rollout in halves[0][-2:] + halves[1][:2]}) == 2
     before = loaded(model)
     expected_loss(before, halves[0] + halves[1]).backward()
     assert_one_step(before, loaded(tmp_path))
@@ -450,7 +451,9 @@ def test_a_chat_is_trained_with_the_models_own_replies_and_the_template_settings
 if __name__ == "__main__":
     start, out = map(Path, sys.argv[1:])
     # Each process plays 14 episodes, so that one group is split between them.
-    one_of_two = make_trainer(start, out, PLAIN | {"per_device_train_batch_size": 7}, replace_rate=1)
+    one_of_two = make_trainer(
+        start, out, PLAIN | {"per_device_train_batch_size": 7}, perturbation=["none", "swap"], replace_rate=1
+    )
     one_of_two.train()
     below = (one_of_two.scored["advantages"] < 0).nonzero().flatten().tolist()
     assert {index for index, _, _ in changed_steps(one_of_two)} == set(below) != set()
