@@ -28,7 +28,7 @@ class ReplacementTasks:
             self._meanings.setdefault(each.original.text, set()).update((each.task_id, each.original.goal))
         if len(self._meanings) < 2:
             raise UsageError(
-                f"A task is replaced by another training task, and {world} has {len(self._meanings)} in all. "
+                f"A task is replaced by another training task, and those of {world} all have one text. "
                 "Train on more tasks, or replace none."
             )
         self._nearest = NearestTasks((world, text) for text in self._meanings)

@@ -30,6 +30,9 @@ try:
     import transformers
     import trl
 
+    if tuple(map(int, trl.__version__.split(".")[:2])) < (1, 20):
+        raise ImportError(f"TRL {trl.__version__} is installed, and it needs 1.20 or later, on Python 3.11")
+
     from taskperturb_envs.policies.models.local.checkpoint import Checkpoint, save_prompting
     from taskperturb_envs.training.episode_loss import EpisodeLoss
     from taskperturb_envs.training.loop import restore_generators

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import product
@@ -27,7 +26,7 @@ from taskperturb_envs.episodes.rollout import Rollout
 from taskperturb_envs.perturbations.requests import Request
 from taskperturb_envs.policies.models.backend import Completion, Query, Stop
 from taskperturb_envs.policies.models.language_model import LanguageModel
-from taskperturb_envs.policies.models.local.hf import HFBackend, plain_generation
+from taskperturb_envs.policies.models.local.hf import HFBackend
 from taskperturb_envs.policies.models.prompting.conversation import Conversation
 from taskperturb_envs.policies.models.prompting.prompts import Prompter
 from taskperturb_envs.policies.policy import Turn
@@ -86,19 +85,9 @@ def valid_starts(draws: Sequence[Draw], requests: Sequence[Request]) -> list[Sta
 
 
 class _Learner(HFBackend):
-    """This back end generates with weights that it is lent, and keeps the tokens of its latest batch."""
+    """This back end keeps the tokens of its latest batch, which are the ones to train on."""
 
     latest: list[StepTokens]
-
-    @contextmanager
-    def using(self, model: Any) -> Iterator[None]:
-        training, config = model.training, model.generation_config
-        model.generation_config = plain_generation(model, self._tokenizer)
-        self._model = model.eval()
-        try:
-            yield
-        finally:
-            model.train(training).generation_config = config
 
     def prompt_ids(self, prompt: Conversation) -> list[int]:
         """Return the tokens that `generate` would read."""

@@ -281,7 +281,7 @@ def test_two_processes_with_unequal_episodes_take_the_step_of_one(model, tmp_pat
     assert done.returncode == 0, done.stderr
     halves = [pickle.loads((tmp_path / f"{rank}.pickle").read_bytes()) for rank in range(2)]
     assert len({sum(len(rollout.steps) for rollout in half) for half in halves}) == 2
-    assert len({rollout.reward for rollout in halves[0][-2:] + halves[1][:2]}) == 2
+    assert {rollout.reward for rollout in halves[0] + halves[1]} == {0, 1}
     before = loaded(model)
     expected_loss(before, halves[0] + halves[1]).backward()
     assert_one_step(before, loaded(tmp_path))
@@ -416,7 +416,7 @@ def test_no_row_and_no_swap_is_held_out(trainer):
         ({"mask_truncated_completions": True}, {}, "mask_truncated_completions"),
         ({"temperature": 0.0}, {}, "above 0"),
         ({}, {"replace_rate": 30}, "replace_rate must be a number from 0 to 1"),
-        ({"gradient_accumulation_steps": 1}, {"replace_rate": 0.3, "episodes": 1}, "belfry has 1 in all"),
+        ({"gradient_accumulation_steps": 1}, {"replace_rate": 0.3, "episodes": 1}, "all have one text"),
         ({}, {"holdout": "task", "env_args": {"side": "across"}}, "nothing may be trained on them"),
         ({}, {"policy_args": {"mode": "pick"}}, "Unknown policy argument"),
         ({}, {"episodes": 1, "perturbation": "swap"}, "4 groups, and there are only 1 rows"),
@@ -456,7 +456,13 @@ if __name__ == "__main__":
     )
     one_of_two.train()
     below = (one_of_two.scored["advantages"] < 0).nonzero().flatten().tolist()
-    assert {index for index, _, _ in changed_steps(one_of_two)} == set(below) != set()
+    assert {index for index, _, _ in changed_steps(one_of_two)} == set(below)
     one_of_two.save_model()
     played = [rollout for _, rollout in one_of_two.played]
     (out / f"{one_of_two.args.process_index}.pickle").write_bytes(pickle.dumps(played))
+
+    # If one process loses all and the other wins all, only the split group has negative advantages.
+    rank, places = one_of_two.args.process_index, []
+    one_of_two._player.replace_tasks = lambda worse, *rest: places.extend(place for place, _ in worse)
+    one_of_two._replace_tasks(range(14), [Experience(reward=rank)] * 14, 0)
+    assert places == [[12, 13], []][rank]
