@@ -39,7 +39,7 @@ try:
     from taskperturb_envs.training.rollouts import Experience, RolloutPlayer, Start, StepTokens, valid_starts
     from taskperturb_envs.training.saving import WholeSaves, explain_full_disk
 except ImportError as error:
-    raise MissingExtra.needed_by("GRPO", "train", error) from error
+    raise MissingExtra.needed_by("GRPO", "grpo", error) from error
 
 _GO_ON = "What was saved before is whole, and `train(resume_from_checkpoint=True)` goes on from it."
 # The mean of equal rewards can differ from them by this much.

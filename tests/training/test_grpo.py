@@ -14,7 +14,7 @@ import pytest
 
 from tests.support import SMALL_MODEL, need_module
 
-need_module("trl", "train")
+need_module("trl", "grpo")
 
 import torch
 import transformers
