@@ -1,6 +1,6 @@
 """This module works out what each step of a won episode means once its task is replaced.
 
-The probe, exports and GRPO share this.
+The probe and exports share this.
 """
 
 from __future__ import annotations
