@@ -19,7 +19,7 @@ from taskperturb_envs.results.episodes import UncheckedRow
 from taskperturb_envs.results.examples import Message, Section
 
 NEAREST = 10
-_LOOKED_AT_FIRST = 50
+_LOOKED_AT_FIRST, _AT_ONCE = 50, 256
 
 
 class NearestTasks:
@@ -40,17 +40,29 @@ class NearestTasks:
     def of(self, world: str, task: str) -> list[str]:
         """Return the nearest tasks, the very nearest first. A small world has fewer than ten."""
         if (world, task) not in self._found:
-            texts = self._texts.get(world, [])
-            # Neighbours in the alphabet bound the distance, so that most texts are dismissed early.
-            first = max(0, bisect_left(texts, task) - _LOOKED_AT_FIRST)
-            close = _nearest(task, texts[first : first + 2 * _LOOKED_AT_FIRST], None)
-            bound = Levenshtein.distance(task, close[-1]) if len(close) == NEAREST else None
-            self._found[world, task] = _nearest(task, texts, bound)
+            self._find(world, [task])
         return self._found[world, task]
 
     def draw(self, world: str, task: str, rng: Generator) -> str | None:
         """Return one of the nearest tasks, or None if the world has no other."""
         return pick(nearest, rng) if (nearest := self.of(world, task)) else None
+
+    def find_all(self) -> None:
+        """Find every task's nearest now, on all cores, which is quicker than one at a time."""
+        for world, texts in self._texts.items():
+            for first in range(0, len(texts), _AT_ONCE):
+                self._find(world, texts[first : first + _AT_ONCE])
+
+    def _find(self, world: str, tasks: list[str]) -> None:
+        texts = self._texts.get(world, [])
+        bound = max(_bound(task, texts) for task in tasks) if len(texts) > _LOOKED_AT_FIRST else None
+        cores = -1 if len(tasks) > 1 else 1
+        distances = process.cdist(
+            tasks, texts, scorer=Levenshtein.distance, score_cutoff=bound, workers=cores
+        )
+        for task, row in zip(tasks, distances, strict=True):
+            same, nearest = _words(task), (texts[n] for n in row.argsort(kind="stable")[: NEAREST + 1])
+            self._found[world, task] = [text for text in nearest if _words(text) != same][:NEAREST]
 
 
 def with_task(prompt: Conversation, task: str, replacement: str) -> Conversation:
@@ -106,10 +118,11 @@ def _task_places(prompt: Prompt) -> list[tuple[int, int]]:
     return [place for place in places if not any(start <= place[0] < end for start, end in replies)]
 
 
-def _nearest(task: str, texts: list[str], bound: int | None) -> list[str]:
-    found = process.extract(task, texts, scorer=Levenshtein.distance, limit=NEAREST + 1, score_cutoff=bound)
-    same = _words(task)
-    return [text for text, *_ in found if _words(text) != same][:NEAREST]
+def _bound(task: str, texts: list[str]) -> int:
+    """Return a distance that the nearest are within, from neighbours in the alphabet. It spares much work."""
+    first = max(0, bisect_left(texts, task) - _LOOKED_AT_FIRST)
+    near = texts[first : first + 2 * _LOOKED_AT_FIRST]
+    return sorted(Levenshtein.distance(task, text) for text in near)[NEAREST]
 
 
 def _words(text: str) -> str:

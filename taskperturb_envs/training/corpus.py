@@ -185,6 +185,8 @@ def _lessons(
 ) -> Iterator[_ActionLesson]:
     taught: set[bytes] = set()
     nearest = NearestTasks(_trained_texts(source, recipe)) if recipe.replacement == NEAREST else None
+    if nearest:
+        nearest.find_all()
 
     def is_new(row: UncheckedRow, prompt: str, action: str) -> bool:
         before = len(taught)
