@@ -69,7 +69,7 @@ def batches(steps):
         yield [Query(text, seed=rng.randrange(99)) for text in rng.sample(texts, rng.randint(2, 5))]
 
 
-@torch.no_grad()
+@torch.inference_mode()
 def plain_reply(backend, query, most, temperature):
     model, tokenizer = backend.load()
     ids, reply, generator = tokenizer(query.prompt).input_ids, [], torch.Generator().manual_seed(query.seed)
@@ -80,7 +80,7 @@ def plain_reply(backend, query, most, temperature):
     return tokenizer.decode([token for token in reply if token != 2])
 
 
-@torch.no_grad()
+@torch.inference_mode()
 def plain_nll(backend, query, action):
     model, tokenizer = backend.load()
     ids, length = torch.tensor(tokenizer(query.prompt + action).input_ids), len(action.split())
@@ -116,6 +116,14 @@ def test_replies_and_scores_are_those_of_plain_passes_whatever_came_before(tmp_p
     assert_plain(backend, 8 if kind == "llama" else 2, scores=kind != "mamba")
     assert (backend._cache is not None) == (kind in KEPT)
     assert "computed whole" not in caplog.text
+
+
+def test_keys_that_depend_on_the_length_of_the_text_are_not_kept(tmp_path):
+    factors = {"short_factor": [1.0] * 4, "long_factor": [8.0] * 4, "original_max_position_embeddings": 64}
+    backend = saved(tmp_path, rope_parameters={"rope_type": "longrope", "factor": 32.0, **factors})
+    for query in (Query("fetch mug " * 20), Query("fetch mug " * 40)):
+        (nll,) = backend.score([query], [["take pen"]])[0].nlls
+        assert nll == pytest.approx(plain_nll(backend, query, "take pen"), abs=1e-3)
 
 
 def test_long_replies_that_end_at_different_times_are_those_of_plain_passes(tmp_path):

@@ -9,7 +9,7 @@ import torch
 
 from taskperturb_envs.core.errors import UsageError
 
-_SHARE_FOR_WEIGHTS = 0.9
+_SHARE_FOR_WEIGHTS, _FEW_ROWS = 0.9, 8
 
 
 class Placement(NamedTuple):
@@ -56,3 +56,21 @@ def place(name: str) -> Placement:
         raise UsageError(
             f"Cannot use device {name!r} ({error}). Give auto, cpu, mps, cuda, cuda:N or all."
         ) from None
+
+
+class _FewRowsLinear(torch.nn.Linear):
+    """This linear layer puts its weights first when it has few rows, which MKL multiplies faster."""
+
+    def forward(self, input: torch.Tensor) -> torch.Tensor:
+        rows = input.reshape(-1, self.in_features)
+        if not 1 < len(rows) <= _FEW_ROWS:
+            return super().forward(input)
+        output = (self.weight @ rows.T).T.contiguous().view(*input.shape[:-1], -1)
+        return output if self.bias is None else output + self.bias
+
+
+def tune_for_cpu(model: torch.nn.Module) -> None:
+    """Speed up the small batches in which a float32 model writes on the CPU."""
+    for layer in model.modules() if torch.backends.mkl.is_available() else ():  # type: ignore[no-untyped-call]
+        if type(layer) is torch.nn.Linear and layer.weight.is_cpu and layer.weight.dtype == torch.float32:
+            layer.__class__ = _FewRowsLinear

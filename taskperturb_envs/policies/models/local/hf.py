@@ -17,7 +17,7 @@ from taskperturb_envs.policies.models.backend import CUT_OFF, Backend, Completio
 from taskperturb_envs.policies.models.local.attention import measure_attention
 from taskperturb_envs.policies.models.local.chat_templates import model_text, reply_opening, template_settings
 from taskperturb_envs.policies.models.local.checkpoint import Checkpoint
-from taskperturb_envs.policies.models.local.devices import is_cpu, place, wants_gpu
+from taskperturb_envs.policies.models.local.devices import is_cpu, place, tune_for_cpu, wants_gpu
 from taskperturb_envs.policies.models.local.prefix_cache import PrefixCache
 from taskperturb_envs.policies.models.local.scoring import (
     Race,
@@ -194,6 +194,7 @@ class HFBackend(Backend):
         model = self._checkpoint.model(getattr(torch, self._dtype), False, **placement.loading_arguments())
         model = (model if placement.gpus else model.to(placement.device)).eval()
         model.generation_config = plain_generation(model, self._tokenizer)
+        tune_for_cpu(model)
         self._open_cache(model)
         return model
 
@@ -205,8 +206,9 @@ class HFBackend(Backend):
                 check_scoring(model, self._tokenizer, cache.read, cache.half_precision)
         except UsageError as error:
             _LOG.warning("Every prompt will be computed whole, which is slower. %s", error)
-            cache = None
-        self._cache, self._may_cache = cache, cache is not None
+            self._may_cache = False
+        else:
+            self._cache = cache
 
     @cached_property
     def _scorer(self) -> Any:
