@@ -226,8 +226,14 @@ def _bare_action(lines: Sequence[str], first: str, offered: Sequence[str], doubt
     resembles = first.partition(" ")[0].lower() in verbs or first.isdecimal() or lines[0].startswith(">")
     # A world that offers no actions may well take a sentence.
     talks = offered and not resembles and _SENTENCE.fullmatch(first)
-    talks = talks or (_STRUCTURE.match(lines[0]) and (offered or not re.search(r"\w", lines[0])))
-    if not (talks or _MUSING.match(lines[0]) or _LABELLED.match(f"{lines[0]} x") or OPEN in first.lower()):
+    frames = _STRUCTURE.match(lines[0]) and (offered or not re.search(r"\w", lines[0]))
+    if not (
+        talks
+        or frames
+        or _MUSING.match(lines[0])
+        or _LABELLED.match(f"{lines[0]} x")
+        or OPEN in first.lower()
+    ):
         return first if resembles or not doubtful else None
     for line in () if doubtful else lines[1:]:
         action = plain_action(line, offered)
