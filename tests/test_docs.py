@@ -160,10 +160,12 @@ def test_the_manual_has_under_32000_words():
     assert 0 < sum(len(page.read_text(encoding="utf-8").split()) for page in MANUAL) < 32_000
 
 
-# The ReAct agent needs a server, and runs in tests/runs/test_agents.py.
+# The ReAct agent needs a server and the study a model, so each has a test of its own.
 @pytest.mark.parametrize(
     "example",
-    sorted(set(ROOT.glob("examples/*.py")) - {ROOT / "examples/react_reflexion.py"}),
+    sorted(
+        set(ROOT.glob("examples/*.py")) - {ROOT / "examples/react_reflexion.py", ROOT / "examples/study.py"}
+    ),
     ids=lambda path: path.name,
 )
 def test_an_example_runs(example, tmp_path, monkeypatch, capsys):
