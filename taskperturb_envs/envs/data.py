@@ -24,6 +24,7 @@ def prepare_data(
     data: DataArgument = None,
     env_args: Settings | None = None,
     download: bool = False,
+    full: bool = False,
     out: str | os.PathLike[str] | None = None,
     mirror: str | None = None,
     skip_checksum: bool = False,
@@ -37,9 +38,10 @@ def prepare_data(
         data: As for `diagnose`.
         env_args: The `gym.make` arguments that affect preparing, such as `title_nouns`.
         download: Whether to download the official data of one world first.
+        full: Whether to download WebShop's full catalogue, of 5.7 GB, in place of its 1,000 products.
         out: Where to download to. The default is where `data="official"` looks.
-        mirror: A web folder that holds the same archives.
-        skip_checksum: Whether to accept archives that were packed anew, if they are whole.
+        mirror: A web folder that holds the same files.
+        skip_checksum: Whether to accept files whose SHA-256 is not the known one.
         swaps: A split of ScienceWorld whose swaps to check ahead, so that no reset waits for one.
         tasks: As for `diagnose`. Each must be in the data, and only their `swaps` are checked.
     """
@@ -49,6 +51,7 @@ def prepare_data(
             list(map(world_name, names)) != ["scienceworld"]
             or data
             or download
+            or full
             or out
             or mirror
             or skip_checksum
@@ -62,6 +65,8 @@ def prepare_data(
         raise UsageError("Say which world --data is for: give one --env, or write --data ENV=PATH.")
     if not download and (out or mirror or skip_checksum):
         raise UsageError("--out, --mirror and --skip-checksum go with --download.")
+    if full and not (download and list(map(world_name, names)) == ["webshop"]):
+        raise UsageError("--full goes with --env webshop and --download.")
     if download and (len(names) > 1 or data is not None):
         raise UsageError("--download takes one --env, and no --data. Choose the folder with --out.")
     folders = data if isinstance(data, Mapping) else dict.fromkeys(names, data)
@@ -80,7 +85,9 @@ def prepare_data(
     found = {}
     for name, module in modules.items():
         folder = (
-            module.download(out and Path(out), mirror, verify=not skip_checksum)
+            module.download(
+                out and Path(out), mirror, verify=not skip_checksum, **{"full": True} if full else {}
+            )
             if download
             else folders.get(name)
         )

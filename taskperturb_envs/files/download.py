@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import errno
+import shutil
 import stat
 import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from http import HTTPStatus
 from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
 import requests
+from filelock import FileLock, Timeout
 from tenacity import Retrying, retry_if_exception_type, retry_if_not_exception_type, stop_after_attempt
 from tqdm import tqdm
 
@@ -32,6 +36,18 @@ class Archive(NamedTuple):
     @property
     def name(self) -> str:
         return self.url.rpartition("/")[2]
+
+
+@contextmanager
+def downloading_into(folder: Path) -> Iterator[Path]:
+    """Lock a folder, and yield one within it for unfinished files. That stays only if the block fails."""
+    (work := folder / ".download").mkdir(parents=True, exist_ok=True)
+    try:
+        with FileLock(folder / ".download.lock", timeout=0):
+            yield work
+            shutil.rmtree(work)
+    except Timeout:
+        raise DataError(f"Another download into {folder} is running. Wait for it to end.") from None
 
 
 def fetch(archive: Archive, folder: Path) -> Path:

@@ -7,11 +7,10 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
-from filelock import FileLock, Timeout
 from requests import HTTPError
 
 from taskperturb_envs.core.errors import DataError
-from taskperturb_envs.files.download import Archive, fetch, unpack
+from taskperturb_envs.files.download import Archive, downloading_into, fetch, unpack
 from taskperturb_envs.worlds.alfworld.games.builtin import BuiltinGames
 from taskperturb_envs.worlds.alfworld.games.files import (
     FOLDERS,
@@ -67,23 +66,18 @@ def installed(data: str | Path | None) -> list[str]:
 def download(folder: Path | None, mirror: str | None, verify: bool) -> Path:
     """Put `json_2.1.1` in `folder`. It appears whole or not at all, and never replaces one that is there."""
     folder = (folder or official_folder()).expanduser()
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        with FileLock(folder / ".download.lock", timeout=0):
-            if (folder / ROOT).exists():
-                raise DataError(
-                    f"{folder / ROOT} exists already, and was left as it is. "
-                    f"`taskperturb data --env alfworld --data {folder}` shows what it holds. "
-                    "For a new copy, move it away or give another --out."
-                )
-            _install(folder, mirror, verify)
-    except Timeout:
-        raise DataError(f"Another download into {folder} is running. Wait for it to end.") from None
+    if (folder / ROOT).exists():
+        raise DataError(
+            f"{folder / ROOT} exists already, and was left as it is. "
+            f"`taskperturb data --env alfworld --data {folder}` shows what it holds. "
+            "For a new copy, move it away or give another --out."
+        )
+    with downloading_into(folder) as work:
+        _install(folder, work, mirror, verify)
     return folder
 
 
-def _install(folder: Path, mirror: str | None, verify: bool) -> None:
-    work = folder / ".download"
+def _install(folder: Path, work: Path, mirror: str | None, verify: bool) -> None:
     unpacked = work / "unpacked"
     shutil.rmtree(unpacked, ignore_errors=True)
     unpacked.mkdir(parents=True)
@@ -111,7 +105,6 @@ def _install(folder: Path, mirror: str | None, verify: bool) -> None:
         shutil.rmtree(work)
         raise DataError(f"The archives do not hold ALFWorld's games, and were discarded. {error}") from None
     (unpacked / ROOT).rename(folder / ROOT)
-    shutil.rmtree(work)
 
 
 def _counts(folder: Path) -> str:

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
-from typing import NoReturn
 
-from taskperturb_envs.core.errors import UsageError, one_of
+from taskperturb_envs.core.errors import one_of
 from taskperturb_envs.core.views import check_data
 from taskperturb_envs.worlds.webshop.catalogue.builtin import Builtin
 from taskperturb_envs.worlds.webshop.catalogue.files import HOW_TO_GET, Files, NoCatalog, official_folder
@@ -44,8 +43,11 @@ def installed(data: str | Path | None, title_nouns: str = EXACT) -> list[str]:
     return lines
 
 
-def download(folder: Path | None, mirror: str | None, verify: bool) -> NoReturn:
-    raise UsageError(f"WebShop's data is not downloaded from here. {HOW_TO_GET}")
+def download(folder: Path | None, mirror: str | None, verify: bool, full: bool = False) -> Path:
+    # Every WebShop environment imports this module, and should not wait for an HTTP client.
+    from taskperturb_envs.worlds.webshop.catalogue import downloading
+
+    return downloading.download(folder, mirror, verify, full)
 
 
 def _counts(store: Store) -> str:

@@ -152,6 +152,6 @@ def test_the_data_command_prepares_and_says_how_to_download(folder, cache_folder
     out, err = capsys.readouterr()
     assert "2 products; 3 test synthetic goals; 1 test human goals" in out
     assert "title nouns: approximate" in out and str(cache_folder) in out and "100%" in err
-    for wrong, message in ((["--download"], "setup.sh"), (["--env-arg", "goals=human"], "plays no part")):
+    for wrong, message in ((["--full"], "--download"), (["--env-arg", "goals=human"], "plays no part")):
         assert main([*command, *wrong]) == 2
         assert message in capsys.readouterr().err

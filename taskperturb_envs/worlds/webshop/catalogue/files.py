@@ -16,9 +16,9 @@ from taskperturb_envs.worlds.webshop.catalogue.preparing import StoreFacts
 from taskperturb_envs.worlds.webshop.catalogue.product import Malformed, Product
 
 HOW_TO_GET = (
-    "WebShop's files are on Google Drive: setup.sh in https://github.com/princeton-nlp/WebShop has a `gdown` "
-    "command for each. Put items_shuffle.json, items_ins_v2.json and items_human_ins.json in one folder (for "
-    "the small set, the first two end in _1000.json), and pass it as data or set WEBSHOP_DATA to it."
+    "Run `taskperturb data --env webshop --download`. Or put items_shuffle.json, items_ins_v2.json and "
+    "items_human_ins.json in one folder (for the small set, the first two end in _1000.json), and pass it as "
+    "data or set WEBSHOP_DATA to it."
 )
 _PRODUCTS, _ATTRIBUTES, _HUMAN = "items_shuffle", "items_ins_v2", "items_human_ins.json"
 _MOST_GOALS_OF_A_PRODUCT = 10**7
@@ -45,6 +45,9 @@ class Files:
         self._products = products
         self._attributes = attributes_file(products)
         self._human = products.with_name(_HUMAN)
+        # The fork `webshop_minimal` keeps one copy above its folders `small` and `full`.
+        if not self._human.exists() and (products.parent.parent / _HUMAN).exists():
+            self._human = products.parent.parent / _HUMAN
         self._nouns = products.with_name(nouns.NOUNS_FILE)
         self._paths = [products, self._attributes, self._human]
         for path in self._paths:
