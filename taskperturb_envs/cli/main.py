@@ -27,7 +27,7 @@ def command_parser() -> argparse.ArgumentParser:
         subparser = parsers.add_parser(name, help=about, description=about, epilog=command.epilog)
         add_flags(subparser, [command.call, *command.documented_by], command.preset)
         if name == "diagnose":
-            add_flags(subparser, [SCRIPT.call], {}, only=["vouch_for"])
+            add_flags(subparser, [SCRIPT.call], {}, only=["vouch_for", "site_port"])
     return parser
 
 
@@ -50,7 +50,7 @@ def _arguments(name: str, command: Command, given: Mapping[str, object]) -> dict
             f"{flags_of(COMMANDS[name].call)[foreign[0]].option} does not go with a script, which chooses "
             "its own agent, data and limits. "
             "Before --, give only --perturbation, --tasks, --seed, --env-arg, "
-            "--out, --same-model and --vouch-for."
+            "--out, --same-model, --vouch-for, and --site-port with its --data."
         )
     return {**command.preset, **{argument: flags[argument].value(value) for argument, value in given.items()}}
 

@@ -60,8 +60,9 @@ def world_arguments(name: str, setup: Setup, **fixed: object) -> dict[str, objec
 class Driver:
     """A driver plays one episode at a time for a drop-in, and logs each that is part of a diagnosis."""
 
-    def __init__(self, name: str, setup: Setup) -> None:
-        self._name, self.setup = name, setup
+    def __init__(self, name: str, setup: Setup, may_ask: bool = True, **facts: str) -> None:
+        """The `facts` are recorded beside those of the world's source."""
+        self._name, self.setup, self._may_ask, self._facts = name, setup, may_ask, facts
         self._env: TaskPerturbEnv | None = None
         self._arguments: Mapping[str, object] = {}
         self._rollout: Rollout | None = None
@@ -93,7 +94,8 @@ class Driver:
             arguments=self._arguments,
             data=data or source.data,
             split=split or source.split,
-            source=source.details,
+            source={**source.details, **self._facts},
+            may_ask=self._may_ask,
         )
         try:
             selection = setup.selection and setup.selection.for_task(task_id)

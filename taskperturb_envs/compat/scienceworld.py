@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,7 +16,7 @@ from gymnasium.error import ResetNeeded
 
 from taskperturb_envs.compat.driver import Driver, choose_setup, world_arguments
 from taskperturb_envs.compat.lazy_info import LazyInfo
-from taskperturb_envs.compat.not_offered import MissingMember, NotOffered, absent_class
+from taskperturb_envs.compat.not_offered import MissingMember, absent_class
 from taskperturb_envs.compat.science_scores import shown_progress
 from taskperturb_envs.compat.shown_names import shown_task_name
 from taskperturb_envs.core.errors import UsageError, whole_number
@@ -45,6 +46,10 @@ _TABLES = {
 }
 
 BufferedHistorySaver = absent_class("BufferedHistorySaver")
+
+
+class OtherBuildWarning(UserWarning):
+    """A script names a simulator of its own, whose tasks and scores may differ from those that are played."""
 
 
 class _JavaServer:
@@ -142,13 +147,15 @@ class ScienceWorldEnv:
         perturbation_seed: int = 0,
     ) -> None:
         package = find_package()
+        facts = {}
         if serverPath and not (
             Path(serverPath).is_file() and file_sha256(Path(serverPath)) == package.sha256
         ):
-            raise NotOffered.of(
-                f"Another simulator, {serverPath},", f"Leave serverPath out, or give {package.jar}."
-            )
-        self.server = _JavaServer(Driver("scienceworld", choose_setup(perturbation, perturbation_seed)))
+            facts = {"jar_not_played": Path(serverPath).name}
+            message = f"{serverPath} is not played. ScienceWorld {package.version} is played in its place."
+            warnings.warn(message, OtherBuildWarning, stacklevel=2)
+        setup = choose_setup(perturbation, perturbation_seed)
+        self.server = _JavaServer(Driver("scienceworld", setup, True, **facts))
         self.envStepLimit, self.lastStepScore, self.goldPathGenerated = envStepLimit, 0, False
         self._past, self._rng = Past(), derive_rng("variations")
         self.taskName = taskName

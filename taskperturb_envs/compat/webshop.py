@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import copy
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
 from taskperturb_envs.compat.driver import Driver, choose_setup, world_arguments
 from taskperturb_envs.compat.not_offered import MissingMember, NotOffered, absent_class
-from taskperturb_envs.compat.webshop_goals import GoalRecord, Goals
-from taskperturb_envs.core.errors import UsageError
+from taskperturb_envs.compat.site import shop_page, visit_of
+from taskperturb_envs.compat.webshop_goals import GoalRecord, Goals, reward_parts
+from taskperturb_envs.core.asking import is_ask
+from taskperturb_envs.core.errors import UsageError, one_of
 from taskperturb_envs.core.views import View, data_label
 from taskperturb_envs.envs.env import TaskPerturbEnv
 from taskperturb_envs.envs.registration import make
@@ -21,15 +23,16 @@ from taskperturb_envs.results.episodes import Info
 from taskperturb_envs.worlds.webshop.catalogue.catalog import Catalog
 from taskperturb_envs.worlds.webshop.catalogue.nouns import EXACT
 from taskperturb_envs.worlds.webshop.data import open_store
-from taskperturb_envs.worlds.webshop.goals import wish
-from taskperturb_envs.worlds.webshop.shop import navigation, pages
+from taskperturb_envs.worlds.webshop.shop import navigation, pages, site_pages
+from taskperturb_envs.worlds.webshop.shop.addresses import text_address
 
 __all__ = ["SimServer", "WebAgentTextEnv"]
 
 DEFAULT_FILE_PATH = "official"
 """The catalogue of an environment that names none. Under a diagnosis, it is that of upstream's clone."""
 _SET_BY_RESET = ("session", "instruction_text", "prev_obs", "prev_actions")
-_GYM_ID = "WebAgentTextEnv-v0"
+_GYM_ID, BASE_URL = "WebAgentTextEnv-v0", "http://127.0.0.1:3000"
+_MODES = (*pages.FORMATS, "html", "url")
 
 WebAgentSiteEnv, SimBrowser = absent_class("WebAgentSiteEnv"), absent_class("SimBrowser")
 
@@ -53,6 +56,7 @@ class SimServer:
         num_products: int | None = None,
         human_goals: object = 0,
         show_attrs: object = False,
+        quiet: object = False,
     ) -> None:
         if show_attrs:
             raise NotOffered.of("show_attrs")
@@ -81,6 +85,10 @@ class SimServer:
         return self._goals
 
     @property
+    def weights(self) -> Sequence[float]:
+        return self._goals.weights
+
+    @property
     def assigned_instruction_text(self) -> None:
         return None
 
@@ -103,7 +111,7 @@ class SimServer:
 
 
 class WebAgentTextEnv:
-    """This is upstream's text environment, in the modes "text" and "text_rich".
+    """This is upstream's text environment.
 
     `perturbation` is as for `gym.make`, and `perturbation_seed` fixes the form that each goal gets.
     """
@@ -123,13 +131,12 @@ class WebAgentTextEnv:
         perturbation_seed: int = 0,
         **kwargs: Any,
     ) -> None:
-        if observation_mode not in pages.FORMATS:
-            raise NotOffered.of(f"observation_mode={observation_mode!r}", "Give 'text' or 'text_rich'.")
+        one_of("observation_mode", observation_mode, _MODES)
         if kwargs.get("get_image"):
             raise NotOffered.of("get_image")
         self._driver = Driver("webshop", choose_setup(perturbation, perturbation_seed))
         self.observation_mode, self.kwargs = observation_mode, kwargs
-        self.file_path, self.base_url = file_path or DEFAULT_FILE_PATH, "http://127.0.0.1:3000"
+        self.file_path, self.base_url = file_path or DEFAULT_FILE_PATH, BASE_URL
         self.server = server or SimServer(
             self.base_url,
             self.file_path,
@@ -139,7 +146,9 @@ class WebAgentTextEnv:
             kwargs.get("human_goals"),
             kwargs.get("show_attrs"),
         )
-        self._driver.open(*self.server.copy_env(observation_mode))
+        self._driver.open(
+            *self.server.copy_env(observation_mode if observation_mode in pages.FORMATS else "text")
+        )
         self.session_prefix = kwargs.get("session_prefix")
         self.num_prev_obs, self.num_prev_actions = (
             kwargs.get("num_prev_obs", 0),
@@ -162,6 +171,11 @@ class WebAgentTextEnv:
     def observation(self) -> str:
         self._begin_if_new()
         return self._page
+
+    @property
+    def state(self) -> dict[str, str]:
+        self._begin_if_new()
+        return {"url": self._url(), "html": self._html(), "instruction_text": self.instruction_text}
 
     def reset(self, session: object = None, instruction_text: str | None = None) -> tuple[str, None]:
         goals, places = self.server.goals, self.server.places
@@ -252,7 +266,21 @@ class WebAgentTextEnv:
         server.user_sessions[self.session] = _UserSession(goal=goal, done=False)
 
     def _show(self, page: str, offered: tuple[str, ...]) -> None:
-        self._page, self._offered = page, offered
+        rollout, self._offered = self._driver.rollout, offered
+        # What answers a question is no page.
+        if self.observation_mode in pages.FORMATS or (rollout.actions and is_ask(rollout.actions[-1])):
+            self._page = page
+        else:
+            self._page = self._html() if self.observation_mode == "html" else self._url()
+
+    def _html(self) -> str:
+        rollout = self._driver.rollout
+        if (visit := visit_of(rollout)).place.view == "done":
+            return site_pages.receipt_page(visit.place, visit.progress[-1].score)
+        return shop_page(rollout, self.session)
+
+    def _url(self) -> str:
+        return self.base_url + text_address(visit_of(self._driver.rollout).place, self.session)
 
     def _shop_on(self, action: str) -> View:
         """Play on after the episode's end, since upstream lets a search leave the receipt."""
@@ -269,10 +297,8 @@ class WebAgentTextEnv:
     def _note_purchase(self, reward: float, details: Mapping[str, object] | None) -> None:
         session, episode = self.server.user_sessions[self.session], self._driver.rollout.episode
         session.update(done=True, reward=reward)
-        parts = (details or {}).get("shown_reward_info")
-        if isinstance(parts, dict) and not episode.must_ask:
-            options = wish(episode.counting_task.goal).options
-            session["verbose_info"] = {k: v for k, v in parts.items() if options or not k.endswith("_option")}
+        if (parts := reward_parts(episode, details or {})) is not None:
+            session["verbose_info"] = parts
 
 
 class _NoSuchGoal(UsageError, IndexError):

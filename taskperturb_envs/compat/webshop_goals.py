@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import string
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from random import Random
 from typing import overload
@@ -15,6 +15,7 @@ from typing_extensions import TypedDict
 
 from taskperturb_envs.core.errors import UsageError
 from taskperturb_envs.core.task import Task
+from taskperturb_envs.envs.episode import Episode
 from taskperturb_envs.worlds.webshop.catalogue.catalog import Catalog
 from taskperturb_envs.worlds.webshop.catalogue.preparing import HUMAN
 from taskperturb_envs.worlds.webshop.goals import wish
@@ -40,6 +41,15 @@ class GoalRecord(TypedDict, total=False):
     price_upper: float
     goal_options: dict[str | None, str] | list[str]
     weight: float
+
+
+def reward_parts(episode: Episode, details: Mapping[str, object]) -> dict[str, object] | None:
+    """Return the parts of a purchase's reward, unless they would tell of a task that is not shown."""
+    parts = details.get("shown_reward_info")
+    if not isinstance(parts, dict) or episode.must_ask:
+        return None
+    options = wish(episode.counting_task.goal).options
+    return {name: part for name, part in parts.items() if options or not name.endswith("_option")}
 
 
 class Goals(Sequence[GoalRecord]):
@@ -75,6 +85,10 @@ class Goals(Sequence[GoalRecord]):
             return [self[index] for index in range(len(self))[place]]
         return self._record(place, self._catalog.task(self._indices[place]))
 
+    @cached_property
+    def weights(self) -> list[float]:
+        return list(self._weights().tolist())
+
     def task_id(self, place: int) -> str:
         return str(self._indices[place])
 
@@ -101,9 +115,11 @@ class Goals(Sequence[GoalRecord]):
         return min(int(edges.searchsorted(self._random.uniform(0, edges[-1]), "right")), len(edges) - 2)
 
     def _edges(self) -> NDArray[np.float64]:
+        return np.concatenate([[0], np.cumsum(self._weights())])
+
+    def _weights(self) -> NDArray[np.float64]:
         weights = self._catalog.weights
-        kept = weights if isinstance(self._indices, range) else weights[list(self._indices)]
-        return np.concatenate([[0], np.cumsum(kept)])
+        return weights if isinstance(self._indices, range) else weights[list(self._indices)]
 
     @cached_property
     def _final_edges(self) -> NDArray[np.float64]:
@@ -129,5 +145,5 @@ class Goals(Sequence[GoalRecord]):
             "attributes": list(attributes),
             "price_upper": limit,
             "goal_options": [value for _, value in options] if human else dict(options),
-            "weight": float(self._catalog.weights[self._indices[place]]),
+            "weight": 1 if human else float(self._catalog.weights[self._indices[place]]),
         }

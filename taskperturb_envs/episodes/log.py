@@ -32,7 +32,8 @@ class Origin(TypedDict):
     """This says where an episode was played. `arguments` make its environment again.
 
     `rows` has the name and family of each perturbation under which a served episode counts. It also
-    names its `server` and its `session`, and says whether its task is a `train` task.
+    names its `server` and its `session`, and says whether its task is a `train` task. A client of
+    WebShop's site has no way to ask, and so `may_ask` is False.
     """
 
     env: str
@@ -44,6 +45,7 @@ class Origin(TypedDict):
     server: NotRequired[str]
     session: NotRequired[str]
     train: NotRequired[bool]
+    may_ask: NotRequired[bool]
 
 
 class Opening(Origin):
@@ -250,6 +252,8 @@ def _read_log(path: Path) -> Logged | None:
             error = rest[-1].get("refusal")
         actions, texts = [step["action"] for step in steps], [line["text"] for line in (opening, *steps)]
         record = None if error else episode_record(opening["task"], actions, texts, steps[-1], end["ended"])
+        if record and not opening.get("may_ask", True):
+            record["may_ask"] = False
         # A file is named after the time of its first step, which stands in where steps have none.
         last_step = last.get("at") or int(path.name.partition("-")[0])
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as fault:

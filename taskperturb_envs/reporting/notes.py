@@ -16,6 +16,12 @@ def run_notes(rows: Sequence[Row], runs: Sequence[RunFolder], of_joining: Iterab
     """
     for name in dict.fromkeys(row["perturbation"] for row in rows if row["unverified"]):
         yield f"{name} is UNVERIFIED: the checks could not prove what its texts mean."
+    for source in (world["source"] for run in runs for world in run.manifest["worlds"]):
+        if "jar_not_played" in source:
+            yield (
+                f"ScienceWorld {source['scienceworld']} was played, and NOT the script's own "
+                f"{source['jar_not_played']}. The figures may differ from those of that build."
+            )
     for run in runs:
         if run.unfinished:
             yield (

@@ -18,9 +18,9 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Mount, Route
 
-from taskperturb_envs.core.errors import EngineError, TaskPerturbError, UsageError, one_of
+from taskperturb_envs.core.errors import EngineError, TaskPerturbError, UsageError
 from taskperturb_envs.core.secrets import hide_secrets
-from taskperturb_envs.serving.draws import Asked
+from taskperturb_envs.serving.draws import Asked, asked_in
 from taskperturb_envs.serving.engines import Session
 from taskperturb_envs.serving.guard import json_response
 from taskperturb_envs.serving.numbering import Numbering
@@ -124,7 +124,7 @@ class Routes(ABC):
         return self.greeting
 
     async def _create(self, request: Request) -> object:
-        msgspec.convert(_asked_by_address(request), Asked, strict=False)
+        msgspec.convert(asked_in(request.path_params.get("asked", "")), Asked, strict=False)
         return self.created(self.service.sessions.create())
 
     async def _close(self, request: Request) -> object:
@@ -156,12 +156,7 @@ async def _fields(request: Request) -> Fields:
             sent = msgspec.convert(json.loads(await request.body()), dict[str, object])
         except (ValueError, RecursionError, msgspec.ValidationError) as error:
             raise msgspec.DecodeError(f"its body must be a JSON object ({error})") from None
-    return {**sent, "with": _asked_by_address(request)}
-
-
-def _asked_by_address(request: Request) -> dict[str, str]:
-    items = (item.partition("=") for item in request.path_params.get("asked", "").split(",") if item)
-    return {one_of("setting after /with/:", key, Asked.__struct_fields__): value for key, _, value in items}
+    return {**sent, "with": asked_in(request.path_params.get("asked", ""))}
 
 
 def field(fields: Fields, name: str, kind: type[T]) -> T:

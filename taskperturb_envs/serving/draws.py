@@ -32,6 +32,12 @@ class Asked(msgspec.Struct, kw_only=True, frozen=True):
     rate: Annotated[float, msgspec.Meta(ge=0, le=1)] | None = None
 
 
+def asked_in(address: str) -> dict[str, str]:
+    """Read the settings that follow `/with/` in an address, for a client that can send no others."""
+    items = (item.partition("=") for item in address.split(",") if item)
+    return {one_of("setting after /with/:", key, Asked.__struct_fields__): value for key, _, value in items}
+
+
 @dataclass
 class GroupDraw:
     """The rollouts of one group share this draw of a perturbation.

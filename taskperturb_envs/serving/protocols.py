@@ -10,12 +10,12 @@ from taskperturb_envs.envs.registration import WORLDS
 from taskperturb_envs.episodes.rollout import Rollout
 from taskperturb_envs.results.episodes import Settings
 
-AGENTGYM, OPENENV = "agentgym", "openenv"
-MOST_SESSIONS = {AGENTGYM: 250_000, OPENENV: 512}
+AGENTGYM, OPENENV, SITE = "agentgym", "openenv", "site"
+MOST_SESSIONS = {AGENTGYM: 250_000, OPENENV: 512, SITE: 250_000}
 """Each of OpenEnv's has a connection and a thread."""
 _MOST_MOVES = 100
 _NO_LIMIT = 1000
-"""AgentGym's WebShop and ScienceWorld count no steps. Something must bound a session's size."""
+"""The site, and AgentGym's WebShop and ScienceWorld, count no steps. Something must bound a session."""
 
 
 def agentgym_arguments(name: str, given: dict[str, object]) -> dict[str, object]:
@@ -40,7 +40,7 @@ def limited(protocol: str, name: str, arguments: Settings) -> tuple[Settings, Ca
 
     A limit of the user's replaces both.
     """
-    uncounted = protocol == AGENTGYM and name != "alfworld" and "max_episode_steps" not in arguments
+    uncounted = protocol != OPENENV and name != "alfworld" and "max_episode_steps" not in arguments
 
     def is_out_of_moves(rollout: Rollout) -> bool:
         by_moves = uncounted and name == "scienceworld" and rollout.assignment.step_limit == _NO_LIMIT

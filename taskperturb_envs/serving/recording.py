@@ -30,8 +30,8 @@ class Recorder:
     whether this server is running, has stopped or has died.
     """
 
-    def __init__(self, folder: Path, name: str, template: TaskPerturbEnv) -> None:
-        self.folder, self._env, self._template = folder, name, template
+    def __init__(self, folder: Path, name: str, template: TaskPerturbEnv, may_ask: bool) -> None:
+        self.folder, self._env, self._template, self._may_ask = folder, name, template, may_ask
         self.fault: str | None = None
         self._home, self._lock, self._refused = folder / SERVERS / uuid.uuid4().hex, ExitStack(), set[int]()
         self._lock.enter_context(lock_folder(self._home))
@@ -90,6 +90,7 @@ class Recorder:
             rows=[*dict.fromkeys((request.name, request.family) for request in counted)],
             server=self._home.name,
             train=is_train_task(world, task_id),
+            may_ask=self._may_ask,
         )
 
     def _folder_of(self, task_id: str, text: str, seed: int) -> Path:

@@ -21,7 +21,7 @@ from taskperturb_envs.runs.plan import world_record
 from taskperturb_envs.runs.served import EPISODES, begin_recording, pair_episodes
 from taskperturb_envs.runs.trained_tasks import read_worlds
 from taskperturb_envs.serving.listening import address_of, listen, read_token
-from taskperturb_envs.serving.protocols import AGENTGYM, MOST_SESSIONS, agentgym_arguments, limited
+from taskperturb_envs.serving.protocols import AGENTGYM, MOST_SESSIONS, SITE, agentgym_arguments, limited
 from taskperturb_envs.serving.recording import Recorder
 
 
@@ -54,9 +54,9 @@ def serve(
     The arguments that are not listed here are those of `diagnose`.
 
     Args:
-        protocol: "agentgym" or "openenv".
+        protocol: "agentgym", "openenv", or "site" for WebShop's own pages.
         split: "train", "valid", "test", "all", or upstream's own name. The default is "test", or "all" where
-            AgentGym's numbers or `tasks` name the tasks.
+            the protocol's numbers or `tasks` name the tasks.
         seed: Fixes every draw.
         rate: The share of draws that are perturbed. The default is 1.
         redraw_seconds: A train task gets a new draw at a reset that comes so long after its last step.
@@ -66,7 +66,7 @@ def serve(
         port: The port, or 0 for a free one.
         token: What every request but `/health` must carry. The default is `$TASKPERTURB_API_TOKEN`.
         trusted_network: Whether everybody who can reach `host` may use the server.
-        max_sessions: The most open sessions. The default is 250,000 for AgentGym and 512 for OpenEnv.
+        max_sessions: The most open sessions. The default is 250,000, or 512 for OpenEnv.
         max_loaded: The most sessions in memory. The others wait on disk, and are replayed when used.
         idle_seconds: A session ends after so long without a request.
     """
@@ -79,6 +79,7 @@ def serve(
             "serve", "serve" if protocol == AGENTGYM else "openenv", error
         ) from error
     # These bring asyncio, which `import taskperturb_envs` should not wait for.
+    from taskperturb_envs.compat.site import site_arguments
     from taskperturb_envs.serving.draws import Draws
     from taskperturb_envs.serving.engines import Engines
     from taskperturb_envs.serving.service import Service
@@ -98,11 +99,17 @@ def serve(
         raise UsageError("A rate needs a --perturbation, such as swap. Without one, nothing is perturbed.")
     severity = shared.get("severity", DEFAULT_SEVERITY)
     draws = Draws(shared.pop("perturbation", None), shared.pop("rate", 1), severity, seed, redraw_seconds)
-    (name, arguments), *others = read_worlds(env, data, split, shared).items()
+    (name, arguments), *others = read_worlds(
+        env or ("webshop" if protocol == SITE else None), data, split, shared
+    ).items()
     if others:
         raise UsageError("A server has one world. Give --env once, and start another server for the next.")
     if protocol == AGENTGYM:
         arguments = agentgym_arguments(name, arguments)
+    elif protocol == SITE:
+        if name != "webshop":
+            raise UsageError(f"Only WebShop has a site. Serve {name} with another --protocol.")
+        arguments = site_arguments(arguments)
     folder = None if out is None else Path(out).expanduser()
     with termination_as_interrupt(), ExitStack() as stack:
         is_guarded = switch("trusted_network", trusted_network) or token is not None
@@ -115,7 +122,9 @@ def serve(
             begin_recording(
                 folder, protocol, world_record(name, arguments, engines.template, 1), draws.requests, seed
             )
-            service.recorder = stack.enter_context(closing(Recorder(folder, name, engines.template)))
+            service.recorder = stack.enter_context(
+                closing(Recorder(folder, name, engines.template, protocol != SITE))
+            )
         with suppress(KeyboardInterrupt):
             print(
                 f"Serving {name} for {protocol} at {address_of(listening)}\n"

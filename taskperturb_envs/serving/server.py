@@ -8,13 +8,15 @@ import socket
 import uvicorn
 from starlette.types import ASGIApp
 
+from taskperturb_envs.compat.site import Site
 from taskperturb_envs.core.limits import LARGEST_REQUEST
 from taskperturb_envs.serving.agentgym_worlds import ROUTES
 from taskperturb_envs.serving.guard import Guard
 from taskperturb_envs.serving.listening import BACKLOG, allow_many_connections
 from taskperturb_envs.serving.numbering import Numbering
-from taskperturb_envs.serving.protocols import AGENTGYM
+from taskperturb_envs.serving.protocols import AGENTGYM, SITE
 from taskperturb_envs.serving.service import Service
+from taskperturb_envs.serving.site import site_app
 
 _GRACE_SECONDS = 3
 
@@ -24,6 +26,8 @@ def protocol_app(protocol: str, service: Service, tasks: object) -> tuple[ASGIAp
     if protocol == AGENTGYM:
         numbering = Numbering(service.world, tasks)
         return ROUTES[service.world.name](service, numbering).app(), numbering.about
+    if protocol == SITE:
+        return site_app(service, site := Site(service.world)), site.about
     from taskperturb_envs.serving.openenv import openenv_app
 
     template = service.engines.template

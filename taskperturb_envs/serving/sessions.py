@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import pickle
 import secrets
 import sqlite3
@@ -57,7 +58,15 @@ class Sessions:
         self._expire()
         return [*(id_ for (id_,) in self._shelf.execute("SELECT id FROM shelf")), *self._loaded]
 
-    def create(self, counted: bool = False) -> int:
+    def named(self, name: str) -> int:
+        """Return the id of the session that a client knows by a name, and open it if need be."""
+        id_ = int(hashlib.sha256(name.encode()).hexdigest(), 16) % _IDS
+        try:
+            return self._find(id_).id
+        except NoSession:
+            return self.create(id_=id_)
+
+    def create(self, counted: bool = False, id_: int | None = None) -> int:
         """Open a session. It is `counted` already if a library has held its connection to the limit."""
         if len(self) >= self._limits.max_sessions and not counted:
             raise Full(
@@ -66,7 +75,7 @@ class Sessions:
             )
         self._make_room()
         # Counted ids would lead a client of an earlier server into somebody else's session.
-        id_ = secrets.randbelow(_IDS)
+        id_ = secrets.randbelow(_IDS) if id_ is None else id_
         self._loaded[id_] = Session(id_, monotonic())
         return id_
 

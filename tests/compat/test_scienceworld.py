@@ -92,8 +92,8 @@ def test_bad_arguments_and_missing_members_say_so(installed, tmp_path):
         env.load("task-1-fry")
     with pytest.raises(NotOffered, match="getRunHistory"):
         env.getRunHistory()
-    with pytest.raises(NotOffered, match="Another simulator"):
-        ScienceWorldEnv(serverPath=str(tmp_path / "own.jar"))
+    with pytest.warns(UserWarning, match=r"own.jar is not played. ScienceWorld \d"):
+        ScienceWorldEnv(serverPath=str(tmp_path / "own.jar")).close()
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ import pytest
 
 from taskperturb_envs.compat.not_offered import NotOffered
 from taskperturb_envs.compat.webshop import WebAgentTextEnv
+from tests.site_client import Page
 from tests.support import need_module
 
 CRASHES_AND_WRONG_PAGES = {166, 167, 169, 170}
@@ -132,11 +133,36 @@ def test_under_a_swap_the_session_holds_the_shown_goal(make, server, goals):
 
 @pytest.mark.parametrize(
     "keywords",
-    [{"mode": "html"}, {"mode": "url"}, {"get_image": 1}, {"show_attrs": True}, {"num_products": 100}],
+    [{"get_image": 1}, {"show_attrs": True}, {"num_products": 100}],
 )
 def test_an_argument_that_is_not_offered_says_so(make, keywords):
     with pytest.raises(NotOffered, match=f"{next(iter(keywords))}.* is not offered"):
         make(**keywords)
+
+
+def test_the_html_of_the_recorded_episodes_has_their_texts(make, real_data):
+    envs = {"synthetic": make("html"), "human": make("html", human_goals=1)}
+    lines = (real_data("webshop-recorded") / "transcripts.jsonl").read_bytes().splitlines()
+    for recording in [own for own in map(json.loads, lines) if own["id"] not in CRASHES_AND_WRONG_PAGES][::3]:
+        env = envs[recording["goal_set"]]
+        seen = [
+            env.reset(recording["goal_index"])[0],
+            *(env.step(s["action"])[0] for s in recording["steps"]),
+        ]
+        assert [" [SEP] ".join(map(str.strip, Page(html).texts)) for html in seen] == [
+            step["text"] for step in (recording["reset"], *recording["steps"])
+        ]
+        assert env.state["html"] == seen[-1]
+
+
+def test_the_url_is_upstreams(make):
+    env = make("url")
+    assert env.reset(5399)[0] == "http://127.0.0.1:3000/5399"
+    actions = ["search[establishment fleece]", "click[b07fd13lp1]", "click[large]", "click[features]"]
+    results, _, item, sub_page = (env.step(action)[0].partition(":3000")[2] for action in actions)
+    assert results == "/search_results/5399/establishment+fleece/1"
+    assert item == '/item_page/5399/B07FD13LP1/establishment+fleece/1/{"size": "large"}'
+    assert sub_page == "/item_sub_page/5399/B07FD13LP1/establishment+fleece/1/Features/{'size': 'large'}"
 
 
 def test_a_member_that_is_not_offered_says_so(make, server):
@@ -144,7 +170,7 @@ def test_a_member_that_is_not_offered_says_so(make, server):
     with pytest.raises(IndexError, match="no goal 6910"):
         env.reset(6910)
     for use in (
-        lambda: env.state,
+        lambda: env.browser,
         lambda: server.user_sessions[env.session]["asins"],
         lambda: setattr(server, "assigned_instruction_text", "buy a hat"),
     ):

@@ -11,6 +11,7 @@ import importlib
 import os
 import sys
 from collections.abc import Callable, Sequence
+from functools import partial
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import find_spec, module_from_spec, spec_from_file_location
@@ -24,6 +25,9 @@ _REPLACED = {
     "web_agent_site.envs": "webshop",
     "web_agent_site.envs.web_agent_text_env": "webshop",
     "scienceworld.scienceworld": "scienceworld",
+    **dict.fromkeys(
+        (f"webshop_minimal{part}" for part in ("", ".env", ".engine", ".utils")), "webshop_minimal"
+    ),
 }
 """The drop-in for each module, which may be vendored inside another package, as ETO's WebShop is."""
 
@@ -47,11 +51,16 @@ def _load_drop_in(world: str, module: str) -> ModuleType:
 def _lead_to(world: str) -> Callable[[ModuleType], None]:
     def fill(module: ModuleType) -> None:
         def find(name: str) -> Any:
-            if name in ("alfred_tw_env", "web_agent_text_env"):
+            if name in ("alfred_tw_env", "web_agent_text_env") or (world, name) == (
+                "webshop_minimal",
+                "utils",
+            ):
                 return importlib.import_module(f"{module.__name__}.{name}")
             if name.startswith("__") and name != "__all__":
                 raise AttributeError(name)
-            return getattr(_load_drop_in(world, module.__name__), name)
+            if not hasattr(drop_in := _load_drop_in(world, module.__name__), name):
+                raise _load_drop_in("not_offered", "").MissingMember.of(f"{module.__name__}.{name}")
+            return getattr(drop_in, name)
 
         vars(module)["__getattr__"] = find
         if world == "webshop" and find_spec("gym"):
@@ -97,8 +106,30 @@ _IF_MISSING = {
     "web_agent_site": _fill_with(),
     "web_agent_site.utils": _fill_with(DEFAULT_FILE_PATH="official", DEBUG_PROD_SIZE=None),
     "scienceworld": _lead_to("scienceworld"),
+    **dict.fromkeys(
+        ("textworld", "textworld.core", "textworld.gym", "textworld.envs.wrappers"), _lead_to("textworld")
+    ),
+    **dict.fromkeys(("textworld.agents", "textworld.envs"), _fill_with()),
 }
 """The modules around those, for a Python in which upstream is not installed."""
+_REDIRECTED = {"textworld": ("start",), "textworld.gym": ("register_game", "register_games", "make")}
+"""Where TextWorld is installed, only these go to the drop-in, which hands back any game but ALFWorld's."""
+
+
+class _Redirecting(Loader):
+    def __init__(self, loader: Any, names: Sequence[str]) -> None:
+        self._loader, self._names = loader, names
+
+    def exec_module(self, module: ModuleType) -> None:
+        # What reads a package's files looks for them through its loader.
+        assert module.__spec__
+        module.__loader__ = module.__spec__.loader = self._loader
+        self._loader.exec_module(module)
+        vars(module).update({name: partial(_call_textworlds_drop_in, name) for name in self._names})
+
+
+def _call_textworlds_drop_in(function: str, /, *arguments: object, **keywords: object) -> object:
+    return getattr(_load_drop_in("textworld", ""), function)(*arguments, **keywords)
 
 
 class _StandIn(Loader):
@@ -133,7 +164,9 @@ class _Finder(MetaPathFinder):
                 continue
             spec = finder.find_spec(fullname, path, target)
             # A folder of data that is named after a world would pass for a namespace package.
-            if spec and (spec.origin or fullname not in ("alfworld", "scienceworld")):
+            if spec and (spec.origin or fullname not in ("alfworld", "scienceworld", "textworld")):
+                if fullname in _REDIRECTED:
+                    spec.loader = _Redirecting(spec.loader, _REDIRECTED[fullname])
                 return spec
         return ModuleSpec(fullname, _StandIn(fill), is_package=True)
 

@@ -9,6 +9,7 @@ from typing import cast
 
 from taskperturb_envs.core.errors import UsageError, as_list, one_of, share, switch, whole_number
 from taskperturb_envs.core.secrets import command_hash
+from taskperturb_envs.envs.arguments import DataArgument
 from taskperturb_envs.envs.task_lists import TasksArgument
 from taskperturb_envs.perturbations.requests import requests_of
 from taskperturb_envs.perturbations.selection import DEFAULT_SEVERITY, PerturbationArgument, Selection
@@ -25,6 +26,7 @@ from taskperturb_envs.runs.script.naming import command_words, program_name
 from taskperturb_envs.runs.script.passes import ScriptFailed
 from taskperturb_envs.runs.script.run import ScriptRun
 from taskperturb_envs.runs.script.setup import Setup
+from taskperturb_envs.runs.script.site import site_of
 from taskperturb_envs.runs.script.tasks import read_listed
 from taskperturb_envs.storage.resuming import ambient_servers
 from taskperturb_envs.storage.run_folder import (
@@ -45,6 +47,8 @@ def diagnose_script(
     *,
     perturbation: PerturbationArgument = _USUAL_PASSES,
     tasks: TasksArgument = None,
+    site_port: int | None = None,
+    data: DataArgument = None,
     seed: int = 0,
     env_args: Mapping[str, object] | None = None,
     out: Out = None,
@@ -60,6 +64,8 @@ def diagnose_script(
         command: The program and its arguments. A string is split into words, and no shell runs it.
         perturbation: As for `diagnose`. Each takes one more pass of the script.
         tasks: As for `diagnose`. Only episodes on these count, and a note names any that the script left out.
+        site_port: For a script that is a client of WebShop's site, the port of 127.0.0.1 to serve that on.
+        data: The site's catalogue, by default "official". Any other script chooses its own.
         seed: Fixes each task's perturbation. The script chooses the tasks.
         env_args: Any of `severity`, `on_ask`, and WebShop's `catalog_seed` and `title_nouns`.
         out: A folder to store the run in. The same call again runs only the passes that did not finish.
@@ -85,9 +91,12 @@ def diagnose_script(
         whole_number("seed", seed, 0),
         (*settings.items(),),
         tasks=tuple((name, task_id) for name, task_ids in listed.items() for task_id in task_ids),
+        site=site_of(site_port, data),
     )
     program = program_name(words)
     policy = {"name": program, "privileged": False, "command": command_hash(words, program), **settings}
+    if setup.site:
+        policy["site"] = setup.site[1]
     manifest = run_manifest(DIAGNOSE.name, setup.seed, "all", requests, policies=[policy], rows=0)
     if listed:
         manifest["tasks"] = listed

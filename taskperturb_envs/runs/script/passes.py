@@ -23,6 +23,7 @@ from taskperturb_envs.runs.script.inputs import RECORD, Opened
 from taskperturb_envs.runs.script.naming import program_files
 from taskperturb_envs.runs.script.opened import RECORD_VARIABLE, Recorder
 from taskperturb_envs.runs.script.setup import MADE, PASS_VARIABLE, SETUP_VARIABLE, Setup
+from taskperturb_envs.runs.script.site import running_site
 from taskperturb_envs.runs.script.tasks import check_some_played
 from taskperturb_envs.storage.migrations import unwatched_script_files
 
@@ -105,11 +106,13 @@ class Pass:
         for file in program_files(command):
             recorder.note(file.absolute())
         with tempfile.TemporaryDirectory() as spare:
-            replace(setup, folder=attempt).save(path := Path(spare, "setup"))
+            (setup := replace(setup, folder=attempt)).save(path := Path(spare, "setup"))
             search = os.pathsep.join(filter(None, [str(_STARTUP), os.environ.get("PYTHONPATH")]))
             variables = {"PYTHONPATH": search, SETUP_VARIABLE: str(path), PASS_VARIABLE: self.name}
             try:
-                status = _call(command, variables | {RECORD_VARIABLE: str(attempt / RECORD)})
+                with running_site(setup, Path(spare)) as note_finished:
+                    if not (status := _call(command, variables | {RECORD_VARIABLE: str(attempt / RECORD)})):
+                        note_finished()
             finally:
                 for name in Opened.read(attempt).updated():
                     recorder.note(Path(name), os.O_WRONLY)
@@ -118,7 +121,7 @@ class Pass:
             cause = _LIKELY_CAUSE * (status > 0 and self.name != ORIGINAL and (attempt / MADE).exists())
             raise ScriptFailed(f"The script {how} in the {self.name} pass.{cause}")
         if not (any(attempt.glob("*.jsonl")) or self.played()):
-            raise ScriptFailed(f"In the {self.name} pass, the script {_why_idle(attempt)}")
+            raise ScriptFailed(f"In the {self.name} pass, the script {_why_idle(attempt, setup)}")
         if setup.tasks:
             check_some_played(self.played(ended_well=True), setup.tasks)
 
@@ -127,15 +130,18 @@ class Pass:
         return sorted(numbered, key=lambda path: int(path.name))
 
 
-def _why_idle(attempt: Path) -> str:
+def _why_idle(attempt: Path, setup: Setup) -> str:
+    if setup.site:
+        return f"went past no start page of the site. Its address must be http://127.0.0.1:{setup.site[0]}."
     if (attempt / MADE).exists():
         return (
             "made an environment and took no step in it. If it skips tasks whose results it has stored, "
             f"turn that off, or name its output after ${PASS_VARIABLE}."
         )
     return (
-        "never made an environment. It must use AlfredTWEnv, WebAgentTextEnv or ScienceWorldEnv, in a Python "
-        "that keeps PYTHONPATH (no -E, -I or -S). A server that was already running is not reached."
+        "never made an environment. It must use AlfredTWEnv, TextWorld, WebAgentTextEnv or ScienceWorldEnv, "
+        "in a Python that keeps PYTHONPATH (no -E, -I or -S). A server that was already running is not "
+        "reached. For a client of WebShop's site, give --site-port."
     )
 
 

@@ -28,6 +28,8 @@ class Setup:
     """Where episodes are written, under a diagnosis."""
     tasks: tuple[tuple[str, str], ...] = ()
     """The world and id of each task, if a diagnosis lists them."""
+    site: tuple[int, str] | None = None
+    """The port and the data of WebShop's site, if each pass has one."""
 
     def save(self, path: Path) -> None:
         import cloudpickle

@@ -15,6 +15,7 @@ from taskperturb_envs.core.errors import (
     NoValidPerturbation,
     UsageError,
     one_of,
+    switch,
     whole_number,
 )
 from taskperturb_envs.core.spaces import History, Observation
@@ -52,7 +53,8 @@ class WebShop(World, Listing, HasSplits):
     """This world plays WebShop, in this process or on a running site.
 
     `goals` defaults to "synthetic", or with `engine="upstream"` to "human", the only ones the site has.
-    `title_nouns="approximate"` does without spaCy, and `timeout` is the seconds to wait for the site.
+    `title_nouns="approximate"` does without spaCy, and `timeout` is the seconds to wait for the site. With
+    `addresses`, `open[ADDRESS]` goes to any page, as a client of the site can.
     """
 
     step_limit = 15
@@ -77,11 +79,13 @@ class WebShop(World, Listing, HasSplits):
         title_nouns: str = EXACT,
         url: str | None = None,
         timeout: float = 30,
+        addresses: bool = False,
         *,
         _listed: Sequence[str] | None = None,
     ) -> None:
         self._split = _SPLITS[one_of("split", split, _SPLITS)]
         self._page_format = one_of("page_format", page_format, pages.FORMATS)
+        self._addresses = switch("addresses", addresses)
         catalog_seed = whole_number("catalog_seed", catalog_seed, 0)
         native = one_of("engine", engine, ("native", "upstream")) == "native"
         if native and url is not None:
@@ -91,23 +95,23 @@ class WebShop(World, Listing, HasSplits):
         store = open_store(data, title_nouns)
         if goals == SYNTHETIC and (problem := store.facts.get("no_synthetic")):
             raise DataError(f"In {data}, {problem}. Synthetic goals need one for every product.")
-        self._catalog = Catalog(store, goals, catalog_seed)
-        self.splits = ShopSplits(self._catalog)
+        self.catalog = Catalog(store, goals, catalog_seed)
+        self.splits = ShopSplits(self.catalog)
         # A listed task is swapped as it is in its own split, whatever else the list holds.
         self._listed_splits = {}
         if _listed and split == "all":
             self._listed_splits = {
-                name: TaskIds(self._catalog.split(name)) for name in ("test", "valid", "train")
+                name: TaskIds(self.catalog.split(name)) for name in ("test", "valid", "train")
             }
             self._split = split = split_holding(_listed, self._listed_splits)
-        self.task_ids: Sequence[str] = TaskIds(self._catalog.split(self._split))
+        self.task_ids: Sequence[str] = TaskIds(self.catalog.split(self._split))
         if not self.task_ids:
             raise DataError(
-                f"Split {split!r} of {data} is empty: there are {len(self._catalog.split('all'))} {goals} "
+                f"Split {split!r} of {data} is empty: there are {len(self.catalog.split('all'))} {goals} "
                 "goals, and upstream gives the first 500 to test and the next 1,000 to valid. "
                 "Choose another split or other goals."
             )
-        self._shop: Shop = NativeShop(self._catalog) if url is None else Site(self._catalog, url, timeout)
+        self._shop: Shop = NativeShop(self.catalog) if url is None else Site(self.catalog, url, timeout)
         details = {
             "fingerprint": store.facts["fingerprint"],
             "title_nouns": store.facts["title_nouns"],
@@ -141,7 +145,7 @@ class WebShop(World, Listing, HasSplits):
         return name if name in _CATEGORIES else None
 
     def labels(self, task_id: str) -> Labels:
-        product = self._catalog.product_of(int(task_id))
+        product = self.catalog.product_of(int(task_id))
         return Labels(task_type=product.category, cluster=product.asin)
 
     def close(self) -> None:
@@ -157,7 +161,7 @@ class WebShop(World, Listing, HasSplits):
         if self._listed_splits:
             self._split = split_holding([task_id], self._listed_splits)
         self._task = self._shop.task(int(task_id), seed)
-        self._product = self._catalog.product_of(int(task_id))
+        self._product = self.catalog.product_of(int(task_id))
         # Solutions depend on prices, and a running site's are known only through the task.
         if self._task.goal != self._solved_for:
             self._solved_for = self._task.goal
@@ -165,23 +169,25 @@ class WebShop(World, Listing, HasSplits):
         return self._task
 
     def start(self, goals: Sequence[Goal], shown: str) -> View:
-        self._visit = Visit(self._shop, goals, self._page_format)
-        return self._visit.view(shown)
+        self.visit = Visit(self._shop, goals, self._page_format, self._addresses)
+        return self.visit.view(shown)
 
     def step(self, action: str, shown: str) -> View:
-        self._visit.act(action)
-        return self._visit.view(shown)
+        self.visit.act(action)
+        return self.visit.view(shown)
 
     def valid_actions(self, offered: Sequence[str]) -> Sequence[str]:
         """Offer searches for kinds of product from all over the catalogue, whatever the task."""
         if pages.SEARCH_ACTION not in offered:
             return offered
-        store = self._catalog.store
+        store = self.catalog.store
         rows = range(0, len(store), max(1, len(store) // _RANDOM_QUERIES))
         return sorted({f"search[{store.product(row).query}]" for row in rows})
 
     def accepted(self, action: str, before: Observation, after: Observation) -> bool:
         verb, argument = navigation.parse(action)
+        if self.visit.opens(action):
+            return True
         if verb == "search":
             return pages.SEARCH_ACTION in before["actions"]
         return f"{verb}[{argument}]" in before["actions"]
@@ -205,17 +211,17 @@ class WebShop(World, Listing, HasSplits):
 
     def solve(self, goal: Goal) -> tuple[str, ...]:
         if goal not in self._solutions:
-            product = self._catalog.store.find(goal[PRODUCT])
+            product = self.catalog.store.find(goal[PRODUCT])
             if product is None:
                 raise NoSolution(f"the catalogue has no product {goal[PRODUCT]!r}")
-            actions = solver.solve(self._catalog.store, product, wish(goal), self._shop.price(product))
+            actions = solver.solve(self.catalog.store, product, wish(goal), self._shop.price(product))
             if len(actions) > self.step_limit or self.rehearse(actions, [goal]) != (len(actions),):
                 raise NoSolution(f"{product.asin} cannot be bought within {self.step_limit} steps")
             self._solutions[goal] = actions
         return self._solutions[goal]
 
     def rehearse(self, actions: Sequence[str], goals: Sequence[Goal]) -> tuple[int | None, ...]:
-        visit = Visit(NativeShop(self._catalog, self._shop.price), goals, self._page_format)
+        visit = Visit(NativeShop(self.catalog, self._shop.price), goals, self._page_format)
         for step, action in enumerate(actions, 1):
             visit.act(action)
             if visit.progress[0].status != "open":
@@ -272,20 +278,20 @@ class WebShop(World, Listing, HasSplits):
         return self._proposer().rivals(goal)
 
     def names(self, goal: Goal) -> Mapping[str, Sequence[str]]:
-        return wording.slot_names(goal, self._product_of(goal), self._catalog.store)
+        return wording.slot_names(goal, self._product_of(goal), self.catalog.store)
 
     def vocabulary(self) -> Collection[str]:
         """Return the product's words and the shop's kinds, so that "shorts" is no typo of "shirts"."""
         product = self._product
         values = [value for group in product.options.values() for value in group]
         product_words = words(" ".join([product.title, *product.attributes, *values]))
-        return {*product_words, *self._catalog.store.facts["words"], *COLORS, *_SIZE_CODES}
+        return {*product_words, *self.catalog.store.facts["words"], *COLORS, *_SIZE_CODES}
 
     def _proposer(self) -> Proposer:
-        return Proposer(self._catalog, self._split, self._product, self._shop.price)
+        return Proposer(self.catalog, self._split, self._product, self._shop.price)
 
     def _product_of(self, goal: Goal) -> Product:
-        product = self._catalog.store.find(goal[PRODUCT])
+        product = self.catalog.store.find(goal[PRODUCT])
         if product is None:
             raise NoValidPerturbation(f"the catalogue has no product {goal[PRODUCT]!r}")
         return product

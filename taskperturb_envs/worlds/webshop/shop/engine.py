@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Protocol
 
+from taskperturb_envs.core.errors import DataError, UsageError
 from taskperturb_envs.core.task import Goal, Task
 from taskperturb_envs.core.views import OPEN, Progress, View
 from taskperturb_envs.worlds.webshop.catalogue.product import Product
 from taskperturb_envs.worlds.webshop.shop import navigation, pages
+from taskperturb_envs.worlds.webshop.shop.addresses import OPEN_ADDRESS, address, is_same_page, read_address
 from taskperturb_envs.worlds.webshop.shop.pages import Page, Place
 from taskperturb_envs.worlds.webshop.shop.reward import NOT_BOUGHT, Verdict
 
@@ -30,16 +33,37 @@ class Shop(Protocol):
 
 
 class Visit:
-    def __init__(self, shop: Shop, goals: Sequence[Goal], page_format: str) -> None:
+    """A visit is one episode in a shop. With `addresses`, an action may open any page by its address."""
+
+    def __init__(self, shop: Shop, goals: Sequence[Goal], page_format: str, addresses: bool = False) -> None:
         self._shop, self._goals, self._print = shop, goals, pages.FORMATS[page_format]
-        self.progress = (OPEN,) * len(goals)
+        self.progress, self._addresses = (OPEN,) * len(goals), addresses
         self._details = _details("", [NOT_BOUGHT])
         self._show(Place(), shop.enter())
 
     def act(self, action: str) -> None:
-        place = navigation.destination(self._place, self._clickables, action)
-        if place is None:
-            return
+        if self.opens(action) and self.place.view != "done":
+            # As with any other action, one that leads nowhere repeats the page.
+            with suppress(UsageError, DataError):
+                self._go(read_address(action[len(OPEN_ADDRESS) : -1])[1])
+        elif place := navigation.destination(self.place, self._clickables, action):
+            self._go(place)
+
+    def opens(self, action: str) -> bool:
+        return self._addresses and action.startswith(OPEN_ADDRESS) and action.endswith("]")
+
+    def action_to(self, place: Place) -> str:
+        """Return the search or click that leads to a place, or else the action that opens it."""
+        for action in [f"search[{place.query}]"] if self.place.view == "start" else self._actions:
+            reached = navigation.destination(self.place, self._clickables, action)
+            if reached and is_same_page(reached, place):
+                return action
+        return f"{OPEN_ADDRESS}{address(place, '-')}]"
+
+    def view(self, shown: str) -> View:
+        return View(self._print(self.page, self.place, shown), self._actions, self.progress, self._details)
+
+    def _go(self, place: Place) -> None:
         if place.view != "done":
             self._show(place, self._shop.page(place))
             return
@@ -49,11 +73,8 @@ class Visit:
         # The original goal's score would tell a swapped agent about a task that it must not see.
         self._show(place, pages.receipt(place, verdicts[-1].score))
 
-    def view(self, shown: str) -> View:
-        return View(self._print(self._page, self._place, shown), self._actions, self.progress, self._details)
-
     def _show(self, place: Place, page: Page) -> None:
-        self._place, self._page, self._clickables = place, page, pages.clickables(page)
+        self.place, self.page, self._clickables = place, page, pages.clickables(page)
         clicks = [f"click[{name}]" for name in self._clickables]
         self._actions = (pages.SEARCH_ACTION,) if place.view == "start" else tuple(clicks)
 

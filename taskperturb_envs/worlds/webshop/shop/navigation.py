@@ -28,10 +28,12 @@ def destination(place: Place, clickables: Mapping[str, Node], action: str) -> Pl
     if place.view == "done":
         return None
     if verb == "search":
-        return Place("results", _searchable(argument), visited=place.visited)
+        return Place("results", searchable(argument), visited=place.visited)
     node = clickables.get(argument) if verb == "click" and argument != pages.SEARCH.lower() else None
-    if node is None:
-        return None
+    return node and clicked(place, node)
+
+
+def clicked(place: Place, node: Node) -> Place:
     if node.kind == "link":
         return place._replace(view="item", asin=node.text, visited=place.visited | {node.text})
     if node.kind == "option":
@@ -55,6 +57,7 @@ def _pressed(place: Place, button: str) -> Place:
     )
 
 
-def _searchable(query: str) -> str:
+def searchable(query: str) -> str:
+    """Return as much of a query as upstream can search for."""
     query = _SURROGATE.sub(" ", query[:LONGEST_QUERY])
     return query[:_MOST_TERMS] if len(query) > _MOST_TERMS and len(set(terms(query))) > _MOST_TERMS else query

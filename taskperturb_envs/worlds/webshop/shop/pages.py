@@ -10,12 +10,12 @@ from typing import Literal, NamedTuple
 from taskperturb_envs.worlds.webshop.catalogue.product import OptionGroups, Product
 
 SEARCH, HOME, PREVIOUS, NEXT, BUY = "Search", "Back to Search", "< Prev", "Next >", "Buy Now"
-DESCRIPTION, FEATURES, REVIEWS = "Description", "Features", "Reviews"
+DESCRIPTION, FEATURES, REVIEWS, ATTRIBUTES = "Description", "Features", "Reviews", "Attributes"
 SEARCH_ACTION = "search[<query>]"
 SEPARATOR = " [SEP] "
 PER_PAGE = 10
 _ASCII_SPACE = " \n\t\f\r"
-_HTML_ESCAPES = {ord(mark): f"\\u{ord(mark):04x}" for mark in "<>&'"}
+HTML_ESCAPES = {ord(mark): f"\\u{ord(mark):04x}" for mark in "<>&'"}
 
 
 class Node(NamedTuple):
@@ -89,13 +89,22 @@ def option_nodes(groups: OptionGroups) -> Page:
 
 
 def sub_page(product: Product, view: str) -> Page:
-    content = {DESCRIPTION: [product.description], FEATURES: [f" {line}" for line in product.bullets]}
+    content = {
+        DESCRIPTION: [product.description],
+        FEATURES: [f" {line}" for line in product.bullets],
+        ATTRIBUTES: [
+            *(f" {name}" for name in product.attributes),
+            product.category,
+            product.query,
+            product.path,
+        ],
+    }
     return [*_HEAD, *_buttons(PREVIOUS), *texts(*content.get(view, ()))]
 
 
 def receipt(place: Place, score: float) -> Page:
     """Build the receipt as upstream's text environment does, with its spelling and empty goal fields."""
-    options = json.dumps(dict(place.options), sort_keys=True).translate(_HTML_ESCAPES)
+    options = json.dumps(dict(place.options), sort_keys=True).translate(HTML_ESCAPES)
     return texts(
         *("Thank you for shopping with us!", "Your code: ", "None", " (Paste it in your MTurk interface.)"),
         *("Purchased", "asin", place.asin, "options", options),
