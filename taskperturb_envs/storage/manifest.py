@@ -14,7 +14,7 @@ from taskperturb_envs.core.fingerprints import fingerprint, installed_version
 from taskperturb_envs.core.secrets import hide_secrets
 from taskperturb_envs.core.version import FORMAT_VERSION, __version__
 from taskperturb_envs.files.text import write_json
-from taskperturb_envs.storage.migrations import is_unrecorded
+from taskperturb_envs.storage.migrations import comparable, is_unrecorded
 from taskperturb_envs.storage.run_folder import MANIFEST, REPORT, ROW_FILES, SUMMARY
 
 _NOT_SETTINGS = (
@@ -72,6 +72,7 @@ def differences(stored: Mapping[str, object], wanted: Mapping[str, object]) -> l
 
 def _differences(name: str, old: Any, new: Any) -> Iterator[str]:
     if isinstance(old, dict) and isinstance(new, dict):
+        old, new = comparable(old, new), comparable(new, old)
         # What was given as `data` and `split` is compared by the labels and fingerprint that it led to.
         for key in (key for key in {**old, **new} if not (key == "given" and "env" in new)):
             yield from _differences(f"{name}.{key}".lstrip("."), old.get(key), new.get(key))
