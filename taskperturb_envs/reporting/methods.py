@@ -26,7 +26,8 @@ def read_methods(players: Mapping[Player, str]) -> Methods:
     origins: dict[str, Settings] = {}
     for player, name in players.items():
         records[name] = player.record
-        origins[name] = player.run.manifest["notes"].get(player.name, {}).get("origin", {})
+        noted: Settings = player.run.manifest["notes"].get(player.name, {})
+        origins[name] = noted.get("origin", {})
     steps = {name: record.get("step", origins[name].get("step")) for name, record in records.items()}
     methods = _supplied({name: o for name, o in origins.items() if o and "method" not in records[name]})
     methods |= {name: record["method"] for name, record in records.items() if "method" in record}

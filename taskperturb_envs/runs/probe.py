@@ -159,8 +159,11 @@ class _Prober(PolicyRunner[ProbeRecord]):
             "too_long": sum(reply.too_long for reply in replies),
             **record_replies(replies),  # type: ignore[typeddict-item]
             "replies": [answer.text for answer in answers],
-            **(draws if self.plan.samples else {}),
         }
+        if self.plan.samples:
+            record["samples"] = draws["samples"]
+            if not request:
+                record["reference_samples"] = draws["reference_samples"]
         if any(reply.attention for reply in replies):
             record["attention"] = [answer.attention for answer in answers]
         if set(restated := list(map(restored, answers))) - {None}:
