@@ -16,6 +16,7 @@ nav:
       - how-to/fix-training-data.md
       - how-to/train-with-rl.md
       - how-to/paper-table.md
+      - how-to/reproduce-the-paper.md
       - how-to/protocols.md
       - how-to/agents.md
       - how-to/task-files.md
