@@ -241,4 +241,4 @@ def test_the_command_generates_its_examples_and_reports_attention(tmp_path, caps
     assert capsys.readouterr().out.count("The task's share of attention") == 2
     for name in ("loss", "attention", "attention-by-layer"):
         assert (tmp_path / f"out/figures/{name}.svg").read_text() in page
-    assert (tmp_path / "out/tables/attention.csv").read_text().count("\n") == 1 + 3 * 4
+    assert (tmp_path / "out/tables/attention.csv").read_text().count("\n") == 1 + 3 * 6
