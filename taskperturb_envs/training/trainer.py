@@ -29,6 +29,7 @@ SPENT = ("original_tokens", "perturbed_tokens", "padding_tokens", "cpu_seconds",
 _OF_EXAMPLES = ("floor", "floor_active", "log_ratio")
 _SUMMED = ("loss", "reply_nll", *_OF_EXAMPLES)
 _SEEN = (*_SUMMED, "reply_tokens", "paired")
+_WRAPPED = ("batch_sampler", "sampler")
 _SPENT = "spent.json"
 """Written last, so that a checkpoint with this file is whole."""
 
@@ -51,6 +52,12 @@ class PairTrainer(PairLoss, WholeSaves, Sharding, transformers.Trainer):  # type
             # Resumed from its very last checkpoint, the trainer would take one more step.
             self.control.should_training_stop = True
             return [], None
+        # Resumed within an epoch, an older Accelerate would shuffle as for the first.
+        sampler = self.callback_handler.train_dataloader
+        while inner := next(filter(None, (getattr(sampler, name, None) for name in _WRAPPED)), None):
+            sampler = inner
+        if hasattr(sampler, "set_epoch"):
+            sampler.set_epoch(int(self.state.epoch or 0))
         self._began = (time.process_time(), time.perf_counter())
         return super().get_batch_samples(epoch_iterator, num_batches, device)
 
