@@ -72,8 +72,6 @@ def is_unrecorded(setting: str, *values: object) -> bool:
 
     That recorded no fingerprint of some of ALFWorld's files, and no bound on a reply's further room.
     """
-    if setting.endswith("auto_dtype") or (setting.endswith("dtype") and "auto" in values):
-        return True
     return setting.endswith(("source.traj_data_sha256", "most_tokens")) and None in values
 
 

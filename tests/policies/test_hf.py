@@ -9,7 +9,8 @@ import pytest
 from taskperturb_envs import diagnose, probe
 from taskperturb_envs.core.errors import UsageError
 from taskperturb_envs.policies.models.backend import Query
-from tests.support import stored_rows
+from tests.support import need_module, stored_rows
+from tests.training import small
 
 QUERIES = [Query("Hi.", "<action>", 1), Query("A much longer prompt, about a mug on a shelf 漢.", "> ", 2)]
 ACTIONS = [["look</action>", *(f"go to shelf {n}</action>" for n in range(20))], ["take mug 1\n", "x\n"]]
@@ -176,6 +177,28 @@ def test_other_weights_under_the_same_name_do_not_finish_a_run(tiny_model, tmp_p
     weights.write_bytes(weights.read_bytes()[:5000] + b"other" + weights.read_bytes()[5005:])
     with pytest.raises(UsageError, match="weights was"):
         diagnose(f"hf:{folder}", **arguments)
+
+
+@pytest.mark.parametrize(
+    ("given", "real", "other"), [("auto", "float32", "bfloat16"), ("bfloat16", "bfloat16", "auto")]
+)
+def test_the_real_dtype_is_recorded_and_an_earlier_releases_still_resumes(tmp_path, given, real, other):
+    def run(dtype):
+        settings = {"max_tokens": 255, "device": "cpu", "dtype": dtype}
+        return diagnose(f"hf:{model}", env="belfry", episodes=1, out=tmp_path / "run", policy_args=settings)
+
+    need_module("transformers", "hf")
+    model, path = small.save_model(tmp_path / "model"), tmp_path / "run/manifest.json"
+    first = run(given)
+    manifest = json.loads(path.read_text())
+    (policy,) = manifest["policies"]
+    assert policy["dtype"] == real
+    policy["dtype"] = given
+    policy.pop("auto_dtype", None)
+    path.write_text(json.dumps(manifest))
+    assert run(given)["rows"] == first["rows"]
+    with pytest.raises(UsageError, match="dtype was"):
+        run(other)
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import random
 from contextlib import contextmanager
 
 import pytest
+from packaging.version import Version
 
 from taskperturb_envs.policies.models.backend import Query
 from tests.support import need_module
@@ -113,7 +114,13 @@ def counting(model):
 @pytest.mark.parametrize("kind", KEPT | RECOMPUTED)
 def test_replies_and_scores_are_those_of_plain_passes_whatever_came_before(tmp_path, kind, caplog):
     backend = saved(tmp_path, kind)
-    assert_plain(backend, 8 if kind == "llama" else 2, scores=kind != "mamba")
+    # The opening check refuses to score with these.
+    refused = (
+        ("mamba", "lfm2", "qwen3_5_text")
+        if Version(transformers.__version__) < Version("5.15")
+        else ("mamba",)
+    )
+    assert_plain(backend, 8 if kind == "llama" else 2, scores=kind not in refused)
     assert (backend._cache is not None) == (kind in KEPT)
     assert "computed whole" not in caplog.text
 

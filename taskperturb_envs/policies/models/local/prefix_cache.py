@@ -100,7 +100,8 @@ class PrefixCache:
         def along(rows: Sequence[int], tails: Sequence[list[int]]) -> Iterator[torch.Tensor]:
             trees = {row: _Tree() for row in rows}
             paths = [trees[row].add(tail[:-1]) for row, tail in zip(rows, tails, strict=True)]
-            order, logits = sorted(trees, key=lambda row: len(trees[row].tokens)), {}
+            order = sorted(trees, key=lambda row: len(trees[row].tokens))
+            logits: dict[int, torch.Tensor] = {}
             for group in _groups({row: len(trees[row].tokens) for row in order}):
                 found = self._branch([slots[row] for row in group], [trees[row] for row in group])
                 logits.update(zip(group, found, strict=True))
@@ -125,7 +126,8 @@ class PrefixCache:
         """Compute what is new of each prompt, and return its slots and the logits of its last token."""
         slots, new = self._allot(prompts)
         # A pass that fails leaves slots unwritten, and then nothing is kept.
-        kept, self._prompts, logits = self._prompts, [], {}
+        kept, self._prompts = self._prompts, []
+        logits: dict[int, torch.Tensor] = {}
         for group in _groups(new):
             ids, real = pad([prompts[row][-new[row] :] for row in group], self._model.device, left=True)
             before, _ = pad([slots[row][: -new[row]] for row in group], ids.device, left=True)
