@@ -71,14 +71,28 @@ def shop(site, session, task):
     return buy(site, session, asin, named)
 
 
+def fail_first(site, count, interleaved):
+    """Play each goal without a purchase. The second is left on its start page."""
+    for number in range(count if interleaved else 0):
+        get(f"{site}/fixed_{number}")
+    for number in range(count):
+        if not interleaved:
+            get(f"{site}/fixed_{number}")
+        get(f"{site}/search_results/fixed_{number}/shirt/1")
+        if number == 1:
+            get(f"{site}/fixed_1")
+
+
 if __name__ == "__main__":
     from taskperturb_envs.compat.webshop import SimServer
 
     site, how, count = sys.argv[1], sys.argv[2], int(sys.argv[3])
-    goals = SimServer("", "builtin").goals if how == "blind" else None
+    goals = SimServer("", "builtin").goals if how in ("blind", "retrying", "interleaved") else None
+    if how in ("retrying", "interleaved"):
+        fail_first(site, count, how == "interleaved")
     for number in range(count):
         shown = get(f"{site}/fixed_{number}").after("Instruction: ")
-        if how == "blind":
+        if goals:
             buy(site, f"fixed_{number}", goals[number]["asin"], goals[number]["goal_options"])
         elif how == "reader":
             shop(site, f"fixed_{number}", shown)

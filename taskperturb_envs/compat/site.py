@@ -109,6 +109,25 @@ class Site:
         return site_pages.receipt_page(place, rollout.reward, session, bought, goal, parts)
 
 
+class RequestOrder:
+    """This tells a reset from Back to Search, which is the same request, by the order of a client's requests.
+
+    A client that plays one session at a time, as Reflexion does, comes back to one only to try it again.
+    """
+
+    def __init__(self) -> None:
+        self._latest, self._interleaved = "", False
+
+    def has_left(self, session: str) -> bool:
+        return not self._interleaved and session != self._latest
+
+    def note(self, session: str, place: Place) -> bool:
+        """Note a request, and return whether it is for the start page of a session that was left."""
+        self._interleaved |= session != self._latest and place.view != "start"
+        returns, self._latest = self.has_left(session), session
+        return returns
+
+
 def shop_page(rollout: Rollout, session: str, prefix: str = "") -> str:
     """Print the page that an episode is on, which is not the receipt."""
     visit, shown = visit_of(rollout), rollout.observation["task"]
@@ -119,8 +138,10 @@ def visit_of(rollout: Rollout) -> Visit:
     return cast(WebShop, rollout.env.world).visit
 
 
-def steps_to(rollout: Rollout | None, last: Place, place: Place) -> Sequence[str]:
+def steps_to(rollout: Rollout | None, last: Place, place: Place, returns: bool) -> Sequence[str]:
     """Return what a request takes: a "reset", a "step", both or, for the same page again, neither."""
+    if returns and rollout is not None and rollout.actions:
+        return ("reset",)
     if rollout is not None and is_same_page(last, place):
         return ()
     if rollout is None or rollout.ended:

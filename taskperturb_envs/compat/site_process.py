@@ -9,10 +9,12 @@ import sys
 import threading
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
-from taskperturb_envs.compat.driver import Driver, choose_setup, world_arguments
+from taskperturb_envs.compat.driver import Driver, world_arguments
 from taskperturb_envs.compat.site import (
     Answer,
+    RequestOrder,
     Site,
     redirection,
     refusal,
@@ -24,7 +26,7 @@ from taskperturb_envs.compat.site import (
 from taskperturb_envs.core.errors import TaskPerturbError
 from taskperturb_envs.core.limits import LARGEST_REQUEST
 from taskperturb_envs.envs.registration import make
-from taskperturb_envs.runs.script.setup import Setup
+from taskperturb_envs.runs.script.setup import MADE, SETUP_VARIABLE, Setup
 from taskperturb_envs.runs.script.site import FINISHED, READY
 from taskperturb_envs.worlds.webshop.shop.pages import Place
 
@@ -38,21 +40,24 @@ class _Shop:
         self._unplayed = make("webshop", self._arguments)
         self._site, self.lock = Site(self._unplayed.world), threading.Lock()
         self._sessions: dict[str, tuple[Driver, Place]] = {}
-        self._latest, self._interleaved = "", False
+        self._order = RequestOrder()
 
     def answer(self, path: str) -> Answer:
         session, place = self._site.read(path)
         driver, last = self._sessions.get(session) or (None, Place())
-        steps = steps_to(driver.rollout if driver else None, last, place)
-        self._interleaved |= session != self._latest and place.view != "start"
+        steps = steps_to(driver.rollout if driver else None, last, place, self._order.note(session, place))
         if "reset" in steps or driver is None:
             task_id = self._site.task_id(session, place, driver is None)
+            if driver:
+                driver.leave()
+            assert self._setup.folder
+            (self._setup.folder / MADE).touch()
             driver = Driver("webshop", self._setup, may_ask=False)
             driver.open(self._arguments, copy.deepcopy(self._unplayed))
             driver.reset(task_id)
         if "step" in steps:
             driver.step(visit_of(driver.rollout).action_to(place))
-        self._sessions[session], self._latest = (driver, place), session
+        self._sessions[session] = driver, place
         if place.view == "done":
             return Answer(self._site.receipt(driver.rollout, session, place))
         return Answer(shop_page(driver.rollout, session))
@@ -60,7 +65,7 @@ class _Shop:
     def close(self, finished: bool) -> None:
         """End the episodes that the script has left. If it failed, only those that it moved on from."""
         for session, (driver, _) in self._sessions.items():
-            if finished or not (self._interleaved or session == self._latest):
+            if finished or self._order.has_left(session):
                 driver.leave()
 
 
@@ -95,7 +100,7 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 def main() -> None:
-    setup = choose_setup(None, 0)
+    setup = Setup.load(Path(os.environ[SETUP_VARIABLE]))
     assert setup.site
     port, data = setup.site
     # A terminal's Ctrl-C is for the script and the diagnosis, which then closes this program's input.

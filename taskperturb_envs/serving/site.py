@@ -11,7 +11,16 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from taskperturb_envs.compat.site import Answer, Site, redirection, refusal, shop_page, steps_to, visit_of
+from taskperturb_envs.compat.site import (
+    Answer,
+    RequestOrder,
+    Site,
+    redirection,
+    refusal,
+    shop_page,
+    steps_to,
+    visit_of,
+)
 from taskperturb_envs.serving.draws import Asked, asked_in
 from taskperturb_envs.serving.service import Service, episode_of
 from taskperturb_envs.worlds.webshop.shop.pages import Place
@@ -20,6 +29,8 @@ _WITH = "with/"
 
 
 def site_app(service: Service, site: Site) -> Starlette:
+    order = RequestOrder()
+
     async def answer(path: str, body: bytes) -> Answer:
         settings, prefix = "", ""
         if path.startswith(_WITH):
@@ -29,9 +40,11 @@ def site_app(service: Service, site: Site) -> Starlette:
         if moved := redirection(path, body, prefix):
             return moved
         name, place = site.read(path)
-        async with service.use(service.sessions.named(ascii((asked, name))), goes_on=False) as session:
+        returns = order.note(key := ascii((asked, name)), place)
+        async with service.use(service.sessions.named(key), goes_on=False) as session:
             rollout = session.rollout
-            steps = steps_to(rollout, rollout.echoed.get("place", Place()) if rollout else Place(), place)
+            last = rollout.echoed.get("place", Place()) if rollout else Place()
+            steps = steps_to(rollout, last, place, returns)
             if "reset" in steps:
                 await service.reset(session, site.task_id(name, place, rollout is None), asked, insist=False)
             rollout = episode_of(session)

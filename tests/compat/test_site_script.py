@@ -47,6 +47,22 @@ def test_an_episode_with_no_purchase_counts_once_the_client_has_left_it(port, tm
     assert len((tmp_path / "pairs.jsonl").read_text().splitlines()) == 2
 
 
+@pytest.mark.parametrize("how", ["retrying", "interleaved"])
+def test_a_return_to_a_session_is_a_retry_unless_sessions_are_played_side_by_side(port, how):
+    given = {"site_port": port, "data": "builtin", "perturbation": "none"}
+    (row,) = diagnose_script(client(port, how, 3), **given)["rows"]
+    assert (row["pairs"], row["original_success"]) == (3, 1)
+    first = row.get("first_attempts")
+    assert (first and first["original_success"]) == (0 if how == "retrying" else None)
+
+
+def test_a_crash_before_any_page_is_not_put_down_to_the_perturbation(port):
+    with pytest.raises(ScriptFailed, match=r"status 1 in the swap pass\.(?! If it runs)"):
+        diagnose_script(
+            [sys.executable, "-c", "exit(1)"], site_port=port, data="builtin", perturbation="swap"
+        )
+
+
 def test_a_site_that_cannot_start_says_why(port, tmp_path):
     with pytest.raises(UsageError, match="nowhere does not exist"):
         diagnose_script(client(port, "idle", 1), site_port=port, data=tmp_path / "nowhere")

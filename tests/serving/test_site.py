@@ -13,7 +13,7 @@ from taskperturb_envs.compat.webshop import SimServer
 from taskperturb_envs.worlds.webshop.shop.addresses import address, read_address
 from taskperturb_envs.worlds.webshop.shop.pages import Place
 from tests.serving.support import served
-from tests.site_client import SCORE, Page, buy, get
+from tests.site_client import SCORE, Page, buy, fail_first, get
 from tests.support import need_module
 
 need_module("uvicorn", "serve")
@@ -145,6 +145,18 @@ def test_episodes_are_worked_out_from_requests(goals, tmp_path):
     ]
     assert (pair["original"]["outcome"], pair["perturbed"]["outcome"]) == ("shown", "original")
     assert rows["corrupt"]["pairs"] == 1 and rows["corrupt"]["ask_rate"] is None
+
+
+def test_a_client_that_comes_back_to_a_session_tries_it_again(goals, tmp_path):
+    with served("--protocol site --perturbation swap --out", tmp_path) as server:
+        for asked in ("rate=0", "perturbation=swap"):
+            fail_first(site := f"{server.url}/with/{asked}", 2, interleaved=False)
+            for number in range(2):
+                get(f"{site}/fixed_{number}")
+                buy(site, f"fixed_{number}", goals[number]["asin"], goals[number]["goal_options"])
+        server.stop()
+    (row,) = report(tmp_path)["rows"]
+    assert (row["pairs"], row["original_success"], row["first_attempts"]["original_success"]) == (2, 1, 0)
 
 
 def test_64_clients_at_once_each_get_their_own_goal(site, goals):
