@@ -4,7 +4,7 @@
 
 The rows are ALFWorld's under the three families, with their natural share of decisive ones. The default
 model is a Llama of 1M parameters. All arms get the same batches, and take turns, since the times are CPU
-times of a machine that may be busy. It exits with 1 if `swap` misses the target. Under `nearest`, every row
+times of a machine that may be busy. It exits with 1 if either misses the target. Under `nearest`, every row
 is forwarded twice. The reference's one pass before training is not counted.
 """
 
@@ -121,9 +121,10 @@ def main() -> int:
             each = [seconds / arguments.steps for seconds in rounds[-1]]
             print("CPU-seconds a step: stock {:.3f}, plain {:.3f}, swap {:.3f}, nearest {:.3f}".format(*each))
     stock, plain, swap, nearest = map(sum, zip(*rounds, strict=True))
-    for name, seconds in ((f"swap, whose target is {TARGET}", swap), ("nearest", nearest)):
+    for name, seconds in (("swap", swap), ("nearest", nearest)):
         print(f"{name}: {seconds / stock:.2f} times the stock trainer, {seconds / plain:.2f} times weight 0.")
-    return int(swap / min(stock, plain) > TARGET)
+    print(f"The target is {TARGET}.")
+    return int(max(swap, nearest) / min(stock, plain) > TARGET)
 
 
 if __name__ == "__main__":
