@@ -26,6 +26,8 @@ from taskperturb_envs.compat.site import (
 from taskperturb_envs.core.errors import TaskPerturbError
 from taskperturb_envs.core.limits import LARGEST_REQUEST
 from taskperturb_envs.envs.registration import make
+from taskperturb_envs.runs.script.inputs import RECORD
+from taskperturb_envs.runs.script.opened import Recorder
 from taskperturb_envs.runs.script.setup import MADE, SETUP_VARIABLE, Setup
 from taskperturb_envs.runs.script.site import FINISHED, READY
 from taskperturb_envs.worlds.webshop.shop.pages import Place
@@ -35,7 +37,8 @@ class _Shop:
     """This keeps each session's episode and last page."""
 
     def __init__(self, setup: Setup, data: str) -> None:
-        self._setup = setup
+        assert setup.folder
+        self._setup, self._made, self._recorder = setup, setup.folder / MADE, Recorder(setup.folder / RECORD)
         self._arguments = site_arguments(world_arguments("webshop", self._setup, data=data))
         self._unplayed = make("webshop", self._arguments)
         self._site, self.lock = Site(self._unplayed.world), threading.Lock()
@@ -50,12 +53,12 @@ class _Shop:
             task_id = self._site.task_id(session, place, driver is None)
             if driver:
                 driver.leave()
-            assert self._setup.folder
-            (self._setup.folder / MADE).touch()
+            self._made.touch()
             driver = Driver("webshop", self._setup, may_ask=False)
             driver.open(self._arguments, copy.deepcopy(self._unplayed))
             driver.reset(task_id)
         if "step" in steps:
+            self._recorder.note_step()
             driver.step(visit_of(driver.rollout).action_to(place))
         self._sessions[session] = driver, place
         if place.view == "done":

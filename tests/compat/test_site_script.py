@@ -1,5 +1,6 @@
 """Scripts that use WebShop's site, or its fork `webshop_minimal`, under a diagnosis."""
 
+import json
 import socket
 import sys
 
@@ -7,6 +8,7 @@ import pytest
 
 from taskperturb_envs import UsageError, diagnose_script
 from taskperturb_envs.cli.main import main
+from taskperturb_envs.compat.webshop import SimServer
 from taskperturb_envs.runs.script.passes import ScriptFailed
 from tests import site_client
 
@@ -61,6 +63,21 @@ def test_a_crash_before_any_page_is_not_put_down_to_the_perturbation(port):
         diagnose_script(
             [sys.executable, "-c", "exit(1)"], site_port=port, data="builtin", perturbation="swap"
         )
+
+
+FROM_A_FILE = """
+import json, sys, urllib.request
+for number, task in enumerate(json.load(open(sys.argv[1]))):
+    urllib.request.urlopen(f"{sys.argv[2]}/search_results/fixed_{number}/shirt/1").read()
+"""
+
+
+def test_a_client_that_takes_its_tasks_from_a_file_is_stopped(port, tmp_path):
+    goals, tasks = SimServer("", "builtin").goals, tmp_path / "tasks.json"
+    tasks.write_text(json.dumps([goals[number]["instruction_text"] for number in range(3)]))
+    command = [sys.executable, "-c", FROM_A_FILE, tasks, f"http://127.0.0.1:{port}"]
+    (row,) = diagnose_script(command, site_port=port, data="builtin", perturbation="swap")["rows"]
+    assert row["verdict"] == "not_delivered"
 
 
 def test_a_site_that_cannot_start_says_why(port, tmp_path):

@@ -74,7 +74,7 @@ class Recorder:
         with suppress(OSError, ValueError, TypeError):
             paths = [os.path.abspath(os.fsdecode(p)) for p in arguments[: 2 if event == "os.rename" else 1]]  # noqa: PTH100
             if paths[0].endswith(".jsonl") and Path(paths[0]).parent == self._record.parent:
-                self._add(STEP)
+                self.note_step()
             elif is_users(paths[-1]) and not _is_our_call(sys._getframe().f_back):
                 for path in map(Path, paths):
                     self.note(path, arguments[2] if event == "open" else os.O_WRONLY)
@@ -95,6 +95,10 @@ class Recorder:
             self._seen.add((kind, path, modified))
             fresh = self._began < modified <= time.time_ns()
             self._add(kind, identity(path), self._name(path), file_version(path), fresh)
+
+    def note_step(self) -> None:
+        """Write down that the files read so far may have led to a step."""
+        self._add(STEP)
 
     def note_replaced(self, module: str) -> None:
         if is_users(module):
