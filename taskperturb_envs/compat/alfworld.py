@@ -94,6 +94,7 @@ class AlfredTWEnv:
         }
 
     def init_env(self, batch_size: int) -> BatchEnv:
+        alfworld_config.refuse_randomization(self.config, self.train_eval)
         if not self.game_files:
             folder = alfworld_config.games_folder(self.config, self.train_eval)
             raise DataError(
@@ -105,10 +106,10 @@ class AlfredTWEnv:
 
     def init_game(self, batch_size: int, game_file: str) -> BatchEnv:
         """Do as `init_env` does, with one game. ADaPT adds this."""
+        alfworld_config.refuse_randomization(self.config, self.train_eval)
         return self._batch(batch_size, [game_file])
 
     def _batch(self, batch_size: int, game_files: Sequence[str]) -> BatchEnv:
-        alfworld_config.refuse_randomization(self.config, self.train_eval)
         expert = self.train_eval == TRAIN and self.config["general"]["training_method"] == "dagger"
         keys = dict.fromkeys(["won", "admissible_commands", GAMEFILE, *[EXPERT_PLAN] * expert], True)
         setup = choose_setup(self.perturbation, self.perturbation_seed)
