@@ -50,7 +50,7 @@ def test_a_step_that_fails_twice_loses_its_own_episode_alone(tmp_path, monkeypat
         begin_recording(
             tmp_path, "agentgym", world_record("alfworld", {}, pool.template, 1), draws.requests, 0
         )
-        service.recorder = Recorder(tmp_path, "alfworld", pool.template)
+        service.recorder = Recorder(tmp_path, "alfworld", pool.template, may_ask=True)
         with closing(service.recorder):
             asyncio.run(play(service))
         assert (service.health()["lost_episodes"], service.health()["replays"]) == (1, 2)

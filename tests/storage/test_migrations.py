@@ -77,8 +77,8 @@ def test_training_keeps_the_settings_that_it_began_with():
     old, new = {"command": "train"}, {"command": "train", "fsdp": True, "split": "train", "screened": True}
     migrate_manifest(old)
     migrate_manifest(new)
-    assert old == {"command": "train", "fsdp": False, "split": "all", "screened": False}
-    assert new == {"command": "train", "fsdp": True, "split": "train", "screened": True}
+    assert old == {"command": "train", "fsdp": False, "split": "all", "screened": False, "dtype": "float32"}
+    assert new == {"command": "train", "fsdp": True, "split": "train", "screened": True, "dtype": "float32"}
 
 
 @pytest.mark.parametrize(("data", "goals"), [("/data", "synthetic"), ("builtin", None)])
