@@ -18,7 +18,7 @@ def statuses(step):
     [
         ("power-component/0", "swap.object"),
         ("find-plant/0", "swap.object"),
-        ("chemistry-mix-paint-secondary-color/0", "swap.object"),
+        ("chemistry-mix-paint-secondary-color/27", "swap.object"),
         ("use-thermometer/0", "swap.target"),
         ("lifespan-longest-lived-then-shortest-lived/0", "swap.attribute"),
     ],
@@ -105,7 +105,9 @@ def test_a_users_swap_is_checked_or_refused(env):
         def __call__(self, task, world, rng):
             return task.with_slot("component", self.value)
 
-    pinned(env, "power-component/0", Component("electric buzzer"))
+    with pytest.raises(NoValidPerturbation, match="the goal of a validation or test task"):
+        pinned(env, "power-component/0", Component("electric buzzer"))
+    pinned(env, "power-component/15", Component("electric buzzer"))
     assert play(env, env.unwrapped.solution())[-1].info["outcome"] == "shown"
     with pytest.raises(NoValidPerturbation, match="cannot check"):
-        pinned(env, "power-component/0", Component("stove"))
+        pinned(env, "power-component/15", Component("stove"))

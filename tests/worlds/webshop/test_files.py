@@ -54,7 +54,7 @@ def test_files_are_read_however_they_were_saved_and_wherever_a_chunk_ends(folder
 @pytest.mark.parametrize("name", [PRODUCTS, ATTRIBUTES, HUMAN])
 def test_a_missing_file_is_named_with_how_to_get_it(folder, name):
     (folder / name).unlink()
-    with pytest.raises(DataError, match=f"{name}.*setup.sh"):
+    with pytest.raises(DataError, match=f"{name}.*--download"):
         make(data=folder)
 
 

@@ -47,7 +47,7 @@ def test_the_data_folder_is_never_written_and_a_copy_shares_the_store(folder, ca
 
 def test_a_killed_preparation_leaves_nothing_that_looks_complete(folder, cache_folder):
     kill = (
-        "import os; from taskperturb_envs.worlds.webshop import preparing\n"
+        "import os; from taskperturb_envs.worlds.webshop.catalogue import preparing\n"
         "preparing._write_goals = lambda *arguments: os._exit(9)\n"
     )
     assert subprocess.run([sys.executable, "-c", kill + OPEN, folder], capture_output=True).returncode == 9
