@@ -32,7 +32,9 @@ def provide(name, root, archives=ARCHIVES, download=DOWNLOAD):
         need(path.exists(), f"needs {path}")
         if not (root / name).exists():
             with tarfile.open(path) as archive:
-                archive.extractall(root, filter="data")
+                # Debian 12's Python has no filters.
+                archive.extraction_filter = getattr(tarfile, "data_filter", None)
+                archive.extractall(root)
         return root / name
     if name not in _DOWNLOADED_SPLITS:
         pytest.skip(f"needs the archive {name} in TASKPERTURB_TEST_DATA")
