@@ -7,6 +7,8 @@ import pytest
 from packaging.version import Version
 
 from taskperturb_envs.policies.models.backend import Query
+from taskperturb_envs.policies.models.local.tokens import Exchange
+from taskperturb_envs.policies.models.prompting.prompts import Prompt
 from tests.support import need_module
 from tests.training import small
 
@@ -15,6 +17,7 @@ import torch  # noqa: E402
 import transformers  # noqa: E402
 
 from taskperturb_envs.policies.models.local import prefix_cache  # noqa: E402
+from taskperturb_envs.policies.models.local.attention import measure_attention  # noqa: E402
 from taskperturb_envs.policies.models.local.hf import HFBackend  # noqa: E402
 
 SIZES = {
@@ -109,6 +112,21 @@ def counting(model):
     counts = []
     with model.get_input_embeddings().register_forward_hook(lambda _, ids, __: counts.append(ids[0].numel())):
         yield counts
+
+
+@pytest.mark.parametrize("kind", KEPT)
+def test_attention_is_that_of_a_whole_pass_and_computes_only_what_is_new(tmp_path, kind):
+    backend = saved(tmp_path, kind)
+    model, tokenizer = backend.load()
+    rows = [small.row("mug", "pen", ["go to shelf 2"] * steps) for steps in (30, 31)]
+    asked = [(Prompt(row["prompt"], row["sections"]), Exchange.of(row)) for row in rows]
+    found = backend.attention(asked[:1])
+    with counting(model) as counts:
+        found += backend.attention(asked[1:])
+    assert sum(counts) < 20
+    for cached, whole in zip(found, measure_attention(model, tokenizer, asked), strict=True):
+        for part, layers in whole["share"].items():
+            assert cached["share"][part] == pytest.approx(layers, abs=1e-4)
 
 
 @pytest.mark.parametrize("kind", KEPT | RECOMPUTED)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -12,6 +12,7 @@ from transformers import Cache
 
 from taskperturb_envs.core.errors import NotFinite, UsageError
 from taskperturb_envs.policies.models.local.chat_templates import model_text
+from taskperturb_envs.policies.models.local.prefix_cache import PrefixCache
 from taskperturb_envs.policies.models.local.scoring import cache_of
 from taskperturb_envs.policies.models.local.tokens import ATTENDED, FINER, Exchange, encode, tokenise
 from taskperturb_envs.policies.models.prompting.prompts import PARTS, Prompt
@@ -23,33 +24,35 @@ _REST = len(PARTS)
 
 
 def measure_attention(
-    model: Any, tokenizer: Any, asked: Sequence[tuple[Prompt, Exchange]]
+    model: Any, tokenizer: Any, asked: Sequence[tuple[Prompt, Exchange]], prefixes: PrefixCache | None = None
 ) -> list[Attention]:
     """Return each action's `tokens` by part, and its `share` by part and layer.
 
-    A share is a mean over heads and the action's tokens.
+    A share is a mean over heads and the action's tokens. What `prefixes` holds is not computed again.
     """
     found: list[Attention] = []
     every = tokenise(tokenizer, [exchange for _, exchange in asked])
-    with _readable(model):
-        for (prompt, exchange), (ids, reply, first, last) in zip(asked, every, strict=True):
-            if first == last:
-                raise UsageError(f"The action {exchange.action!r} has no tokens, so it has no attention.")
-            # A token is written from the place before it.
-            parts = np.array([*_parts(tokenizer, prompt), *[_REST] * (last - 1 - reply)])
-            weights = _weights(model, ids[: last - 1], first - 1)
-            # Where no section marks them, the actions and the format are in the rest, and have no share of 0.
-            unmarked = () if any(section["part"] in FINER for section in prompt.sections) else FINER
-            masks = {name: parts == index for index, name in enumerate(ATTENDED) if name not in unmarked}
-            shares = {name: weights[:, masks[name]].sum(1) for name in PARTS if name in masks}
-            # Some models also attend to a learned sink, which is no token.
-            shares["rest"] = np.clip(1 - sum(shares.values()), 0, 1)
-            found.append(
-                {
-                    "tokens": {name: int(mask.sum()) for name, mask in masks.items()},
-                    "share": {name: [float(f"{x:.5g}") for x in layers] for name, layers in shares.items()},
-                }
-            )
+    for (prompt, exchange), (ids, reply, first, last) in zip(asked, every, strict=True):
+        if first == last:
+            raise UsageError(f"The action {exchange.action!r} has no tokens, so it has no attention.")
+        # A token is written from the place before it.
+        parts = np.array([*_parts(tokenizer, prompt), *[_REST] * (last - 1 - reply)])
+        before = ids[: first - 1]
+        past = prefixes.past(before, last - first) if prefixes and before and prefixes.holds([before]) else {}
+        with _readable(model):
+            weights = _weights(model, ids[: last - 1], first - 1, past)
+        # Where no section marks them, the actions and the format are in the rest, and have no share of 0.
+        unmarked = () if any(section["part"] in FINER for section in prompt.sections) else FINER
+        masks = {name: parts == index for index, name in enumerate(ATTENDED) if name not in unmarked}
+        shares = {name: weights[:, masks[name]].sum(1) for name in PARTS if name in masks}
+        # Some models also attend to a learned sink, which is no token.
+        shares["rest"] = np.clip(1 - sum(shares.values()), 0, 1)
+        found.append(
+            {
+                "tokens": {name: int(mask.sum()) for name, mask in masks.items()},
+                "share": {name: [float(f"{x:.5g}") for x in layers] for name, layers in shares.items()},
+            }
+        )
     return found
 
 
@@ -74,10 +77,13 @@ def _parts(tokenizer: Any, prompt: Prompt) -> list[int]:
     ]
 
 
-def _weights(model: Any, ids: list[int], start: int) -> Any:
-    """Return, by layer and token, the mean attention that the token gets from `ids[start:]`."""
-    tokens, cache = torch.tensor([ids], device=model.device), dict[str, Cache]()
-    for chunk in tokens[:, :start].split(_CHUNK, dim=1) if start else ():  # type: ignore[no-untyped-call]
+def _weights(model: Any, ids: list[int], start: int, cache: Mapping[str, Cache]) -> Any:
+    """Return, by layer and token, the mean attention that the token gets from `ids[start:]`.
+
+    The `cache` has the tokens before those, or is empty.
+    """
+    tokens = torch.tensor([ids], device=model.device)
+    for chunk in tokens[:, :start].split(_CHUNK, dim=1) if start and not cache else ():  # type: ignore[no-untyped-call]
         output = model(input_ids=chunk, use_cache=True, logits_to_keep=1, **cache)
         cache = cache_of(output)
     output = model(

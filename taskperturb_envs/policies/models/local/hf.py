@@ -166,8 +166,9 @@ class HFBackend(Backend):
         """Return the model and its tokenizer."""
         return self._model, self._tokenizer
 
+    @torch.inference_mode()
     def attention(self, asked: Sequence[tuple[Prompt, Exchange]]) -> list[Attention]:
-        return measure_attention(self._model, self._tokenizer, asked)
+        return measure_attention(self._model, self._tokenizer, asked, self._cache)
 
     def _text(self, query: Query, direct: bool) -> str:
         """Return the text that the model continues.

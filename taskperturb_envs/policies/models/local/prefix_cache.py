@@ -109,6 +109,13 @@ class PrefixCache:
 
         return along
 
+    def past(self, prompt: list[int], more: int) -> dict[str, DynamicCache]:
+        """Return the model's argument with which one pass over `more` tokens continues a prompt."""
+        (slots,), _ = self._compute([prompt])
+        index, cache = torch.from_numpy(np.pad(slots, (0, more)))[None], DynamicCache()
+        cache.layers = [_PooledLayer(pools, index, more, None) for pools in self._pools]
+        return {self._keyword: cache}
+
     def _branch(self, slots: Sequence[Slots], trees: Sequence[_Tree]) -> torch.Tensor:
         """Return the logits of each tree's tokens, which all attend to one copy of its prompt."""
         device, dtype = self._model.device, self._model.dtype
