@@ -21,14 +21,9 @@ Verdict = Literal[
 ]
 
 
-class Measures(TypedDict):
-    """These are the measures of a set of pairs.
+class MainMeasures(TypedDict):
+    """These are the measures that are also taken of each pair's first attempts."""
 
-    `_ci` marks a 95% interval, `_n` a denominator and `_p` a p-value.
-    """
-
-    pairs: int
-    clusters: int
     original_success: float | None
     original_success_ci: Interval
     shown_success: float | None
@@ -40,6 +35,18 @@ class Measures(TypedDict):
     insensitivity: float | None
     insensitivity_ci: Interval
     insensitivity_n: int
+    ask_rate: float | None
+    ask_rate_ci: Interval
+
+
+class Measures(MainMeasures):
+    """These are the measures of a set of pairs.
+
+    `_ci` marks a 95% interval, `_n` a denominator and `_p` a p-value.
+    """
+
+    pairs: int
+    clusters: int
     insensitivity_p: float | None
     chance_insensitivity: float | None
     chance_insensitivity_ci: Interval
@@ -52,8 +59,6 @@ class Measures(TypedDict):
     pull: float | None
     pull_ci: Interval
     pull_p: float | None
-    ask_rate: float | None
-    ask_rate_ci: Interval
     false_ask_rate: float | None
     false_ask_rate_ci: Interval
     net_ask_rate: float | None
@@ -108,18 +113,23 @@ class KindMeasures(Measures, Judgement):
     kind: str
 
 
-class RowLabels(TypedDict):
-    """This says whose row it is, and what was not played. It is `unverified` if any of its texts is."""
+class Condition(TypedDict):
+    """This names a row's split and perturbation. It is `unverified` if any of its texts is."""
 
     env: str
     data: str
     split: str
     perturbation: str
+    unverified: bool
+
+
+class RowLabels(Condition):
+    """This says what was not played of a row."""
+
     skipped: int
     errors: int
     first_skip: str | None
     first_error: str | None
-    unverified: bool
 
 
 class PolicyLabels(RowLabels):
@@ -134,28 +144,11 @@ class PolicyLabels(RowLabels):
     repeats: NotRequired[str | None]
 
 
-class FirstAttemptMeasures(TypedDict):
-    """These are the measures of each pair's first attempts, where all others are of its last."""
-
-    original_success: float | None
-    original_success_ci: Interval
-    shown_success: float | None
-    shown_success_ci: Interval
-    original_mean_score: float | None
-    original_mean_score_ci: Interval
-    shown_mean_score: float | None
-    shown_mean_score_ci: Interval
-    insensitivity: float | None
-    insensitivity_ci: Interval
-    ask_rate: float | None
-    ask_rate_ci: Interval
-    insensitivity_n: int
-
-
 class SummaryRow(PolicyLabels, Measures, Judgement):
     """This is one policy in one split under one perturbation, over all seeds.
 
-    `verdict_kinds` are the kinds in which a fault lies, if it does not lie in the others.
+    `verdict_kinds` are the kinds in which a fault lies, if it does not lie in the others. `first_attempts`
+    measures each pair's first attempts, where all else is of its last.
     """
 
     verdict_kinds: list[str]
@@ -167,7 +160,7 @@ class SummaryRow(PolicyLabels, Measures, Judgement):
     first_difference_counts: dict[str, int]
     counts: dict[str, dict[str, int]]
     dialect: str | None
-    first_attempts: FirstAttemptMeasures | None
+    first_attempts: MainMeasures | None
     by_kind: list[KindMeasures]
     by_seed: list[Breakdown]
     by_task_type: list[Breakdown]
@@ -214,18 +207,13 @@ class OriginalsRow(OriginalMeasures):
     by_seed: list[OriginalMeasures]
 
 
-class Comparison(TypedDict):
+class Comparison(Condition):
     """These are the `first` policy's figures less the `second`'s, on the pairs that both played.
 
     Insensitivity is compared on the pairs whose original task both solved. `_holm` marks a p-value that is
     corrected for all the comparisons' tests.
     """
 
-    env: str
-    data: str
-    split: str
-    perturbation: str
-    unverified: bool
     first: str
     second: str
     pairs: int
@@ -250,18 +238,13 @@ class Comparison(TypedDict):
     insensitivity_difference_significant: bool
 
 
-class MethodRow(TypedDict):
+class MethodRow(Condition):
     """This is one method at one training step, whose seeds are the `policies`.
 
     It also has each main measure of the command, as their mean, with a `_ci` over both seeds and tasks.
     """
 
-    env: str
-    data: str
-    split: str
-    perturbation: str
     family: str
-    unverified: bool
     method: str
     step: int | None
     policies: list[str]
