@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import time
 import uuid
@@ -20,7 +19,7 @@ from taskperturb_envs.core.views import Labels
 from taskperturb_envs.episodes.copies import DROPPED, ELSEWHERE, KEPT, without_look_ahead
 from taskperturb_envs.episodes.records import Standing, episode_record
 from taskperturb_envs.episodes.rollout import Rollout
-from taskperturb_envs.files.json_lines import json_line
+from taskperturb_envs.files.json_lines import json_line, logged_rows
 from taskperturb_envs.results.episodes import EpisodeRecord
 
 LEFT = "stopped_by_script"
@@ -240,8 +239,7 @@ def read_episodes(folder: Path) -> Iterator[Logged]:
 
 def _read_log(path: Path) -> Logged | None:
     try:
-        # What follows the last line end was cut off in writing.
-        lines = list(map(json.loads, path.read_bytes().split(b"\n")[:-1]))
+        lines = logged_rows(path)
         if len(lines) < 2:
             return None
         opening, *rest = lines

@@ -1,4 +1,4 @@
-"""This module writes lines of JSON, and reads the JSON rows of users' files."""
+"""This module writes lines of JSON, and reads the JSON rows of logs and of users' files."""
 
 from __future__ import annotations
 
@@ -24,6 +24,11 @@ _encode = json.JSONEncoder(separators=(",", ":")).encode
 def json_line(row: object) -> bytes:
     """Return a row as one line of ASCII, which reads alike in any locale and holds no other line end."""
     return f"{_encode(row)}\n".encode()
+
+
+def logged_rows(path: Path) -> list[Any]:
+    """Return the rows of a log that grows by lines. What follows its last line end was cut off in writing."""
+    return list(map(json.loads, path.read_bytes().split(b"\n")[:-1]))
 
 
 def json_rows(

@@ -13,6 +13,7 @@ import transformers
 from taskperturb_envs.core.errors import DataError
 from taskperturb_envs.core.seeding import derive_seed
 from taskperturb_envs.core.version import FORMAT_VERSION
+from taskperturb_envs.files.json_lines import file_pieces, json_rows
 from taskperturb_envs.files.text import replace_file
 from taskperturb_envs.measures.attention import AttentionMeans, attention_shares, fit_to_context
 from taskperturb_envs.results.episodes import UncheckedRow
@@ -69,7 +70,7 @@ def drift_summary(out: Path) -> list[MeanAttention]:
     entries: list[MeanAttention] = []
     for path in out.glob(f"{_FOLDER}/step-*.jsonl"):
         means = AttentionMeans()
-        for number, row in enumerate(map(json.loads, path.read_bytes().splitlines())):
+        for number, (_, row) in enumerate(json_rows(path, file_pieces(path))):
             means.add(f"{row.get('env')}/{row.get('cluster') or row.get('task_id', number)}", row)
         entries.append({**means.result(), "step": int(path.stem.removeprefix("step-"))})
     return sorted(entries, key=lambda entry: entry["step"])

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 from taskperturb_envs.core.errors import DataError
+from taskperturb_envs.files.json_lines import logged_rows
 from taskperturb_envs.runs.script.opened import REPLACED, STEP, UPDATE, WRITE, file_version
 
 RECORD = "opened"
@@ -39,8 +39,7 @@ class Opened:
     def read(cls, attempt: Path) -> Opened:
         opened, early, path = cls(any(attempt.glob("*.jsonl"))), 0, attempt / RECORD
         try:
-            # What follows the last line end was cut off in writing.
-            for kind, *rest in map(json.loads, path.read_bytes().split(b"\n")[1:-1] if path.exists() else ()):
+            for kind, *rest in logged_rows(path)[1:] if path.exists() else ():
                 if kind == STEP:
                     early = len(opened.readings)
                 elif kind == WRITE:
