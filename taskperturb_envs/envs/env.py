@@ -38,7 +38,7 @@ from taskperturb_envs.envs.listing import (
     listed_ids,
     open_world,
 )
-from taskperturb_envs.envs.sides import Side
+from taskperturb_envs.envs.sides import check_holdout
 from taskperturb_envs.envs.task_lists import read_tasks
 from taskperturb_envs.perturbations.holdout import ACROSS, Holdout, HoldoutArgument
 from taskperturb_envs.perturbations.selection import (
@@ -143,7 +143,8 @@ class TaskPerturbEnv(gym.Env[Observation, str]):
         self._spare: World | None = None
         self._known_ids = _check_world(self.world)
         check_types(self.world, self.step_limits)
-        self._side = Side(self.holdout, self.world) if self.holdout else None
+        if self.holdout:
+            check_holdout(self.holdout, self.world)
         self._admitted_ids: list[str] | None = None
         notes = [listed and f"{len(listed)} listed", self.holdout]
         self.split = self.world.source.split + "".join(f" ({note})" for note in notes if note)
@@ -161,7 +162,7 @@ class TaskPerturbEnv(gym.Env[Observation, str]):
     @property
     def task_ids(self) -> list[str]:
         """Return the split's tasks, in a stable order. Under a holdout, the first call loads each of them."""
-        if self._side is None:
+        if self.holdout is None:
             return list(self.world.task_ids)
         if self._admitted_ids is None:
             self._admitted_ids = list(filter(self.admits, self.world.task_ids))
@@ -328,12 +329,16 @@ class TaskPerturbEnv(gym.Env[Observation, str]):
 
     def _perturb(self, selection: Selection, seed: int, world_seed: int, task_id: str) -> _Tasks:
         task = self.world.load(task_id, world_seed)
-        if self._side and not self._side.admits_task(task_id, task):
-            raise OtherSide(f"Task {task_id} is not on the {self.holdout}.")
+        holdout, facets = self.holdout, partial(self.world.facets, task_id)
+        if holdout and not holdout.admits_task(facets(task.goal)):
+            raise OtherSide(f"Task {task_id} is not on the {holdout}.")
         if selection.kinds == (None,):
             return task, Applied(task)
-        admits = partial(self._side.admits_change, task_id, task) if self._side else None
-        seeks = bool(self.holdout and self.holdout.side == ACROSS)
+
+        def admits(new: Task, kind: str, family: str) -> bool:
+            return not holdout or holdout.admits_change(facets(task.goal), facets(new.goal), kind, family)
+
+        seeks = bool(holdout and holdout.side == ACROSS)
         try:
             return task, selection.apply(task, self.world, task_id, world_seed, admits, seeks)
         except NoValidPerturbation as refusal:
@@ -377,7 +382,7 @@ def _first_seed(seed: int) -> int:
 
 
 def _check_world(world: World) -> Collection[str]:
-    """Returns its task ids, in a form that is quick to search."""
+    """Check a world's `source` and `task_ids`, and return the ids in a form that is quick to search."""
     name, task_ids = type(world).__name__, getattr(world, "task_ids", None)
     if not isinstance(getattr(world, "source", None), Source):
         raise UsageError(f"{name} must set `source` to a Source(data, split).")

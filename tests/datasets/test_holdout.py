@@ -8,7 +8,7 @@ import pytest
 
 from taskperturb_envs import NoValidPerturbation, diagnose, generate_pairs
 from taskperturb_envs.core.errors import DataError, UsageError
-from taskperturb_envs.envs.sides import Side
+from taskperturb_envs.perturbations.holdout import Holdout
 from taskperturb_envs.training import audit_pairs
 from tests.support import need_module, pinned, stored_rows, valid_forms
 
@@ -45,7 +45,7 @@ def test_no_swap_or_impossible_task_is_a_held_out_one(tmp_path, holdout):
 
 
 def test_the_audit_stops_an_export_that_the_environment_let_through(tmp_path, monkeypatch):
-    monkeypatch.setattr(Side, "admits_change", lambda *arguments: True)
+    monkeypatch.setattr(Holdout, "admits_change", lambda *arguments: True)
     with pytest.raises(DataError, match=f"audit found a task that task={HEAT} holds out"):
         generate_pairs(perturbation="swap.action", holdout=f"task={HEAT}", episodes=60, out=tmp_path)
     assert not (tmp_path / "examples.jsonl").exists()
