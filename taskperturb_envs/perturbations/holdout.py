@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from taskperturb_envs.core.errors import UsageError, one_of
+from taskperturb_envs.core.errors import UsageError, as_list, one_of
 from taskperturb_envs.core.seeding import derive_seed
 from taskperturb_envs.core.views import Facets
 from taskperturb_envs.perturbations.kinds import KINDS
@@ -92,7 +92,7 @@ class Holdout:
 
     @classmethod
     def parse(cls, holdout: HoldoutArgument, side: str | None) -> Holdout | None:
-        items = holdout if isinstance(holdout, list | tuple) else [] if holdout is None else [holdout]
+        items = [] if holdout is None else as_list(holdout)
         if not items and side == ACROSS:
             items = [PAPER]
         if not items:

@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol, runtime_checkable
 
 from numpy.random import Generator
 
-from taskperturb_envs.core.errors import NoValidPerturbation, UsageError, one_of, share, unknown
+from taskperturb_envs.core.errors import NoValidPerturbation, UsageError, as_list, one_of, share, unknown
 from taskperturb_envs.core.importing import PREFIX, load_object
 from taskperturb_envs.core.seeding import derive_rng, in_random_order
 from taskperturb_envs.core.splits import LEAK, HasSplits, Stated
@@ -75,8 +75,7 @@ class Selection:
 
     @classmethod
     def _parsed(cls, perturbation: PerturbationArgument, rate: float, severity: float) -> Selection:
-        items = perturbation if isinstance(perturbation, list | tuple) else [perturbation]
-        if not items:
+        if not (items := as_list(perturbation)):
             raise UsageError("The list of perturbations is empty. Pass None to play without one.")
         by_name: dict[str, Perturbation | TaskFile | None] = {}
         for item in items:
@@ -95,7 +94,7 @@ class Selection:
         return any(kind and kind.family == "corrupt" for kind in self.kinds)
 
     def at_rate(self, seed: int) -> Selection:
-        """This selection for `rate` of the seeds, and none for the others."""
+        """Return this selection for `rate` of the seeds, and none for the others."""
         return (
             Selection.parse(None)
             if self.rate < 1 and derive_rng(seed, "rate").random() >= self.rate
@@ -103,7 +102,7 @@ class Selection:
         )
 
     def for_task(self, task_id: str) -> Selection:
-        """This selection with each task file cut to one task, for an environment that may hold no other."""
+        """Return this with each task file cut to one task, for an environment that may hold no other."""
         kinds = tuple(
             replace(kind, rows={task_id: kind.rows[task_id]} if task_id in kind.rows else {})
             if isinstance(kind, TaskFile)
@@ -248,6 +247,6 @@ def _checked(item: object) -> Checked:
             f"{item!r} is not a perturbation. Pass a family or kind such as 'swap', "
             "or an object with `name`, `family` and `__call__(task, world, rng)`."
         )
-    if name == NONE or name in RULES or name in KINDS:
+    if name in BUILT_IN:
         raise UsageError(f"{name!r} is the name of a built-in perturbation. Give yours another.")
     return Checked(name, one_of(f"family of {name!r}:", family, RULES), item)  # type: ignore[arg-type]

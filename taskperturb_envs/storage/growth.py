@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Final
+from typing import Any, Final, cast
 
 from taskperturb_envs.results.episodes import Manifest
 from taskperturb_envs.storage.manifest import differences
@@ -23,8 +23,7 @@ def grown_manifest(stored: Manifest, wanted: Manifest) -> Manifest | None:
     for key in _BY_NAME:
         if key in old:
             grown[key] = grown.get(key, {}) | old[key]
-    result: Manifest = grown
-    return result
+    return cast(Manifest, grown)
 
 
 def _shared_part(manifest: Any, other: Any) -> dict[str, object]:

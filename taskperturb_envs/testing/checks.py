@@ -18,7 +18,7 @@ from taskperturb_envs.perturbations.task_file import TaskFile
 from taskperturb_envs.results.episodes import Settings
 from taskperturb_envs.testing.opening import Opened, open_env
 from taskperturb_envs.testing.strategies import among, base_of, require_hypothesis, task_ids_of, walks
-from taskperturb_envs.validation.examine import Subject, examine, options_for, subjects_of, unchecked_options
+from taskperturb_envs.validation.examine import Subject, examine, subjects_of, unchecked_options
 from taskperturb_envs.validation.findings import (
     REFUSED,
     UNVERIFIED,
@@ -207,10 +207,9 @@ class _Checker:
         reason = ""
         for task_id in task_ids:
             for subject in group:
-                options = unchecked_options(subject, task_id) if subject else options_for(None, task_id)
                 try:
                     with watch_generators():
-                        Playthrough(self._env, seed, options)
+                        Playthrough(self._env, seed, unchecked_options(subject, task_id))
                 except NoValidPerturbation as refusal:
                     reason = str(refusal)
                     continue

@@ -46,8 +46,8 @@ def options_for(subject: Subject | None, task_id: str) -> dict[str, object]:
     return {"task_id": task_id, "perturbation": subject.name if isinstance(subject, Kind) else subject}
 
 
-def unchecked_options(subject: Subject, task_id: str) -> dict[str, object]:
-    """Reset options under which the environment plays a user's task even if it is invalid."""
+def unchecked_options(subject: Subject | None, task_id: str) -> dict[str, object]:
+    """Return reset options under which the environment plays a user's task even if it is invalid."""
     if not isinstance(subject, Checked):
         return options_for(subject, task_id)
     kinds = (Unchecked(subject.name, subject.family, subject.perturb),)

@@ -74,10 +74,6 @@ class Finding(NamedTuple):
         broken = Broken("applies", f"it refused all {tasks} tasks that were tried, as in: {reason}")
         return cls.of(perturbation, "", seed, broken)
 
-    def pins(self) -> str:
-        """Return the keywords that make a check play this again."""
-        return f"task_id={self.task_id!r}, seed={self.seed}, actions={list(self.actions)!r}"
-
 
 class Violation(AssertionError):
     """A `rule` is broken. The error has the `perturbation`, `task_id`, `seed` and `actions` that show it."""
@@ -86,10 +82,11 @@ class Violation(AssertionError):
         self._finding = finding
         self.rule, self.perturbation = finding.rule, finding.perturbation
         self.task_id, self.seed, self.actions = finding.task_id, finding.seed, list(finding.actions)
+        pins = f"task_id={self.task_id!r}, seed={self.seed}, actions={self.actions!r}"
         super().__init__(
             f"Under the perturbation {self.perturbation!r}, the rule {self.rule!r} is broken "
             f"({RULES[self.rule]}): {finding.reason}"
-            + (f"\nTo play it again, add to the call: {finding.pins()}" if self.task_id else "")
+            + (f"\nTo play it again, add to the call: {pins}" if self.task_id else "")
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
