@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from taskperturb_envs.core.errors import DataError
-from taskperturb_envs.files.json_lines import file_pieces, json_line, json_rows
+from taskperturb_envs.files.json_lines import file_pieces, json_line, json_rows, logged_rows
 
 PATH = Path("rows.json")
 
@@ -64,3 +64,8 @@ def test_a_bad_byte_deep_in_a_file_is_named_with_its_line(tmp_path):
     (path := tmp_path / PATH).write_bytes(b"{}\n" * 100_000 + b'{"a": "\xe9"}')
     with pytest.raises(DataError, match=r"Line 100001 .* UTF-8"):
         list(file_pieces(path))
+
+
+def test_a_log_is_read_without_the_line_that_was_cut_off(tmp_path):
+    (path := tmp_path / "log.jsonl").write_bytes(b'{"a":1}\n["b"]\n{"c":')
+    assert logged_rows(path) == [{"a": 1}, ["b"]]
