@@ -14,7 +14,7 @@ from taskperturb_envs.core.task import Goal
 from taskperturb_envs.core.words import words
 from taskperturb_envs.worlds.alfworld import goals
 from taskperturb_envs.worlds.alfworld.games import household
-from taskperturb_envs.worlds.alfworld.names import ACTION_NAMES, COUNT_NAMES, HOUSEHOLD_TYPES, names_of
+from taskperturb_envs.worlds.alfworld.names import ACTION_NAMES, COUNT_NAMES, household_names, names_of
 
 # Where the object is from, or what the target is near, up to the next part of the instruction.
 _ASIDE = re.compile(
@@ -53,9 +53,4 @@ def _names_of(types: frozenset[str]) -> frozenset[str]:
 @cache
 def _phrases() -> re.Pattern[str]:
     """Match every known name. The longest wins, so that "toilet paper" does not name the toilet."""
-    names = {
-        *_names_of(HOUSEHOLD_TYPES),
-        *COUNT_NAMES,
-        *(n for group in ACTION_NAMES.values() for n in group),
-    }
-    return re.compile(rf"\b(?:{'|'.join(sorted(names, key=len, reverse=True))})\b")
+    return re.compile(rf"\b(?:{'|'.join(sorted(household_names(), key=len, reverse=True))})\b")

@@ -124,11 +124,15 @@ def _unshared_names(type_: str, present: frozenset[str]) -> tuple[str, ...]:
     return tuple(name for name in names_of(type_) if name not in taken)
 
 
+def household_names() -> list[str]:
+    """List every name of a type, a count or an action."""
+    things = [name for type_ in HOUSEHOLD_TYPES for name in names_of(type_)]
+    return [*things, *COUNT_NAMES, *(name for names in ACTION_NAMES.values() for name in names)]
+
+
 @cache
 def household_words() -> frozenset[str]:
-    phrases = [name for type_ in HOUSEHOLD_TYPES for name in names_of(type_)]
-    phrases += [*COUNT_NAMES, *(name for names in ACTION_NAMES.values() for name in names)]
-    return frozenset(word for phrase in phrases for word in phrase.split())
+    return frozenset(word for name in household_names() for word in name.split())
 
 
 def _plural(name: str) -> str:

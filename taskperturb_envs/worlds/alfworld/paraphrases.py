@@ -1,7 +1,4 @@
-"""Say an ALFWorld task in other ways, with the game's words for things and no hint of how to do it.
-
-They keep the game's words for things, and add no hint of how to do it.
-"""
+"""Say an ALFWorld task in other ways, with the game's words for things and no hint of how to do it."""
 
 from __future__ import annotations
 

@@ -1,7 +1,4 @@
-"""Plan with sight of the whole ALFWorld room, by comparing the few plans that can be the shortest.
-
-It compares the few plans that can be the shortest.
-"""
+"""Plan with sight of the whole ALFWorld room, by comparing the few plans that can be the shortest."""
 
 from __future__ import annotations
 

@@ -1,7 +1,4 @@
-"""Play ALFWorld by `Rules`. A task is replayed many times, so each step is worked out once.
-
-A task is rehearsed and replayed many times, so each step is worked out once.
-"""
+"""Play ALFWorld by `Rules`. A task is rehearsed and replayed many times, so each step is worked out once."""
 
 from __future__ import annotations
 

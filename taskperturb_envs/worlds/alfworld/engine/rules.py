@@ -50,9 +50,9 @@ class Rules:
         for receptacle in self._room.places.get(state.place, ()):
             found += (state.contents[receptacle.name], receptacle.name in state.opened)
         if self._dialect.early:
-            found += (bool(state.opened), *self._lamps(state))
+            found += (bool(state.opened), *self._marked_here(state, "toggleable"))
         if state.held is not None and self._room.things[state.held] in _KNIVES:
-            return (*found, *self._sliceable(state))
+            return (*found, *self._marked_here(state, "sliceable"))
         return found
 
     def menu(self, state: State) -> tuple[Moves, tuple[str, ...]]:
@@ -62,7 +62,7 @@ class Rules:
         if self._dialect.help is not None:
             moves["help"] = (Rules._help, ())
         if early := self._dialect.early:
-            moves |= {f"use {lamp}": (Rules._use, (lamp,)) for lamp in self._lamps(state)}
+            moves |= {f"use {lamp}": (Rules._use, (lamp,)) for lamp in self._marked_here(state, "toggleable")}
         for receptacle in room.places.get(state.place, ()):
             name, type_, _, openable = receptacle
             reachable = not openable or name in state.opened
@@ -86,17 +86,14 @@ class Rules:
                 moves[f"{action} {held} with {name}"] = (Rules._treat, (action, held, name))
         if held is not None:
             moves[f"examine {held}"] = (Rules._examine, (held,))
-            for thing in self._sliceable(state) if room.things[held] in _KNIVES else ():
+            for thing in self._marked_here(state, "sliceable") if room.things[held] in _KNIVES else ():
                 moves[f"slice {thing} with {held}"] = (Rules._slice, (thing, held))
         actions += moves
         actions.sort()
         return moves, tuple(actions)
 
-    def _sliceable(self, state: State) -> list[str]:
-        return [thing for thing in self._room.marks["sliceable"] if self._lies_here(state, thing)]
-
-    def _lamps(self, state: State) -> list[str]:
-        return [thing for thing in self._room.marks["toggleable"] if self._lies_here(state, thing)]
+    def _marked_here(self, state: State, mark: str) -> list[str]:
+        return [thing for thing in self._room.marks[mark] if self._lies_here(state, thing)]
 
     def _lies_here(self, state: State, thing: str) -> bool:
         return state.lying.get((thing, state.place), (thing, state.place) in self._room.lying)

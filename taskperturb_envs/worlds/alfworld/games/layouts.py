@@ -6,9 +6,8 @@ Any change to a draw here changes the tasks, and so needs a new `-vN`.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache, lru_cache
-from itertools import islice
 from random import Random
 from typing import NamedTuple
 
@@ -152,17 +151,10 @@ def _stock(kind: str, furniture: tuple[str, ...]) -> tuple[tuple[str, tuple[str,
 
 @cache
 def _layouts() -> tuple[_FloorPlan, ...]:
-    return tuple(islice(_distinct_layouts(), ROOM_COUNT))
-
-
-def _distinct_layouts() -> Iterator[_FloorPlan]:
     rng = Random(derive_seed("alfworld", "rooms"))
-    seen: set[_FloorPlan] = set()
-    while True:
-        kind = kind_of(len(seen))
-        layout = _FloorPlan(
-            kind, tuple((r, rng.randint(*span)) for r, span in household.FURNITURE[kind].items())
-        )
-        if layout not in seen:
-            seen.add(layout)
-            yield layout
+    distinct: dict[_FloorPlan, None] = {}
+    while len(distinct) < ROOM_COUNT:
+        kind = kind_of(len(distinct))
+        furniture = tuple((r, rng.randint(*span)) for r, span in household.FURNITURE[kind].items())
+        distinct[_FloorPlan(kind, furniture)] = None
+    return tuple(distinct)
