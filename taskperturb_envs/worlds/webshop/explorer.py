@@ -26,7 +26,9 @@ _FRAME = " ".join(
         *(*paraphrases.OPENINGS, *paraphrases.FEATURES, *paraphrases.USES),
         *(half for frame in (*paraphrases.CHOICES, *paraphrases.BUDGETS) for half in frame),
     ]
-).lower()
+)
+_FRAME_WORDS = frozenset(words(_FRAME))
+_GROUPS = frozenset(group for department in inventory.DEPARTMENTS for group in department.options)
 
 
 class _Instruction(NamedTuple):
@@ -39,7 +41,7 @@ class _Instruction(NamedTuple):
     @property
     def query(self) -> str:
         tokens = re.findall(r"\w+(?:[.'-]\w+)*", self.text)
-        return " ".join(token for token in tokens if token not in _frame_words())
+        return " ".join(token for token in tokens if token not in _FRAME_WORDS)
 
 
 class _Flaws(NamedTuple):
@@ -101,7 +103,7 @@ def _shop(request: _Instruction, memory: ShopMemory, browsing: bool) -> str:
 
 def _flaws(request: _Instruction, listing: SearchResult) -> _Flaws:
     options = listing.options or {}
-    named = [group for group in {*options, *_groups()} if re.search(rf"\b{re.escape(group)}\b", request.text)]
+    named = [group for group in {*options, *_GROUPS} if re.search(rf"\b{re.escape(group)}\b", request.text)]
     chosen = " ".join(_choices(request, options))
     missing = set(terms(request.query)).difference(terms(listing.text()))
     return _Flaws(listing.lowest_price > request.limit, sum(g not in chosen for g in named), len(missing))
@@ -128,7 +130,7 @@ def _read(task: str, seen: Collection[str]) -> _Instruction:
     typed = " ".join(task.lower().split())
     # Only where typos are evident is "shorts" taken for one of "shirts".
     mistyped = any(
-        word != corrected(word, _frame_words()) for word in words(typed) if word not in _known_words()
+        word != corrected(word, _FRAME_WORDS) for word in words(typed) if word not in _known_words()
     )
     known = _known_words().union(seen)
     text = WORD.sub(lambda word: corrected(word[0], known), typed) if mistyped else typed
@@ -151,20 +153,10 @@ def _oddest(text: str, known: Collection[str]) -> str | None:
 
 
 @cache
-def _frame_words() -> frozenset[str]:
-    return frozenset(words(_FRAME))
-
-
-@cache
-def _groups() -> frozenset[str]:
-    return frozenset(group for department in inventory.DEPARTMENTS for group in department.options)
-
-
-@cache
 def _known_words() -> frozenset[str]:
-    phrases = [*_groups()]
+    phrases = [*_GROUPS]
     for department in inventory.DEPARTMENTS:
         phrases += [*department.traits, *department.features, *department.uses]
         phrases += [f"{plural} {singular}" for plural, singular, _ in department.kinds]
         phrases += [value for values in department.options.values() for value in values]
-    return _frame_words().union(words(" ".join(phrases)))
+    return _FRAME_WORDS.union(words(" ".join(phrases)))

@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler
 import pytest
 
 from taskperturb_envs.cli.main import main
-from taskperturb_envs.worlds.webshop.catalogue import downloading
+from taskperturb_envs.worlds.webshop import data
 from tests.support import serving
 
 PRODUCTS = "items_shuffle_1000.json"
@@ -15,7 +15,7 @@ PRODUCTS = "items_shuffle_1000.json"
 @pytest.fixture
 def mirror(real_data, tmp_path, monkeypatch):
     class Mirror(BaseHTTPRequestHandler):
-        files = {name: (real_data("webshop") / name).read_bytes() for name in downloading.SMALL}  # noqa: RUF012
+        files = {name: (real_data("webshop") / name).read_bytes() for name in data.SMALL}  # noqa: RUF012
         starts = []  # noqa: RUF012
         most_bytes = None
 
@@ -29,7 +29,7 @@ def mirror(real_data, tmp_path, monkeypatch):
             self.wfile.write(content[start:][: self.most_bytes])
 
     Mirror.files |= {name.replace("_1000", ""): content for name, content in Mirror.files.items()}
-    for pinned in (downloading.SMALL, downloading.FULL):
+    for pinned in (data.SMALL, data.FULL):
         for name in pinned:
             monkeypatch.setitem(pinned, name, hashlib.sha256(Mirror.files[name]).hexdigest())
     monkeypatch.setenv("WEBSHOP_DATA", str(tmp_path))
@@ -45,7 +45,7 @@ def test_a_broken_download_goes_on_and_the_full_set_comes_on_request(mirror, tmp
     mirror.most_bytes, asked = None, len(mirror.starts)
     assert mirror.download() == 0 and mirror.starts[asked] > 0
     assert "1000 products" in capsys.readouterr().out
-    assert sorted(path.name for path in tmp_path.glob("*.json")) == sorted(downloading.SMALL)
+    assert sorted(path.name for path in tmp_path.glob("*.json")) == sorted(data.SMALL)
     asked = len(mirror.starts)
     assert mirror.download("--full") == 0 and len(mirror.starts) == asked + 2
     assert (tmp_path / "items_shuffle.json").read_bytes() == mirror.files[PRODUCTS]

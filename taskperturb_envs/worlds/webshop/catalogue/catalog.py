@@ -57,19 +57,17 @@ class Catalog:
 
         A synthetic goal weighs the mean, over its attributes, of one over the goals that have it.
         """
-        store, kind = self.store, self.goals
-        order = store.array(f"{kind}_order")
-        if kind == HUMAN:
-            return np.ones(len(order))
-        sizes = np.diff(store.array(f"{kind}_bounds")).tolist()
-        instructions = (store.product(row).instruction for row in store.array(f"{kind}_rows").tolist())
+        if self.goals == HUMAN:
+            return np.ones(len(self._order))
+        sizes = np.diff(self._bounds).tolist()
+        instructions = (self.store.product(row).instruction for row in self._rows.tolist())
         wanted = [instruction[1] for instruction in instructions if instruction]
         goals: Counter[str] = Counter()
         for attributes, size in zip(wanted, sizes, strict=True):
             for attribute in attributes:
                 goals[attribute] += size
         weights = [sum(1 / max(goals[name], 1) for name in names) / len(names) for names in wanted]
-        return np.asarray(np.repeat(weights, sizes)[order], np.float64)
+        return np.asarray(np.repeat(weights, sizes)[self._order], np.float64)
 
     def price(self, product: Product) -> float:
         return float(self._prices[product.row])

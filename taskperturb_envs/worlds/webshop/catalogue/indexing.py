@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import hashlib
 from array import array
-from itertools import chain
+from collections import defaultdict
+from itertools import chain, count
 from pathlib import Path
 
 import numpy as np
@@ -30,14 +31,8 @@ def term_key(term: str) -> int:
     return int.from_bytes(digest, "little", signed=True)
 
 
-class _TermNumbers(dict[str, int]):
-    def __missing__(self, term: str) -> int:
-        self[term] = len(self)
-        return self[term]
-
-
 class _Pieces(dict[str, tuple[int, ...]]):
-    def __init__(self, numbers: _TermNumbers) -> None:
+    def __init__(self, numbers: defaultdict[str, int]) -> None:
         self._numbers = numbers
 
     def __missing__(self, piece: str) -> tuple[int, ...]:
@@ -52,7 +47,7 @@ class IndexWriter:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._numbers = _TermNumbers()
+        self._numbers: defaultdict[str, int] = defaultdict(count().__next__)
         self._pieces = _Pieces(self._numbers)
         self._lengths, self._batch, self._batch_sizes = array("i"), array("i"), array("i")
         self._spills: list[Path] = []

@@ -40,24 +40,25 @@ def read_address(path: str) -> tuple[str, Place]:
 
 
 def address(place: Place, session: str) -> str:
-    parts = _parts(place, session, repr(place.query.split(" ")), repr(dict(place.options)))
+    parts = address_parts(place, session, repr(place.query.split(" ")), repr(dict(place.options)))
     return "".join("/" + quote(part, " '[]{}:,", errors="replace") for part in parts)
 
 
 def text_address(place: Place, session: str) -> str:
     """Return the address as upstream's text environment writes it, which is with no escapes."""
     options = (json.dumps if place.view == "item" else repr)(dict(place.options))
-    return "/" + "/".join(_parts(place, session, place.query.replace(" ", "+"), options))
+    return "/" + "/".join(address_parts(place, session, place.query.replace(" ", "+"), options))
 
 
 def is_same_page(one: Place, other: Place) -> bool:
     """Return whether two places have one address, whatever the order of their options."""
-    return _parts(one, "", one.query, "") == _parts(other, "", other.query, "") and (
+    return address_parts(one, "", one.query, "") == address_parts(other, "", other.query, "") and (
         dict(one.options) == dict(other.options)
     )
 
 
-def _parts(place: Place, session: str, query: str, options: str) -> Sequence[str]:
+def address_parts(place: Place, session: str, query: str, options: str) -> Sequence[str]:
+    """Return what stands between an address's slashes. Each caller writes `query` and `options` its way."""
     if place.view == "start":
         return [session]
     route, search = _ROUTES.get(place.view, _SUB_ROUTE), [query, str(place.number)]

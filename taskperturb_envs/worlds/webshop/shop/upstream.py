@@ -20,6 +20,7 @@ from taskperturb_envs.worlds.webshop.catalogue.catalog import Catalog
 from taskperturb_envs.worlds.webshop.catalogue.product import Product
 from taskperturb_envs.worlds.webshop.goals import PRODUCT, wish
 from taskperturb_envs.worlds.webshop.shop import markup, pages, reward
+from taskperturb_envs.worlds.webshop.shop.addresses import address_parts
 from taskperturb_envs.worlds.webshop.shop.engine import Shop
 from taskperturb_envs.worlds.webshop.shop.native import stocked
 from taskperturb_envs.worlds.webshop.shop.pages import Page, Place
@@ -152,16 +153,10 @@ def check_arguments(url: object, timeout: object) -> str:
     return str(url)
 
 
-def _route(session: str, place: Place) -> list[str]:
+def _route(session: str, place: Place) -> Sequence[str]:
     # The site fails on "<c>" with no word after it.
     keywords = _literal(["<c>", ""] if place.query == "<c>" else place.query.split(" "))
-    options, found = _literal(dict(place.options)), [keywords, str(place.number)]
-    return {
-        "start": [session],
-        "results": ["search_results", session, *found],
-        "item": ["item_page", session, place.asin, *found, options],
-        "done": ["done", session, place.asin, options],
-    }.get(place.view, ["item_sub_page", session, place.asin, *found, place.view, options])
+    return address_parts(place, session, keywords, _literal(dict(place.options)))
 
 
 def _literal(value: object) -> str:
