@@ -75,17 +75,13 @@ class Comparisons:
 
 def paired_difference(
     matched: Iterable[tuple[str, float, float]], name: str = "", weights: Iterable[float] | None = None
-) -> DraftRow:
+) -> dict[str, object]:
     """Return the difference of two shares, from each pair's cluster and its 0 or 1 in both."""
     gains, losses = ClusteredMean(), ClusteredMean()
     for (cluster, first, second), weight in zip(matched, weights or repeat(1), strict=False):
         gains.add(cluster, first > second, weight)
         losses.add(cluster, first < second, weight)
-    return difference(name, gains, losses, counted=True) | _uncorrected(name)
-
-
-def _uncorrected(name: str) -> DraftRow:
-    return {f"{name}_p_holm": None, f"{name}_significant": False}
+    return difference(name, gains, losses, counted=True)
 
 
 def _matches(policies: Sequence[_Results]) -> Iterator[tuple[_Played, ...]]:
@@ -101,13 +97,13 @@ def _compare(matched: list[tuple[_Played, ...]], firsts: int) -> DraftRow:
         values = ((pair[0].cluster, [played.values[index] for played in pair]) for pair in matched)
         if len(matched[0]) > 2:
             row |= pooled_difference(name, ((c, v[:firsts], v[firsts:]) for c, v in values))
-            row |= _uncorrected(name)
         else:
             counted = ((c, a, b) for c, (a, b) in values if a is not None and b is not None)
             weights = (
                 max(a.weight, b.weight) for a, b in matched if None not in (a.values[index], b.values[index])
             )
             row |= paired_difference(counted, name, weights)
+        row |= {f"{name}_p_holm": None, f"{name}_significant": False}
     return row
 
 

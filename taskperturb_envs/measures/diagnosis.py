@@ -7,9 +7,8 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
 from taskperturb_envs.core.asking import ENDED_BY_ASKING, is_ask
-from taskperturb_envs.measures.estimates import difference, estimate
+from taskperturb_envs.measures.estimates import Means, difference
 from taskperturb_envs.measures.failures import FAILURES, OTHER_TASK_TESTS, failure_of
-from taskperturb_envs.measures.first_attempts import FirstAttempts, first_attempt
 from taskperturb_envs.measures.intervals import ClusteredMean
 from taskperturb_envs.measures.significance import sign_flip_p
 from taskperturb_envs.measures.summary import count_replies
@@ -21,6 +20,11 @@ MEASURES = (
     *("insensitivity", "chance_insensitivity", "ask_rate", "false_ask_rate", "success_after_answer"),
     *("lost_success", "ignored_change"),
 )
+FIRST_ATTEMPT_MEASURES = (
+    *("original_success", "shown_success", "original_mean_score", "shown_mean_score"),
+    *("insensitivity", "ask_rate"),
+)
+"""These are also taken of an agent's first attempts, since all other figures are of its last."""
 OUTCOMES = ("shown", "original", "asked", "neither")
 _COUNTED = (
     *("steps", "unparsed", "lost_goal", "step_limit", "prompt_too_long", "prompt_tokens", "reply_tokens"),
@@ -47,25 +51,21 @@ class Tally:
     """A tally adds up the measures that every breakdown of a summary's row has."""
 
     def __init__(self) -> None:
-        self._means: dict[str, ClusteredMean] = defaultdict(ClusteredMean)
+        self._means = Means()
         self._ask_steps: Counter[int] = Counter()
 
     def count(self, cluster: str, values: Mapping[str, float], ask_step: int | None, weight: float) -> None:
-        for name, value in values.items():
-            self._means[name].add(cluster, value, weight)
+        self._means.add(cluster, values, weight)
         if ask_step is not None:
             self._ask_steps[ask_step] += 1
 
     def result(self) -> dict[str, object]:
         means = self._means
-        row: dict[str, object] = {
+        return {
             "pairs": means["original_success"].count,
             "clusters": means["original_success"].clusters,
             **{f"{name}_n": means[name].count for name in _CONDITIONAL},
-        }
-        for name in MEASURES:
-            row |= estimate(name, means[name])
-        return row | {
+            **means.estimates(MEASURES),
             "only_original": round(sum(means["only_original"].totals())),
             "only_shown": round(sum(means["only_shown"].totals())),
             **difference("success_drop", means["only_original"], means["only_shown"]),
@@ -103,7 +103,7 @@ class Diagnosis(Tally):
         super().__init__()
         self._env = ""
         self._dialect: str | None = None
-        self._firsts = FirstAttempts()
+        self._firsts = Means()
         self._partings: Counter[int] = Counter()
         self._counts: dict[str, Counter[str]] = {episode: Counter() for episode in _EPISODES}
         self._groups: dict[tuple[str, ...], dict[tuple[str | int, ...], Tally]] = {
@@ -113,8 +113,9 @@ class Diagnosis(Tally):
     def add(self, pair: Pair) -> None:
         original, perturbed = episodes_of(pair)
         self._env, cluster, values = pair["env"], pair["cluster"], pair_values(pair)
-        weight, firsts = pair.get("weight", 1), map(first_attempt, (original, perturbed))
-        self._firsts.add(cluster, outcome_values(pair["family"], *firsts), weight)
+        weight = pair.get("weight", 1)
+        firsts = outcome_values(pair["family"], _first_attempt(original), _first_attempt(perturbed))
+        self._firsts.add(cluster, {k: firsts[k] for k in FIRST_ATTEMPT_MEASURES if k in firsts}, weight)
         if failure := failure_of(self._env, original, perturbed):
             values |= {name: name == failure for name in FAILURES}
         ask_step = _ask_step(perturbed) if "ask_rate" in values else None
@@ -143,13 +144,12 @@ class Diagnosis(Tally):
         outcomes = {name: _share(self._means[name]) for name in OUTCOMES}
         if not (self._means["ask_rate"].count or outcomes["asked"]["share"]):
             outcomes["asked"] = _share(ClusteredMean())
+        firsts = self._firsts.estimates(FIRST_ATTEMPT_MEASURES, counted=["insensitivity"])
         row = super().result() | {
             "outcomes": outcomes,
             **self.failures(self._env),
             "dialect": self._dialect,
-            "first_attempts": self._firsts.result()
-            if any(c["retries"] for c in self._counts.values())
-            else None,
+            "first_attempts": firsts if any(c["retries"] for c in self._counts.values()) else None,
             "parted": self._partings.total(),
             "first_difference_median": _median(self._partings),
             "first_difference_counts": {str(step): self._partings[step] for step in sorted(self._partings)},
@@ -165,6 +165,10 @@ class Diagnosis(Tally):
                 for values, tally in sorted(tallies.items())
             ]
         return row
+
+
+def _first_attempt(episode: EpisodeRecord) -> EpisodeRecord:
+    return (episode.get("earlier_attempts") or [episode])[0]
 
 
 def _ask_step(episode: EpisodeRecord) -> int | None:

@@ -2,22 +2,40 @@
 
 from __future__ import annotations
 
+from collections.abc import Container, Iterable, Mapping
+
 from taskperturb_envs.measures.intervals import ClusteredMean, difference_interval
 from taskperturb_envs.measures.significance import sign_flip_p
 
 
-def estimate(
-    name: str, mean: ClusteredMean, *, share: bool = True, counted: bool = False
-) -> dict[str, object]:
-    """Return a mean under `name` with its `_ci`, and its `_n` if `counted`. A `share` is from 0 to 1."""
-    interval = mean.interval() if share else mean.unbounded_interval()
-    return {name: mean.mean(), f"{name}_ci": interval, **({f"{name}_n": mean.count} if counted else {})}
+class Means(dict[str, ClusteredMean]):
+    """These are the means of several measures, by name. A measure that has had no value has an empty one."""
+
+    def __missing__(self, name: str) -> ClusteredMean:
+        return self.setdefault(name, ClusteredMean())
+
+    def add(self, cluster: str, values: Mapping[str, float], weight: float = 1) -> None:
+        for name, value in values.items():
+            self[name].add(cluster, value, weight)
+
+    def estimates(
+        self, names: Iterable[str], *, counted: Container[str] = (), unbounded: Container[str] = ()
+    ) -> dict[str, object]:
+        """Return each mean with its `_ci`, and its `_n` if `counted`. All but the `unbounded` are shares."""
+        row: dict[str, object] = {}
+        for name in names:
+            mean = self[name]
+            row[name] = mean.mean()
+            row[f"{name}_ci"] = mean.unbounded_interval() if name in unbounded else mean.interval()
+            if name in counted:
+                row[f"{name}_n"] = mean.count
+        return row
 
 
 def difference(
     name: str, gains: ClusteredMean, losses: ClusteredMean, *, counted: bool = False
 ) -> dict[str, object]:
-    """Return the share of pairs that gain less the share that lose, as `estimate` does, with its `_p`."""
+    """Return the share of pairs that gain less the share that lose, as `estimates` does, with its `_p`."""
     totals = [gain - loss for gain, loss in zip(gains.totals(), losses.totals(), strict=True)]
     net = sum(totals) / gains.count if totals else None
     return {

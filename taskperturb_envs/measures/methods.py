@@ -77,7 +77,7 @@ class Methods:
             lines = {p: (order.index(self.lineages[p].method), self.lineages[p].step or 0) for p in cell}
             for group in self.groups(sorted(cell, key=lines.__getitem__)):
                 seeds = [main(cell[policy]) for policy in group]
-                line = {key: cell[group[0]][key] for key in _LABELS} | {"policies": group}
+                line: DraftRow = {key: cell[group[0]][key] for key in _LABELS} | {"policies": group}
                 line["unverified"] = any(cell[policy]["unverified"] for policy in group)
                 for key in dict.fromkeys(key for seed in seeds for key in seed if not key.endswith("_ci")):
                     line |= pool_seeds(seeds, key)

@@ -3,35 +3,33 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from itertools import product
 
 from taskperturb_envs.core.asking import is_among
 from taskperturb_envs.measures.attention import AttentionMeans
-from taskperturb_envs.measures.estimates import estimate
-from taskperturb_envs.measures.intervals import ClusteredMean
-from taskperturb_envs.measures.samples import SampleTally
+from taskperturb_envs.measures.estimates import Means
+from taskperturb_envs.measures.samples import SAMPLED, sample_values
 from taskperturb_envs.measures.summary import count_replies
 from taskperturb_envs.results.episodes import ProbePair, ProbeStep
 
 GROUPS = ("decisive", "control", "diverged_decisive", "diverged_control", "all_decisive")
-_SHARES = ("same_action", "kept_action", "original_step_success", "shown_step_success")
+_OF_STEPS = ("same_action", "kept_action", "original_step_success", "shown_step_success", "nll_gap")
 
 
 class Probe:
     def __init__(self) -> None:
-        self._means: dict[tuple[str, str], ClusteredMean] = defaultdict(ClusteredMean)
+        self._means = Means()
+        self._groups = {group: Means() for group in GROUPS}
         self._steps: Counter[str] = Counter()
         self._counts: Counter[str] = Counter()
         self._attention: dict[tuple[str, str], AttentionMeans] = defaultdict(AttentionMeans)
-        self._pairs, self._right = ClusteredMean(), ClusteredMean()
-        self._samples = SampleTally()
 
     def add(self, pair: ProbePair) -> None:
         cluster, original, perturbed = pair["cluster"], pair["original"], pair["perturbed"]
         if original is None or perturbed is None or pair["steps"] is None:
             raise TypeError("a pair that was played lacks an episode")
-        self._pairs.add(cluster, 0)
-        self._samples.add(cluster, original, perturbed, pair["steps"])
+        self._means["pairs"].add(cluster, 0)
+        for name, value in sample_values(original, perturbed, pair["steps"]):
+            self._means[name].add(cluster, value)
         for record in (original, perturbed):
             self._counts["too_long"] += record["too_long"]
             count_replies(self._counts, record)
@@ -47,10 +45,10 @@ class Probe:
             if pair["family"] == "corrupt" and not perturbed.get("may_ask", True):
                 # The only right action is to ask, which the prompt did not permit.
                 values.pop("shown_step_success", None)
-            for key in product(groups, values):
-                self._means[key].add(cluster, values[key[1]])
+            for name in groups:
+                self._groups[name].add(cluster, values)
             if "original_step_success" in values:
-                self._right.add(cluster, values["original_step_success"])
+                self._means["step_success_rate"].add(cluster, values["original_step_success"])
             for half, record in (("original", original), ("perturbed", perturbed)):
                 if "attention" in record and (attention := record["attention"][index]):
                     for steps in ("all", "decisive")[: 1 + (group == "decisive")]:
@@ -62,20 +60,17 @@ class Probe:
             for (group, half), means in sorted(self._attention.items())
         ]
         return {
-            "pairs": self._pairs.count,
-            "clusters": self._pairs.clusters,
-            **estimate("step_success_rate", self._right),
-            **self._samples.result(),
+            "pairs": self._means["pairs"].count,
+            "clusters": self._means["pairs"].clusters,
+            **self._means.estimates(("step_success_rate", *SAMPLED), counted=SAMPLED),
             "counts": dict(self._counts),
             **{group: self._group(group) for group in GROUPS},
             **({"attention": attention} if attention else {}),
         }
 
     def _group(self, group: str) -> dict[str, object]:
-        result: dict[str, object] = {"steps": self._steps[group]}
-        for name in (*_SHARES, "nll_gap"):
-            result |= estimate(name, self._means[group, name], share=name in _SHARES, counted=True)
-        return result
+        figures = self._groups[group].estimates(_OF_STEPS, counted=_OF_STEPS, unbounded=["nll_gap"])
+        return {"steps": self._steps[group], **figures}
 
 
 def _values(

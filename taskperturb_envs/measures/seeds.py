@@ -9,13 +9,14 @@ from typing import Any
 
 from taskperturb_envs.measures.intervals import ClusteredMean, difference_interval, student_p, student_t
 from taskperturb_envs.measures.significance import sign_flip_p
+from taskperturb_envs.results.summaries import Interval
 
 _BOUNDS = {"nll_gap": (-math.inf, math.inf), "net_ask_rate": (-1.0, 1.0)}
 Seeds = Sequence[float | None]
 """One pair's 0 or 1 for each of a method's models, or None where it does not count."""
 
 
-def pool_seeds(rows: Iterable[Mapping[str, Any]], measure: str) -> dict[str, Any]:
+def pool_seeds(rows: Iterable[Mapping[str, Any]], measure: str) -> dict[str, float | Interval]:
     """Return the mean of a measure over models that played the same tasks, and its 95% interval `_ci`.
 
     Each row has one model's `measure` and `<measure>_ci`, and is left out if that is None. The interval adds

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, get_args
 
-from taskperturb_envs.measures.delivery import is_undelivered
 from taskperturb_envs.measures.significance import holm, is_significant
 from taskperturb_envs.measures.summary import DraftRow, place_of
 from taskperturb_envs.results.summaries import Verdict
@@ -13,6 +12,8 @@ from taskperturb_envs.results.summaries import Verdict
 VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
 """The gravest first."""
 NOT_DELIVERED, PULLED, IGNORES, BREAKS, IN_PART, UNSURE, READS = VERDICTS
+UNDELIVERED = "The changed task may never have reached the model"
+"""This begins the reason for which each pair of such a script is skipped, so that no measure counts it."""
 FAULTS = (PULLED, IGNORES, BREAKS)
 COIN, OFTEN, CLEARED_UNDER = 0.5, 0.1, 0.15
 _TESTS = {
@@ -35,7 +36,7 @@ def add_verdicts(rows: Sequence[DraftRow]) -> None:
         if row["family"] == "swap":
             # A row's many easy pairs must not vouch for the kind that it fails.
             row["verdict"] = min((part["verdict"] for part in (row, *named)), key=VERDICTS.index)
-        if is_undelivered(row):
+        if not row["pairs"] and (row["first_skip"] or "").startswith(UNDELIVERED):
             row["verdict"] = NOT_DELIVERED
 
 

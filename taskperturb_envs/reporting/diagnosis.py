@@ -6,9 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 
 from taskperturb_envs.measures.comparisons import COMPARED, Comparisons
-from taskperturb_envs.measures.diagnosis import Diagnosis
+from taskperturb_envs.measures.diagnosis import FIRST_ATTEMPT_MEASURES, Diagnosis
 from taskperturb_envs.measures.failures import FAILURES
-from taskperturb_envs.measures.first_attempts import FIRST_ATTEMPT_MEASURES
 from taskperturb_envs.measures.generalisation import add_survey_measures
 from taskperturb_envs.measures.originals import Originals
 from taskperturb_envs.measures.outlook import Outlook

@@ -106,7 +106,7 @@ def _groups(row: Row) -> list[str]:
 def _tables(rows: Sequence[Row]) -> list[Table]:
     steps = within(rows, lambda row: ({"group": g.replace("_", " "), **row[g]} for g in _groups(row)))
     parts = within(rows, lambda row: by_part(row.get("attention", ())))
-    sampled = [key for key in (*SAMPLED, RESTATED) if any(row[key] is not None for row in rows)]
+    sampled = [key for key in SAMPLED if any(row[key] is not None for row in rows)]
     return [
         Table("steps", "Steps", (*WHO, "group"), _FIGURES, steps),
         Table("summary", "Trajectories", WHO, ("pairs", "skipped", "errors", "step_success_rate"), rows),

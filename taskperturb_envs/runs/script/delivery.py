@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from taskperturb_envs.episodes.pairing import Played
-from taskperturb_envs.measures.delivery import UNDELIVERED
+from taskperturb_envs.measures.verdicts import UNDELIVERED
 from taskperturb_envs.runs.script.inputs import some_files
 from taskperturb_envs.runs.script.opened import MOST_BYTES
 
