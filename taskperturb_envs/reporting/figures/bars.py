@@ -86,16 +86,8 @@ def _bars(
             parts.append(box(x, y, _BAR, 15, TRACK))
             if share is not None and interval is not None:
                 low, high = (x + _BAR * end for end in interval)
-                parts.append(
-                    box(
-                        x,
-                        y,
-                        _BAR * share,
-                        15,
-                        colour,
-                        f"{percent(share)}% [{percent(interval[0])}, {percent(interval[1])}]",
-                    )
-                )
+                tip = f"{percent(share)}% [{percent(interval[0])}, {percent(interval[1])}]"
+                parts.append(box(x, y, _BAR * share, 15, colour, tip))
                 parts.append(
                     f'<path d="M{low:.1f} {y + 4}v7m0 -3.5H{high:.1f}m0 -3.5v7" stroke="{INK}" fill="none"/>'
                 )

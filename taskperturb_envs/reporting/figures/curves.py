@@ -137,19 +137,8 @@ def training_curves(summary: Row) -> Iterator[Figure]:
     if panels:
         yield Figure("loss", "The loss", _chart("On the training batches", panels, {}))
     if drift := summary["attention"]:
-        panels = [
-            _Panel(
-                name,
-                "step",
-                {
-                    colour: _shares(
-                        ((entry["step"], entry["parts"].get(part, {})) for entry in drift), measure
-                    )
-                    for part, colour in _COLOURS.items()
-                },
-            )
-            for measure, name in _MEASURES.items()
-        ]
+        by_step = {part: [(e["step"], e["parts"].get(part, {})) for e in drift] for part in _COLOURS}
+        panels = _attention_panels("", "step", by_step)
         title = f"The mean over layers, on {drift[0]['actions']} examples"
         yield Figure("attention", "Attention over training", _chart(title, panels, _COLOURS))
         ends = {entry["step"]: entry for entry in (drift[0], drift[-1])}
@@ -157,14 +146,17 @@ def training_curves(summary: Row) -> Iterator[Figure]:
         yield Figure("attention-by-layer", "Attention by layer", _chart("First and last", panels, _COLOURS))
 
 
-def _by_layer(what: str, entry: Row) -> Iterator[_Panel]:
-    for measure, name in _MEASURES.items():
-        lines = {
-            colour: _shares(enumerate(entry["parts"][part]["by_layer"]), measure)
-            for part, colour in _COLOURS.items()
-            if part in entry["parts"]
-        }
-        yield _Panel(f"{what}: {name}", "layer", lines)
+def _by_layer(what: str, entry: Row) -> list[_Panel]:
+    parts = entry["parts"]
+    layers = {part: list(enumerate(parts[part]["by_layer"])) for part in _COLOURS if part in parts}
+    return _attention_panels(f"{what}: ", "layer", layers)
+
+
+def _attention_panels(lead: str, axis: str, parts: Mapping[str, Sequence[tuple[int, Row]]]) -> list[_Panel]:
+    return [
+        _Panel(lead + name, axis, {_COLOURS[part]: _shares(rows, measure) for part, rows in parts.items()})
+        for measure, name in _MEASURES.items()
+    ]
 
 
 def _shares(rows: Iterable[tuple[int, Row]], measure: str) -> list[_Point]:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from statistics import fmean, mode
-from typing import Any, NamedTuple
+from statistics import mode
+from typing import NamedTuple
 
 from taskperturb_envs.measures.methods import Methods
 from taskperturb_envs.measures.seeds import pool_seeds
@@ -25,7 +25,6 @@ _TYPES = {
 }
 _SPLITS = ("train", "valid", "test")
 _ALFWORLD_SPLITS = {"valid": "seen", "test": "unseen"}
-_ORIGINAL = "original"
 
 
 class _Column(NamedTuple):
@@ -54,16 +53,11 @@ def main_table(originals: Sequence[Row], rows: Sequence[Row]) -> Table:
     }
     keys = {column: " ".join(head) for column, head in heads.items()}
     perturbed = [row for row in rows if row["family"] != "none"]
-    blocks = [(_ORIGINAL, "original", "episodes", originals)] + [
-        (
-            perturbation_label(group[0] | {"unverified": any(r["unverified"] for r in group)}),
-            "shown",
-            "pairs",
-            group,
-        )
-        for name in dict.fromkeys(row["perturbation"] for row in perturbed)
-        if (group := [dict(row) for row in perturbed if row["perturbation"] == name])
-    ]
+    blocks = [("original", "original", "episodes", originals)]
+    for name in dict.fromkeys(row["perturbation"] for row in perturbed):
+        under = [row for row in perturbed if row["perturbation"] == name]
+        label = perturbation_label({"perturbation": name, "unverified": any(r["unverified"] for r in under)})
+        blocks.append((label, "shown", "pairs", under))
     methods, members = Methods.of_rows(rows), dict[str, list[Row]]()
     for row in {row["policy"]: row for row in originals}.values():
         members.setdefault(methods.name(row["policy"]), []).append(row)
@@ -77,7 +71,7 @@ def main_table(originals: Sequence[Row], rows: Sequence[Row]) -> Table:
             for (place, column), key in keys.items():
                 groups = methods.groups(policy for policy in policies if (place, policy) in found)
                 played = [found[place, policy] for group in groups for policy in group]
-                line |= _pooled(key, [_cell(key, row, column, half, size) for row in played])
+                line |= _cell(key, played, column, half, size)
                 if others and played:
                     seeds.setdefault(name, set()).add(len(played))
             lines += [line] * any((place, policy) in found for place in places for policy in policies)
@@ -105,25 +99,17 @@ def _headings(row: Row) -> tuple[str, str]:
     return world, (_ALFWORLD_SPLITS.get(name, name) if env == "alfworld" else name) + space + remark
 
 
-def _cell(key: str, row: Row, column: _Column, half: str, size: str) -> Row:
+def _cell(key: str, seeds: Sequence[Row], column: _Column, half: str, size: str) -> dict[str, object]:
+    """Return one column's figures under `key`, pooled from the row of each of a method's seeds."""
     if column.task_type:
-        row = next(
-            (group for group in row.get("by_task_type", ()) if group["task_type"] == column.task_type), {}
-        )
-    measure = f"{half}_{column.measure}"
+        seeds = [each for r in seeds for each in r["by_task_type"] if each["task_type"] == column.task_type]
+    measure, original = f"{half}_{column.measure}", f"original_{column.measure}"
+    pooled = pool_seeds(seeds, measure)
     return {
-        key: row.get(measure),
-        f"{key}_ci": row.get(f"{measure}_ci"),
-        f"{key}_n": row.get(size, 0),
-        f"{key}_original": row.get(f"original_{column.measure}") if half == "shown" else None,
-    }
-
-
-def _pooled(key: str, cells: Sequence[Row]) -> dict[str, Any]:
-    originals = [cell[f"{key}_original"] for cell in cells if cell[f"{key}_original"] is not None]
-    return pool_seeds(cells, key) | {
-        f"{key}_n": sum(cell[f"{key}_n"] for cell in cells),
-        f"{key}_original": fmean(originals) if originals else None,
+        key: pooled[measure],
+        f"{key}_ci": pooled[f"{measure}_ci"],
+        f"{key}_n": sum(row[size] for row in seeds),
+        f"{key}_original": pool_seeds(seeds, original)[original] if half == "shown" else None,
     }
 
 
