@@ -57,11 +57,10 @@ def _write(run: RunFolder, form: str, format: str, others: dict[str, ExportedFil
     name, file = file_name(form, format), ExportedFile(form=form, rows=0)
 
     def rows() -> Iterator[Record]:
-        count = 0
-        for count, row in enumerate(FORMS[form].rows(reading.examples(), reading.style), 1):  # noqa: B007
+        for row in FORMS[form].rows(reading.examples(), reading.style):
+            file["rows"] += 1
             yield row
-        reading.check(count, form)
-        file["rows"] = count
+        reading.check(file["rows"], form)
 
     with closing(OverlapAudit(run.manifest["worlds"])) as overlap:
         reading = _Reading(run, overlap)

@@ -62,7 +62,6 @@ def task_ids_in(path: Path, env: str, arguments: Settings) -> list[str]:
 
 class _Search(NamedTuple):
     env: TaskPerturbEnv
-    step_limit: int
     arguments: Settings
     train: Collection[str]
     matcher: Matcher
@@ -78,20 +77,18 @@ def _search(
     harness, readable = harness_of(env), [each for each in conversations if not each.fault]
     is_free = env in HARNESSES and not names_tasks(arguments)
 
-    def opened(settings: Settings) -> tuple[TaskPerturbEnv, int]:
-        made = stack.enter_context(closing(make(env, settings)))
-        assert made.max_episode_steps
-        return made, made.max_episode_steps
+    def opened(settings: Settings) -> TaskPerturbEnv:
+        return stack.enter_context(closing(make(env, settings)))
 
     searched = {**arguments, "split": "all"} if is_free else arguments
-    base, limit = opened(searched)
+    base = opened(searched)
     train = base.world.task_ids
     if isinstance(base.world, Listing):
         train = []
         # A folder of games need not have a train split.
         with suppress(DataError):
             others = {key: value for key, value in arguments.items() if key != "tasks"}
-            train = opened({**others, "split": "train"})[0].world.task_ids
+            train = opened({**others, "split": "train"}).world.task_ids
     in_train, texts = searchable(train), dict[str, str]()
 
     def matched(world: World, chosen: Sequence[Conversation], roughly: bool) -> Matcher:
@@ -104,15 +101,15 @@ def _search(
     if calibrate and (given := base.world.source.details.get("simplifications")) is not None:
         samples = matched(base.world, _telling(readable), roughly=True).best.values()
         found = find_simplifications(
-            lambda names: opened({**searched, "simplifications": names})[0].world,
+            lambda names: opened({**searched, "simplifications": names}).world,
             harness,
             [*samples],
             str(given),
         )
         if found != given:
             arguments = {**arguments, "simplifications": found}
-            base, limit = opened({**searched, "simplifications": found})
-    return _Search(base, limit, arguments, in_train, matched(base.world, readable, roughly=False))
+            base = opened({**searched, "simplifications": found})
+    return _Search(base, arguments, in_train, matched(base.world, readable, roughly=False))
 
 
 def names_tasks(arguments: Settings) -> bool:
@@ -139,13 +136,13 @@ def find_wins(
     """Return the conversations that win a task. With `calibrate`, their simplifications are found."""
     harness = harness_of(env)
     with ExitStack() as stack:
-        base, limit, settled, train, matcher = _search(stack, conversations, env, arguments, calibrate)
+        base, settled, train, matcher = _search(stack, conversations, env, arguments, calibrate)
         wins, unused, matched = [], [], 0
         for conversation in conversations:
             best = matcher.best.get(conversation.number)
             is_matched = bool(best and matcher.is_matched(best))
             matched += is_matched
-            reason = conversation.fault or _why_unused(base, limit, best, is_matched)
+            reason = conversation.fault or _why_unused(base, best, is_matched)
             if not reason and best and train_only and best.task_id not in train:
                 reason = OUTSIDE_TRAIN
             if reason:
@@ -208,7 +205,7 @@ def _shape(wins: Sequence[Replay]) -> FileShape:
     return shape
 
 
-def _why_unused(env: TaskPerturbEnv, limit: int, best: Replay | None, is_matched: bool) -> str | None:
+def _why_unused(env: TaskPerturbEnv, best: Replay | None, is_matched: bool) -> str | None:
     if best is None:
         return "states no task of this data and split"
     if not best.replies:
@@ -220,7 +217,10 @@ def _why_unused(env: TaskPerturbEnv, limit: int, best: Replay | None, is_matched
         return "has observations that no task with its words gives"
     if not best.won:
         return "does not win its task when it is replayed"
-    if len(best.replies) > env.step_limits.get(env.world.labels(best.task_id).task_type, limit):
+    assert env.max_episode_steps
+    if len(best.replies) > env.step_limits.get(
+        env.world.labels(best.task_id).task_type, env.max_episode_steps
+    ):
         return "has more turns than the step limit, which --env-arg max_episode_steps raises"
     return None if env.admits(best.task_id) else "is of a task on the other side of the holdout"
 

@@ -83,8 +83,6 @@ class _Signs(NamedTuple):
         return cls(frozenset(_STATEMENT.findall(text)), numbers, bool(_FIRST_SIGHT.search(text)))
 
     def follows(self, last: _Signs) -> bool:
-        if not (self.numbers or last.numbers):
-            return last.is_first_sight or not self.is_first_sight
         if len(self.numbers) != len(last.numbers):
             return len(self.numbers) > len(last.numbers)
         if self.numbers == last.numbers:
