@@ -94,7 +94,8 @@ class Site:
             if is_new and place.view != "start":
                 raise UsageError("The session has not begun. Ask for its start page first.")
             return self._task_ids[derive_seed(0, session) % len(self._task_ids)]
-        if (task_id := session.rpartition("_")[2].lstrip("0") or "0") not in self._known:
+        number = session.rpartition("_")[2]
+        if (task_id := number.lstrip("0") or number[:1]) not in self._known:
             raise UsageError(
                 f"A session's number is none of the {len(self._task_ids):,} {self._catalog.goals} goals that "
                 "are served. Play fewer, or serve the full catalogue."

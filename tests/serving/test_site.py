@@ -93,6 +93,7 @@ def test_a_users_text_stays_text(site, goals, text):
     ("path", "status", "cause"),
     [
         ("/fixed_999999", 500, "none of the 16,431 synthetic goals"),
+        ("/fixed_", 500, "none of the 16,431 synthetic goals"),
         ("/search_results/fixed_1/shirt/0", 500, "a whole number from 1"),
         ("/search_results/fixed_1/[1]/1", 500, "a list of words"),
         ("/done/fixed_1/NONE/{}", 500, "no product"),
@@ -100,11 +101,16 @@ def test_a_users_text_stays_text(site, goals, text):
         ("/with/colour=red/fixed_1", 500, "setting after /with/"),
         ("/a/b", 404, "no such page"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_a_bad_address_is_told_its_cause(site, path, status, cause):
     reply = requests.get(site + path, timeout=60)
     assert (reply.status_code, cause in reply.text) == (status, True)
+
+
+@pytest.mark.parametrize(("session", "number"), [("fixed_0", 0), ("fixed_000", 0), ("fixed_010", 10)])
+def test_a_sessions_number_may_begin_with_zeros(site, goals, session, number):
+    assert get(f"{site}/{session}").after("Instruction: ") == goals[number]["instruction_text"]
 
 
 @pytest.mark.parametrize("perturbation", ["swap", "corrupt.nonsense"])
