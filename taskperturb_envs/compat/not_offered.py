@@ -1,10 +1,16 @@
-"""Refuse the parts of upstream's API that a drop-in lacks."""
+"""Refuse the parts of upstream's API that a drop-in lacks, and print the refusals that a client drops."""
 
 from __future__ import annotations
 
+import logging
+import re
 from typing import NoReturn
 
 from taskperturb_envs.core.errors import TaskPerturbError
+
+_LOG = logging.getLogger("taskperturb_envs")
+_KIND_LENGTH, _MOST_TOLD = 200, 100
+_TOLD: set[str] = set()
 
 
 class NotOffered(TaskPerturbError, NotImplementedError):
@@ -29,3 +35,11 @@ def absent_class(name: str) -> type:
         raise NotOffered.of(name)
 
     return type(name, (), {"__init__": refuse})
+
+
+def tell_refusal(opening: str, message: str) -> None:
+    """Print each kind of refusal once, since AgentGym's clients and the site's drop its message."""
+    kind = re.sub(r"\d+", "", message[:_KIND_LENGTH])
+    if kind not in _TOLD and len(_TOLD) < _MOST_TOLD:
+        _TOLD.add(kind)
+        _LOG.warning("%s: %.1000s", opening, message)

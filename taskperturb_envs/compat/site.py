@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import logging
-from collections.abc import Sequence
-from functools import lru_cache
 from http import HTTPStatus
 from typing import NamedTuple, cast
 from urllib.parse import parse_qs
 
+from taskperturb_envs.compat.not_offered import tell_refusal
 from taskperturb_envs.compat.webshop_goals import Goals, reward_parts
 from taskperturb_envs.core.errors import UsageError
 from taskperturb_envs.core.secrets import hide_secrets
@@ -23,7 +21,6 @@ from taskperturb_envs.worlds.webshop.shop.native import stocked
 from taskperturb_envs.worlds.webshop.shop.pages import Place
 from taskperturb_envs.worlds.webshop.world import WebShop
 
-_LOG = logging.getLogger("taskperturb_envs")
 _FIRST_SESSION = "abc"
 
 
@@ -48,7 +45,7 @@ class Answer(NamedTuple):
 def site_arguments(given: Settings) -> dict[str, object]:
     """Complete the world's arguments. As upstream's does, the site has human goals, if the data has any."""
     goals = {} if given.get("data", "builtin") == "builtin" else {"goals": "human"}
-    return {**({} if "tasks" in given else {"split": "all"}), **goals, **given, "addresses": True}
+    return {**goals, **given, "addresses": True}
 
 
 def redirection(path: str, body: bytes, prefix: str = "") -> Answer | None:
@@ -64,13 +61,9 @@ def redirection(path: str, body: bytes, prefix: str = "") -> Answer | None:
 def refusal(error: Exception) -> Answer:
     """Answer with upstream's status. Its clients ignore that, so the cause is also printed."""
     status = HTTPStatus.NOT_FOUND if isinstance(error, NoSuchRoute) else HTTPStatus.INTERNAL_SERVER_ERROR
-    _tell_once(message := hide_secrets(str(error) or type(error).__name__)[:500])
+    message = hide_secrets(str(error) or type(error).__name__)[:500]
+    tell_refusal("The site refused a request", message)
     return Answer(site_pages.error_page(status.phrase, message), status)
-
-
-@lru_cache(100)
-def _tell_once(message: str) -> None:
-    _LOG.warning("The site refused a request: %s", message)
 
 
 class Site:
@@ -139,12 +132,12 @@ def visit_of(rollout: Rollout) -> Visit:
     return cast(WebShop, rollout.env.world).visit
 
 
-def steps_to(rollout: Rollout | None, last: Place, place: Place, returns: bool) -> Sequence[str]:
-    """Return what a request takes: a "reset", a "step", both or, for the same page again, neither."""
+def request_takes(rollout: Rollout | None, last: Place, place: Place, returns: bool) -> tuple[bool, bool]:
+    """Return whether a request takes a reset, and whether it takes a step. The same page takes neither."""
     if returns and rollout is not None and rollout.actions:
-        return ("reset",)
+        return True, False
     if rollout is not None and is_same_page(last, place):
-        return ()
+        return False, False
     if rollout is None or rollout.ended:
-        return ("reset",) if place.view == "start" else ("reset", "step")
-    return ("step",)
+        return True, place.view != "start"
+    return False, True

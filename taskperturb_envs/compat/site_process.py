@@ -18,9 +18,9 @@ from taskperturb_envs.compat.site import (
     Site,
     redirection,
     refusal,
+    request_takes,
     shop_page,
     site_arguments,
-    steps_to,
     visit_of,
 )
 from taskperturb_envs.core.errors import TaskPerturbError
@@ -39,7 +39,7 @@ class _Shop:
     def __init__(self, setup: Setup, data: str) -> None:
         assert setup.folder
         self._setup, self._made, self._recorder = setup, setup.folder / MADE, Recorder(setup.folder / RECORD)
-        self._arguments = site_arguments(world_arguments("webshop", self._setup, data=data))
+        self._arguments = {"split": "all", **site_arguments(world_arguments("webshop", setup, data=data))}
         self._unplayed = make("webshop", self._arguments)
         self._site, self.lock = Site(self._unplayed.world), threading.Lock()
         self._sessions: dict[str, tuple[Driver, Place]] = {}
@@ -48,8 +48,9 @@ class _Shop:
     def answer(self, path: str) -> Answer:
         session, place = self._site.read(path)
         driver, last = self._sessions.get(session) or (None, Place())
-        steps = steps_to(driver.rollout if driver else None, last, place, self._order.note(session, place))
-        if "reset" in steps or driver is None:
+        returns = self._order.note(session, place)
+        resets, steps = request_takes(driver.rollout if driver else None, last, place, returns)
+        if resets or driver is None:
             task_id = self._site.task_id(session, place, driver is None)
             if driver:
                 driver.leave()
@@ -57,7 +58,7 @@ class _Shop:
             driver = Driver("webshop", self._setup, may_ask=False)
             driver.open(self._arguments, copy.deepcopy(self._unplayed))
             driver.reset(task_id)
-        if "step" in steps:
+        if steps:
             self._recorder.note_step()
             driver.step(visit_of(driver.rollout).action_to(place))
         self._sessions[session] = driver, place

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import logging
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
@@ -18,6 +17,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Mount, Route
 
+from taskperturb_envs.compat.not_offered import tell_refusal
 from taskperturb_envs.core.errors import EngineError, TaskPerturbError, UsageError
 from taskperturb_envs.core.secrets import hide_secrets
 from taskperturb_envs.serving.draws import Asked, asked_in
@@ -32,7 +32,6 @@ T = TypeVar("T")
 Fields = Mapping[str, Any]
 Handler = Callable[[int, Session, Fields], Awaitable[object]]
 _LOG = logging.getLogger("taskperturb_envs")
-_KIND_LENGTH, _MOST_TOLD = 200, 100
 _STATUSES = {
     NoSession: HTTPStatus.NOT_FOUND,
     Full: HTTPStatus.SERVICE_UNAVAILABLE,
@@ -50,7 +49,6 @@ class Routes(ABC):
 
     def __init__(self, service: Service, numbering: Numbering) -> None:
         self.service, self.numbering = service, numbering
-        self._told: set[str] = set()
 
     def app(self) -> Starlette:
         routes = self.routes()
@@ -81,20 +79,13 @@ class Routes(ABC):
                 raise
             except TaskPerturbError as error:
                 message, status = str(error), _STATUSES.get(type(error), HTTPStatus.BAD_REQUEST)
-                self._tell(name, message)
+                tell_refusal(f"/{name} was refused", hide_secrets(message))
             except Exception as error:
                 _LOG.exception("/%s failed.", name)
                 message, status = f"{type(error).__name__}: {error}", HTTPStatus.INTERNAL_SERVER_ERROR
             return json_response({"error": hide_secrets(message)}, status if self.errors_have_status else 200)
 
         return Route(f"/{name}", endpoint, methods=[method])
-
-    def _tell(self, name: str, message: str) -> None:
-        """Print each kind of refusal once, since AgentGym's clients drop it and raise a `KeyError`."""
-        kind = re.sub(r"\d+", "", message[:_KIND_LENGTH])
-        if kind not in self._told and len(self._told) < _MOST_TOLD:
-            self._told.add(kind)
-            _LOG.warning("/%s was refused: %.1000s", name, hide_secrets(message))
 
     @abstractmethod
     async def reset(self, id_: int, session: Session, fields: Fields) -> object: ...
@@ -116,6 +107,9 @@ class Routes(ABC):
         in_body = {key: fields[key] for key in Asked.__struct_fields__ if fields.get(key) is not None}
         asked = msgspec.convert({**fields["with"], **in_body}, Asked, strict=False)
         return await self.service.reset(session, task_id, asked, insist="perturbation" in in_body)
+
+    async def observation(self, session: Session) -> object:
+        return episode_of(session).observation["text"]
 
     async def evaluation(self, session: Session) -> object:
         return episode_of(session).evaluation()

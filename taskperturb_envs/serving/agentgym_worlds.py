@@ -76,9 +76,6 @@ class ScienceworldRoutes(Routes):
     async def step(self, session: Session, action: str) -> object:
         return self._reply(await self.service.step(session, action))
 
-    async def observation(self, session: Session) -> object:
-        return episode_of(session).observation["text"]
-
     async def task_description(self, session: Session) -> Fields:
         return {"task_description": episode_of(session).observation["task"]}
 
@@ -147,9 +144,6 @@ class WebshopRoutes(Routes):
             "info": None,
         }
 
-    async def observation(self, session: Session) -> str:
-        return episode_of(session).observation["text"]
-
     async def available_actions(self, session: Session) -> object:
         return pages.available_actions(episode_of(session).observation["actions"])
 
@@ -159,10 +153,11 @@ class WebshopRoutes(Routes):
 
     async def state(self, session: Session) -> object:
         """Describe the page, which here has no address and no markup."""
+        observation = episode_of(session).observation
         return {
             "url": "",
-            "html": f"<pre>{html.escape(await self.observation(session))}</pre>",
-            "instruction_text": pages.instruction_text(episode_of(session).observation["task"]),
+            "html": f"<pre>{html.escape(observation['text'])}</pre>",
+            "instruction_text": pages.instruction_text(observation["task"]),
         }
 
     async def _list(self, request: Request) -> object:

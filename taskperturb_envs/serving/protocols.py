@@ -18,11 +18,13 @@ _NO_LIMIT = 1000
 """The site, and AgentGym's WebShop and ScienceWorld, count no steps. Something must bound a session."""
 
 
-def agentgym_arguments(name: str, given: dict[str, object]) -> dict[str, object]:
-    """Complete the world's arguments, so that AgentGym's numbers and replies can all be served."""
-    if name not in WORLDS:
+def protocol_arguments(protocol: str, name: str, given: dict[str, object]) -> dict[str, object]:
+    """Complete the world's arguments, so that the protocol's numbers and replies can all be served."""
+    if protocol == AGENTGYM and name not in WORLDS:
         raise UsageError(f"AgentGym has no routes for {name}. Serve it with --protocol {OPENENV}.")
-    if name == "alfworld":
+    if protocol == SITE and name != "webshop":
+        raise UsageError(f"Only WebShop has a site. Serve {name} with another --protocol.")
+    if protocol == OPENENV or name == "alfworld":
         return given
     arguments = given if "tasks" in given else {"split": "all", **given}
     if name == "scienceworld":

@@ -21,8 +21,7 @@ from taskperturb_envs.runs.plan import world_record
 from taskperturb_envs.runs.served import EPISODES, begin_recording, pair_episodes
 from taskperturb_envs.runs.trained_tasks import read_worlds
 from taskperturb_envs.serving.listening import address_of, listen, read_token
-from taskperturb_envs.serving.protocols import AGENTGYM, MOST_SESSIONS, SITE, agentgym_arguments, limited
-from taskperturb_envs.serving.recording import Recorder
+from taskperturb_envs.serving.protocols import AGENTGYM, MOST_SESSIONS, SITE, limited, protocol_arguments
 
 
 def serve(
@@ -82,6 +81,7 @@ def serve(
     from taskperturb_envs.compat.site import site_arguments
     from taskperturb_envs.serving.draws import Draws
     from taskperturb_envs.serving.engines import Engines
+    from taskperturb_envs.serving.recording import Recorder
     from taskperturb_envs.serving.service import Service
     from taskperturb_envs.serving.sessions import Limits
 
@@ -104,11 +104,8 @@ def serve(
     ).items()
     if others:
         raise UsageError("A server has one world. Give --env once, and start another server for the next.")
-    if protocol == AGENTGYM:
-        arguments = agentgym_arguments(name, arguments)
-    elif protocol == SITE:
-        if name != "webshop":
-            raise UsageError(f"Only WebShop has a site. Serve {name} with another --protocol.")
+    arguments = protocol_arguments(protocol, name, arguments)
+    if protocol == SITE:
         arguments = site_arguments(arguments)
     folder = None if out is None else Path(out).expanduser()
     with termination_as_interrupt(), ExitStack() as stack:

@@ -17,8 +17,8 @@ from taskperturb_envs.compat.site import (
     Site,
     redirection,
     refusal,
+    request_takes,
     shop_page,
-    steps_to,
     visit_of,
 )
 from taskperturb_envs.serving.draws import Asked, asked_in
@@ -44,11 +44,11 @@ def site_app(service: Service, site: Site) -> Starlette:
         async with service.use(service.sessions.named(key), goes_on=False) as session:
             rollout = session.rollout
             last = rollout.echoed.get("place", Place()) if rollout else Place()
-            steps = steps_to(rollout, last, place, returns)
-            if "reset" in steps:
+            resets, steps = request_takes(rollout, last, place, returns)
+            if resets:
                 await service.reset(session, site.task_id(name, place, rollout is None), asked, insist=False)
             rollout = episode_of(session)
-            if "step" in steps:
+            if steps:
                 action = await service.engines.run(session, lambda _: visit_of(rollout).action_to(place))
                 await service.step(session, action)
             rollout.echoed = {"place": place}
