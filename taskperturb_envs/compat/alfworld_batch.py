@@ -179,14 +179,13 @@ class _GamePlayer:
     def _report(self, rollout: Rollout, known: Mapping[str, object]) -> _GameReport:
         won, text = rollout.episode.shown.status == "met", rollout.observation["text"]
         state = {
-            **{
-                "won": won,
-                "lost": False,
-                "feedback": text,
-                "moves": self._moves,
-                _WALKTHROUGH: self._walkthrough,
-            },
-            **{"admissible_commands": list(rollout.observation["actions"]), **known},
+            "won": won,
+            "lost": False,
+            "feedback": text,
+            "moves": self._moves,
+            _WALKTHROUGH: self._walkthrough,
+            "admissible_commands": list(rollout.observation["actions"]),
+            **known,
         }
         info = {key: state.get(key) if filled else None for key, filled in self._keys.items()}
         return _GameReport(text, int(won), bool(rollout.ended), info)

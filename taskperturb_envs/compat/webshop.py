@@ -31,7 +31,7 @@ __all__ = ["SimServer", "WebAgentTextEnv"]
 DEFAULT_FILE_PATH = "official"
 """The catalogue of an environment that names none. Under a diagnosis, it is that of upstream's clone."""
 _SET_BY_RESET = ("session", "instruction_text", "prev_obs", "prev_actions")
-_GYM_ID, BASE_URL = "WebAgentTextEnv-v0", "http://127.0.0.1:3000"
+_GYM_ID, _BASE_URL = "WebAgentTextEnv-v0", "http://127.0.0.1:3000"
 _MODES = (*pages.FORMATS, "html", "url")
 
 WebAgentSiteEnv, SimBrowser = absent_class("WebAgentSiteEnv"), absent_class("SimBrowser")
@@ -121,6 +121,8 @@ class WebAgentTextEnv:
     metadata: dict[str, list[str]] = {"render_modes": []}  # noqa: RUF012
     reward_range = (-float("inf"), float("inf"))
 
+    _make_server: Callable[..., SimServer] = SimServer
+
     def __init__(
         self,
         observation_mode: str = "html",
@@ -136,24 +138,22 @@ class WebAgentTextEnv:
             raise NotOffered.of("get_image")
         self._driver = Driver("webshop", choose_setup(perturbation, perturbation_seed))
         self.observation_mode, self.kwargs = observation_mode, kwargs
-        self.file_path, self.base_url = file_path or DEFAULT_FILE_PATH, BASE_URL
-        self.server = server or SimServer(
+        self.file_path, self.base_url = file_path or DEFAULT_FILE_PATH, _BASE_URL
+        self.server = server or self._make_server(
             self.base_url,
             self.file_path,
             kwargs.get("filter_goals"),
             kwargs.get("limit_goals", -1),
             kwargs.get("num_products"),
             kwargs.get("human_goals"),
-            kwargs.get("show_attrs"),
+            kwargs.get("show_attrs", False),
         )
         self._driver.open(
             *self.server.copy_env(observation_mode if observation_mode in pages.FORMATS else "text")
         )
         self.session_prefix = kwargs.get("session_prefix")
-        self.num_prev_obs, self.num_prev_actions = (
-            kwargs.get("num_prev_obs", 0),
-            kwargs.get("num_prev_actions", 0),
-        )
+        self.num_prev_obs = kwargs.get("num_prev_obs", 0)
+        self.num_prev_actions = kwargs.get("num_prev_actions", 0)
         # Upstream begins on a drawn goal. Most scripts never look at it, so it is drawn only when they do.
         self._first_draw: int | None = self.server.goals.reserve_draw(named=False)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -15,12 +16,7 @@ __all__ = ["WebAgentTextEnv", "init_basedir", "init_search_engine"]
 
 DEFAULT_FILE_PATH = ""
 _FILES = {"small": "items_shuffle_1000.json", "full": "items_shuffle.json"}
-_SERVER_ARGUMENTS = {
-    **{"filter_goals": None, "limit_goals": -1, "num_products": None},
-    **{"human_goals": None, "show_attrs": False},
-}
 SimServer = webshop.SimServer
-_shared_server = cache(SimServer)
 
 
 def init_basedir(dataset: str = "small") -> None:
@@ -44,15 +40,14 @@ def init_search_engine(num_products: int | None = None) -> None:
 class WebAgentTextEnv(webshop.WebAgentTextEnv):
     """This is the fork's environment. Those with equal arguments share a server."""
 
+    _make_server: Callable[..., SimServer] = staticmethod(cache(SimServer))
+
     def __init__(
         self, observation_mode: str = "html", file_path: str = "", server: Any = None, **kwargs: Any
     ) -> None:
         if not (file_path or DEFAULT_FILE_PATH):
             init_basedir()
-        file_path = file_path or DEFAULT_FILE_PATH
-        arguments = (kwargs.get(name, default) for name, default in _SERVER_ARGUMENTS.items())
-        server = server or _shared_server(webshop.BASE_URL, file_path, *arguments)
-        super().__init__(observation_mode, file_path, server, **kwargs)
+        super().__init__(observation_mode, file_path or DEFAULT_FILE_PATH, server, **kwargs)
 
     def reset(self, session: object = None, instruction_text: str | None = None) -> tuple[str, None]:
         """Begin an episode. The fork gives the page as Markdown, which is empty unless it was HTML."""
@@ -64,9 +59,5 @@ class WebAgentTextEnv(webshop.WebAgentTextEnv):
     def step(self, action: str) -> tuple[str, float, bool, Any]:
         """Take a step. On a purchase, the fork gives the reward's parts as `info`."""
         page, reward, done, _ = super().step(action)
-        return (
-            page,
-            reward,
-            done,
-            self.server.user_sessions[self.session].get("verbose_info") if done else None,
-        )
+        parts = self.server.user_sessions[self.session].get("verbose_info") if done else None
+        return page, reward, done, parts

@@ -51,10 +51,8 @@ def _load_drop_in(world: str, module: str) -> ModuleType:
 def _lead_to(world: str) -> Callable[[ModuleType], None]:
     def fill(module: ModuleType) -> None:
         def find(name: str) -> Any:
-            if name in ("alfred_tw_env", "web_agent_text_env") or (world, name) == (
-                "webshop_minimal",
-                "utils",
-            ):
+            is_forks_utils = world == "webshop_minimal" and name == "utils"
+            if name in ("alfred_tw_env", "web_agent_text_env") or is_forks_utils:
                 return importlib.import_module(f"{module.__name__}.{name}")
             if name.startswith("__") and name != "__all__":
                 raise AttributeError(name)
