@@ -28,6 +28,11 @@ from alfworld_parity import game_paths, stock_engine
 SESSIONS, STEPS, GROUP = 256, 30, 8
 
 
+def cpu_seconds(pid: int) -> float:
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
 class Server:
     """`counts` has the requests that were made, by route, and those that failed."""
 
@@ -35,15 +40,12 @@ class Server:
         assert process.stdout
         greeting = process.stdout.readline() + process.stdout.readline()
         self.port, self.last = map(int, re.findall(r"(?::|0 to )(\d+)", greeting)[:2])
-        self._own = Path("/proc", str(process.pid))
+        self.pid = process.pid
         self.counts: Counter[str] = Counter()
 
-    def cpu_seconds(self) -> float:
-        fields = (self._own / "stat").read_text().rpartition(")")[2].split()
-        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
-
     def megabytes(self) -> float:
-        return int((self._own / "statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 2**20
+        pages = int(Path(f"/proc/{self.pid}/statm").read_text().split()[1])
+        return pages * os.sysconf("SC_PAGE_SIZE") / 2**20
 
     async def post(self, route: str, **fields: object) -> Any:
         """On a connection of its own, as each of AgentGym's requests is."""
@@ -111,9 +113,9 @@ def stock_rate(folder: Path, games: int) -> float:
 def served_rate(folder: Path, *flags: str) -> tuple[float, int]:
     """Steps for each of the server's CPU-seconds, with creating and resetting counted, and the failures."""
     with served(folder, *flags) as server:
-        start = server.cpu_seconds()
+        start = cpu_seconds(server.pid)
         server.play(0, 4 * SESSIONS, STEPS)
-        rate = server.counts["step"] / (server.cpu_seconds() - start)
+        rate = server.counts["step"] / (cpu_seconds(server.pid) - start)
         print(f"{rate:,.0f} steps a CPU-second{', recorded' * bool(flags)}: {dict(server.counts)}")
         return rate, server.counts["failed"]
 

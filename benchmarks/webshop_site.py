@@ -8,16 +8,16 @@ It exits with 1 if a page takes 3 ms or more, or a request fails. Upstream's sit
 from __future__ import annotations
 
 import argparse
-import os
 import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from html import unescape
-from pathlib import Path
 from random import Random
 from urllib.parse import quote
 from urllib.request import urlopen
+
+from serving import cpu_seconds
 
 CLIENTS, MOST_MILLISECONDS = 64, 3
 
@@ -50,16 +50,11 @@ def main() -> int:
     command += ["--data", given.data, "--env-arg", "goals=synthetic"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         assert server.stdout
-
-        def cpu_seconds() -> float:
-            fields = Path(f"/proc/{server.pid}/stat").read_text().rpartition(")")[2].split()
-            return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
-
         try:
-            site, before = server.stdout.readline().split()[-1], cpu_seconds()
+            site, before = server.stdout.readline().split()[-1], cpu_seconds(server.pid)
             with ThreadPoolExecutor(CLIENTS) as pool:
                 pages = sum(pool.map(shop, [site] * given.episodes, range(given.episodes)))
-            milliseconds = 1000 * (cpu_seconds() - before) / pages
+            milliseconds = 1000 * (cpu_seconds(server.pid) - before) / pages
         finally:
             server.terminate()
             server.communicate()

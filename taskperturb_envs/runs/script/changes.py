@@ -14,7 +14,7 @@ from typing_extensions import TypedDict
 from taskperturb_envs.core.errors import DataError, UsageError
 from taskperturb_envs.results.episodes import Manifest
 from taskperturb_envs.runs.output import UnderRuns
-from taskperturb_envs.runs.script.inputs import RECORD, Opened, input_versions, some_files
+from taskperturb_envs.runs.script.inputs import RECORD, Opened, input_versions, some_of
 from taskperturb_envs.runs.script.opened import file_version
 from taskperturb_envs.storage.manifest import differences
 from taskperturb_envs.storage.run_folder import MANIFEST, SUMMARY, RunFolder
@@ -61,7 +61,7 @@ def new_changes(versions: Versions, notes: ScriptNotes, on_disk: bool) -> dict[s
 
 
 def accept_changes(folder: Path, notes: ScriptNotes, changes: Mapping[str, str], same_model: bool) -> None:
-    changed = some_files(changes.values())
+    changed = some_of(changes.values())
     if notes.get("stopped") and changed != COMMAND:
         # The edit may be the very fix that was asked for, and the stored pass was played without it.
         raise UsageError(
@@ -82,11 +82,11 @@ def users_claims(notes: ScriptNotes) -> Iterator[str]:
     """Yield a sentence for each thing that the figures rest on and only the user knows."""
     if changed := notes.get("changed"):
         yield (
-            f"After some episodes were played, {some_files(changed)} CHANGED. They were kept, as the user "
+            f"After some episodes were played, {some_of(changed)} CHANGED. They were kept, as the user "
             "said with --same-model that the agent is the same."
         )
     if vouched := notes.get("vouched"):
-        yield f"The user vouched that the text of {some_files(vouched)} never reaches the model."
+        yield f"The user vouched that the text of {some_of(vouched)} never reaches the model."
 
 
 def settings_apart_from_command(stored: Manifest, wanted: Manifest) -> Mapping[str, object]:

@@ -19,9 +19,7 @@ from taskperturb_envs.runs.diagnose import DIAGNOSE
 from taskperturb_envs.runs.kind import run_manifest, warn_of_errors
 from taskperturb_envs.runs.output import Out, UnderRuns, output_folder
 from taskperturb_envs.runs.plan import DEFAULT_PERTURBATIONS
-from taskperturb_envs.runs.script.changes import (
-    notes_of,
-)
+from taskperturb_envs.runs.script.changes import notes_of
 from taskperturb_envs.runs.script.naming import command_words, program_name
 from taskperturb_envs.runs.script.passes import ScriptFailed
 from taskperturb_envs.runs.script.run import ScriptRun
@@ -29,13 +27,7 @@ from taskperturb_envs.runs.script.setup import Setup
 from taskperturb_envs.runs.script.site import site_of
 from taskperturb_envs.runs.script.tasks import read_listed
 from taskperturb_envs.storage.resuming import ambient_servers
-from taskperturb_envs.storage.run_folder import (
-    MANIFEST,
-    REPORT,
-    SUMMARY,
-    RunFolder,
-    lock_folder,
-)
+from taskperturb_envs.storage.run_folder import MANIFEST, REPORT, SUMMARY, RunFolder, lock_folder
 
 _USUAL_PASSES = ("swap", "reword")
 """A script was never told that it may ask, which is the only right answer to a corruption."""

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from taskperturb_envs.episodes.pairing import Played
 from taskperturb_envs.measures.verdicts import UNDELIVERED
-from taskperturb_envs.runs.script.inputs import some_files
+from taskperturb_envs.runs.script.inputs import some_of
 from taskperturb_envs.runs.script.opened import MOST_BYTES
 
 Holdings = Mapping[str, Sequence[Sequence[str]]]
@@ -72,7 +72,7 @@ def why_undelivered(held: Holdings, played: Played, vouched: Collection[str]) ->
         if 2 * (count := len({task for name in named for task in shares[name]})) > len(tasks):
             findings[env] = (
                 f"{UNDELIVERED}: the script reads the original text of {count} of the {len(tasks)} tasks "
-                f"that it played from {some_files(named)}. Have it take the task from the observation, and "
+                f"that it played from {some_of(named)}. Have it take the task from the observation, and "
                 "give a new --out. If that text never reaches the model, add --vouch-for with the file or "
                 "its folder, and this run goes on."
             )

@@ -12,7 +12,6 @@ from taskperturb_envs.files.json_lines import logged_rows
 from taskperturb_envs.runs.script.opened import REPLACED, STEP, UPDATE, WRITE, file_version
 
 RECORD = "opened"
-_MOST_NAMED = 5
 
 
 class Reading(NamedTuple):
@@ -79,7 +78,7 @@ def input_versions(attempts: Sequence[Opened]) -> dict[str, list[str | None]]:
     return versions
 
 
-def some_files(names: Iterable[str]) -> str:
+def some_of(names: Iterable[str], most: int = 5) -> str:
     listed = list(dict.fromkeys(names))
-    more = len(listed) - _MOST_NAMED
-    return ", ".join(listed[:_MOST_NAMED]) + f" and {more} more" * (more > 0)
+    more = len(listed) - most
+    return ", ".join(listed[:most]) + f" and {more} more" * (more > 0)

@@ -73,9 +73,7 @@ class Pass:
         write_json(self.folder / _HOLDINGS, holdings)
         (self.folder / _FINISHED).touch()
 
-    def opened(
-        self,
-    ) -> list[Opened]:
+    def opened(self) -> list[Opened]:
         return list(map(Opened.read, self._attempts()))
 
     def unwatched(self, command: Sequence[str]) -> dict[str, str]:

@@ -29,19 +29,14 @@ from taskperturb_envs.runs.script.changes import (
     users_claims,
 )
 from taskperturb_envs.runs.script.delivery import Holdings, holdings, why_undelivered
-from taskperturb_envs.runs.script.inputs import Opened, input_versions, some_files, written_in
+from taskperturb_envs.runs.script.inputs import Opened, input_versions, some_of, written_in
 from taskperturb_envs.runs.script.passes import ORIGINAL, Pass
 from taskperturb_envs.runs.script.setup import Setup
 from taskperturb_envs.runs.script.tasks import listing_warnings, only_listed
 from taskperturb_envs.runs.script.worlds import record_worlds
 from taskperturb_envs.storage.manifest import begin_folder, check_same_settings
 from taskperturb_envs.storage.resuming import ambient_servers, record_servers, record_versions
-from taskperturb_envs.storage.run_folder import (
-    MANIFEST,
-    ROW_FILES,
-    RunFolder,
-    remove_results,
-)
+from taskperturb_envs.storage.run_folder import MANIFEST, ROW_FILES, RunFolder, remove_results
 
 _SAME_ACTIONS = (
     "No action ever differed between the passes. The script may take its task from a file of its own, a "
@@ -125,7 +120,7 @@ class ScriptRun:
 
     def replacements(self) -> Iterator[str]:
         if copies := [name for attempt in self._opened() for name in attempt.replaced]:
-            yield f"The drop-in REPLACED the project's own {some_files(copies)}, so no edit of it had effect."
+            yield f"The drop-in REPLACED the project's own {some_of(copies)}, so no edit of it had effect."
 
     def store_pairs(self) -> None:
         """Write the pairs that there are so far, and their report."""

@@ -10,6 +10,7 @@ from taskperturb_envs.envs.listing import tasks_by_world
 from taskperturb_envs.envs.registration import world_entry
 from taskperturb_envs.envs.task_lists import TasksArgument
 from taskperturb_envs.episodes.pairing import Played
+from taskperturb_envs.runs.script.inputs import some_of
 from taskperturb_envs.runs.trained_tasks import read_named
 
 _WITH_DROP_INS = ("alfworld", "webshop", "scienceworld")
@@ -57,6 +58,4 @@ def listing_warnings(originals: Played, listed: Listed) -> Iterator[str]:
 
 
 def _some(tasks: Listed) -> str:
-    more = len(tasks) - _MOST_NAMED
-    named = ", ".join(f"{name} {task_id!r:.200}" for name, task_id in tasks[:_MOST_NAMED])
-    return named + f" and {more} more" * (more > 0)
+    return some_of((f"{name} {task_id!r:.200}" for name, task_id in tasks), _MOST_NAMED)
