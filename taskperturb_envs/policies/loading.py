@@ -19,6 +19,7 @@ from taskperturb_envs.core.spaces import History, Observation
 from taskperturb_envs.episodes.records import Reply
 from taskperturb_envs.policies.agent import is_agent, unmarked
 from taskperturb_envs.policies.models.language_model import LanguageModel, known_arguments
+from taskperturb_envs.policies.models.prompting.user_functions import accepts
 from taskperturb_envs.policies.policy import BatchPolicy, Policy, Turn
 from taskperturb_envs.policies.reference import REFERENCE
 from taskperturb_envs.policies.trained import matching_models, origin_of
@@ -181,13 +182,13 @@ def _from_function(name: str, function: Any) -> Policy:
         name, code=source_sha256(unmarked(function)), functions=[function], version=fingerprint(function)
     )
     if is_agent(function):
-        if not _accepts(function, "env"):
+        if not accepts(function, "env"):
             raise UsageError(f"Agent {name!r} must take (env). It takes {inspect.signature(function)}.")
         return replace(policy, agent=function)
     if callable(batch := getattr(function, "batch", None)):
         return replace(policy, batch=_Batched(batch), code=source_sha256(batch))
-    seeded = _accepts(function, "observation", "history", seed=0)
-    if not (seeded or _accepts(function, "observation", "history")):
+    seeded = accepts(function, "observation", "history", seed=0)
+    if not (seeded or accepts(function, "observation", "history")):
         raise UsageError(
             f"Policy {name!r} must take (observation, history), and may take a keyword `seed`. It takes "
             f"{inspect.signature(function)}. If it owns its loop, mark it with @taskperturb_envs.agent."
@@ -197,11 +198,3 @@ def _from_function(name: str, function: Any) -> Policy:
         return function(observation, history, seed=seed) if seeded else function(observation, history)
 
     return replace(policy, act=act)
-
-
-def _accepts(function: Callable[..., object], *arguments: str, **keywords: int) -> bool:
-    try:
-        inspect.signature(function).bind(*arguments, **keywords)
-    except TypeError:
-        return False
-    return True

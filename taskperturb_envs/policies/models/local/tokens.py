@@ -15,7 +15,6 @@ from taskperturb_envs.results.episodes import UncheckedRow
 ATTENDED = (*PARTS, "rest")
 FINER = ("actions", "format")
 """The parts that only some prompts mark. In the others they belong to the rest."""
-Spans = Sequence[tuple[int, int]]
 _STARTS = {
     ("prompt", "action"): ("reply_start",),
     ("perturbed_prompt", "action"): ("perturbed_reply_start", "reply_start"),
@@ -63,12 +62,10 @@ class ExchangeTokens(NamedTuple):
     last: int
 
 
-def encode(tokenizer: Any, texts: Sequence[str], **keywords: bool) -> Any:
+def encode(tokenizer: Any, texts: Sequence[str]) -> Any:
     """Tokenise texts, and add special tokens only if there is no chat template to write them."""
     plain = tokenizer.chat_template is None
-    return tokenizer(
-        list(texts), add_special_tokens=plain, verbose=False, return_attention_mask=False, **keywords
-    )
+    return tokenizer(list(texts), add_special_tokens=plain, verbose=False, return_attention_mask=False)
 
 
 def turn_ending(tokenizer: Any, end: str) -> str:
@@ -112,7 +109,7 @@ def tokenise(tokenizer: Any, exchanges: Sequence[Exchange]) -> list[ExchangeToke
     return found
 
 
-def _action_tokens(action: str, start: int, spans: Spans) -> tuple[int, int]:
+def _action_tokens(action: str, start: int, spans: Sequence[tuple[int, int]]) -> tuple[int, int]:
     """Return the range of the tokens that spell an action.
 
     A token that the action shares with the frame counts if it holds a letter or digit of the action.

@@ -157,14 +157,9 @@ class Prompter:
         return _MESSAGES in self.template
 
     @property
-    def tagged(self) -> bool:
-        """Return whether the reply is to hold its action in tags, or be one line."""
-        return OPEN in self.template
-
-    @property
     def frame(self) -> tuple[str, str]:
         """Return what stands before and after the action in a reply."""
-        if self.tagged:
+        if OPEN in self.template:
             return OPEN, CLOSE
         if self.multi_turn and LABEL in self.template:
             return f"{LABEL} ", "\n"
@@ -181,10 +176,6 @@ class Prompter:
 
     def frame_for(self, prompt: Conversation, task: str) -> tuple[str, str]:
         return self.reply_start(task), self.frame[1]
-
-    def spelled(self, action: str) -> str:
-        """Return a world's action, as the model knows it."""
-        return action
 
     def as_asked(self, turn: Turn) -> Turn:
         """Return the turn with its actions spelled as the model knows them."""

@@ -19,14 +19,18 @@ def names_function(given: object) -> bool:
     return callable(given) or (isinstance(given, str) and given.startswith(PREFIX))
 
 
+def accepts(function: Callable[..., object], *arguments: str, **keywords: int) -> bool:
+    try:
+        inspect.signature(function).bind(*arguments, **keywords)
+    except (TypeError, ValueError):
+        return False
+    return True
+
+
 def load_function(setting: str, given: object, *parameters: str) -> Callable[..., object]:
     function: object = load_object(given) if isinstance(given, str) and names_function(given) else given
-    if callable(function):
-        try:
-            inspect.signature(function).bind(*parameters)
-            return function
-        except (TypeError, ValueError):
-            pass
+    if callable(function) and accepts(function, *parameters):
+        return function
     raise UsageError(
         f"{setting} must be a function ({', '.join(parameters)}), or py:module:function, not {given!r}."
     )
