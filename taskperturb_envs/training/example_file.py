@@ -24,11 +24,12 @@ _NAMES = ("examples.jsonl", "examples.parquet")
 
 @dataclass(frozen=True)
 class ExampleFile:
-    """This is a file of training examples. If `pairs` wrote it, the prompts' wording and limit are known."""
+    """This is a file of training examples. One `from_pairs` has its prompts' wording and limit."""
 
     path: Path
-    prompter: Prompter | None
+    prompter: Prompter | None = None
     max_prompt_chars: int | None = None
+    from_pairs: bool = False
 
     @classmethod
     def find(cls, examples: str | os.PathLike[str]) -> ExampleFile:
@@ -40,7 +41,20 @@ class ExampleFile:
                 f"There is no file {path}. Give a JSON Lines or Parquet file, "
                 "or the folder of a finished `taskperturb pairs`."
             )
-        return cls(path, *_wording(path.with_name(MANIFEST)))
+        # A user's file may stand beside no manifest, or beside another tool's.
+        if not (beside := path.with_name(MANIFEST)).is_file():
+            return cls(path)
+        try:
+            manifest = json.loads(beside.read_bytes())
+            if not isinstance(manifest, dict) or manifest.get("command") != PAIRS.name:
+                return cls(path)
+            prompt = manifest["prompt"]
+            prompter = stored_prompter(str(prompt["template"]), bool(prompt["ask"]), prompt.get("layout"))
+            return cls(path, prompter, prompt.get("max_prompt_chars"), from_pairs=True)
+        except (ValueError, LookupError, TypeError, RecursionError):
+            raise DataError(
+                f"{beside} is damaged, and it tells how to prompt the model. Restore it."
+            ) from None
 
     @property
     def unit(self) -> str:
@@ -58,17 +72,3 @@ class ExampleFile:
                     f"and this release reads {FORMAT_VERSION}. Upgrade taskperturb-envs."
                 )
             yield number, row
-
-
-def _wording(path: Path) -> tuple[Prompter | None, int | None]:
-    if not path.is_file():
-        return None, None
-    try:
-        manifest = json.loads(path.read_bytes())
-        if not isinstance(manifest, dict) or manifest.get("command") != PAIRS.name:
-            return None, None
-        prompt = manifest["prompt"]
-        prompter = stored_prompter(str(prompt["template"]), bool(prompt["ask"]), prompt.get("layout"))
-        return prompter, prompt.get("max_prompt_chars")
-    except (ValueError, LookupError, TypeError, RecursionError):
-        raise DataError(f"{path} is damaged, and it tells how to prompt the model. Restore it.") from None

@@ -220,10 +220,8 @@ def episode_reward(reward: list[float], **columns: Any) -> list[float]:
 
 
 def _key(start: Start) -> str:
-    variant = start.request.variant
-    return f"{start.draw.name} {start.assignment.task_id} {start.request.name}" + f" {variant}" * bool(
-        variant
-    )
+    key = f"{start.draw.name} {start.assignment.task_id} {start.request.name}"
+    return f"{key} {start.request.variant}" if start.request.variant else key
 
 
 def _row(key: str, start: Start) -> dict[str, object]:

@@ -126,7 +126,15 @@ def fit(
                 nlls = prepared.reference or _score(reference, tokenizer, corpus, prepared, recipe, arguments)
                 separation = scoring.separation(nlls, warn=arguments.process_index == 0)
                 corpus = with_reference(corpus, nlls)
-            _run(_make_trainer(start, tokenizer, corpus, recipe, arguments), prepared, recipe, separation)
+            trainer = PairTrainer(
+                prepared.prompting,
+                weight=recipe.weight,
+                model=_trainable(start, recipe),
+                args=arguments,
+                train_dataset=corpus,
+                processing_class=tokenizer,
+            )
+            _run(trainer, prepared, recipe, separation)
         return read_training_summary(out)
 
 
@@ -255,9 +263,7 @@ def _corpus(recipe: Recipe, arguments: Any) -> Any:
     return corpus
 
 
-def _make_trainer(
-    start: Checkpoint, tokenizer: Any, corpus: Any, recipe: Recipe, arguments: Any
-) -> PairTrainer:
+def _trainable(start: Checkpoint, recipe: Recipe) -> Any:
     model = start.model(getattr(torch, str(recipe.dtype)), merged=True)
     model.requires_grad_(not recipe.lora)
     if recipe.lora:
@@ -271,21 +277,13 @@ def _make_trainer(
             fan_in_fan_out=any(isinstance(layer, transformers.Conv1D) for layer in model.modules()),
         )
         model = peft.get_peft_model(model, config)
-    trainer = PairTrainer(
-        weight=recipe.weight,
-        model=model,
-        args=arguments,
-        train_dataset=corpus,
-        processing_class=tokenizer,
-    )
-    trainer.remove_callback(transformers.PrinterCallback)
-    return trainer
+    return model
 
 
 def _run(trainer: PairTrainer, prepared: _Prepared, recipe: Recipe, separation: float | None) -> None:
-    out = Path(trainer.args.output_dir)
-    keeper, first = CheckpointSaver(trainer, prepared.prompting, recipe.keep), trainer.is_world_process_zero()
-    trainer.add_callback(keeper)
+    out, first = Path(trainer.args.output_dir), trainer.is_world_process_zero()
+    trainer.remove_callback(transformers.PrinterCallback)
+    trainer.add_callback(CheckpointSaver(trainer, recipe.keep))
     if recipe.attention_every:
         trainer.add_callback(AttentionDrift(prepared.watched, recipe.attention_every))
     if first:
@@ -295,7 +293,7 @@ def _run(trainer: PairTrainer, prepared: _Prepared, recipe: Recipe, separation: 
         trainer.spent = spent_at(last)
     try:
         trainer.train(resume_from_checkpoint=last and str(last))
-        keeper.save(out)
+        trainer.save_policy(out)
     except NotFinite as error:
         # The weights that the failed step began with are suspect too.
         good = [path for step, path in whole_checkpoints(out).items() if step < trainer.state.global_step - 1]

@@ -28,7 +28,6 @@ from taskperturb_envs.policies.models.backend import Completion, Query, Stop
 from taskperturb_envs.policies.models.language_model import LanguageModel
 from taskperturb_envs.policies.models.local.hf import HFBackend
 from taskperturb_envs.policies.models.prompting.conversation import Conversation
-from taskperturb_envs.policies.models.prompting.prompts import Prompter
 from taskperturb_envs.policies.policy import Turn
 from taskperturb_envs.results.episodes import Settings
 from taskperturb_envs.runs.plan import Draw
@@ -103,20 +102,13 @@ class _Learner(HFBackend):
         return [completion for completion, _, _ in written]
 
 
-class _Agent(LanguageModel):
-    def prompt_for(self, turn: Turn) -> Conversation | None:
-        """Return the prompt that `answer` would send, or None if none fits."""
-        asked = self._prompter.as_asked(turn) if isinstance(self._prompter, Prompter) else turn
-        return next((fitting.prompt for fitting in self._fitting(asked)), None)
-
-
 class RolloutPlayer:
     """This plays episodes for the trainer."""
 
     def __init__(self, model: str, arguments: Settings, concurrency: int) -> None:
         self._learner = _Learner(model, chat_template_kwargs=arguments.get("chat_template_kwargs"))
         self.template_settings = self._learner.template_settings
-        self.agent = _Agent(f"hf:{model}", arguments, self._learner)
+        self.agent = LanguageModel(f"hf:{model}", arguments, self._learner)
         self._concurrency = concurrency
         self._pools: dict[str, EnvPool] = {}
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Iterator
 from contextlib import closing
@@ -15,9 +14,8 @@ from taskperturb_envs.datasets.overlap import OverlapAudit
 from taskperturb_envs.datasets.stored import Demonstration
 from taskperturb_envs.perturbations.holdout import refuse_across
 from taskperturb_envs.results.episodes import UncheckedRow
-from taskperturb_envs.runs.pairs.command import PAIRS
 from taskperturb_envs.runs.trained_tasks import TrainedTasks
-from taskperturb_envs.storage.run_folder import MANIFEST, RunFolder
+from taskperturb_envs.storage.run_folder import RunFolder
 from taskperturb_envs.training.example_file import ExampleFile
 from taskperturb_envs.training.recipe import Recipe
 
@@ -68,7 +66,7 @@ class Screen:
     @cached_property
     def worlds(self) -> dict[str, dict[str, Any]]:
         """Return the arguments of each world that the examples came from, if `pairs` wrote them."""
-        if not self._is_in_paired_data():
+        if not self._source.from_pairs:
             return {}
         return {
             record["env"]: record["arguments"]
@@ -77,16 +75,6 @@ class Screen:
             | ({"goals": record["source"]["goals"]} if record["env"] == "webshop" else {})
             for record in RunFolder(self._folder).manifest["worlds"]
         }
-
-    def _is_in_paired_data(self) -> bool:
-        """Return whether `pairs` wrote the file's folder.
-
-        A user's file may stand beside no manifest, or beside another tool's.
-        """
-        try:
-            return bool(json.loads((self._folder / MANIFEST).read_bytes())["command"] == PAIRS.name)
-        except (FileNotFoundError, ValueError, LookupError, TypeError):
-            return False
 
     @cached_property
     def _outside(self) -> set[tuple[str, str]]:

@@ -7,7 +7,7 @@ import math
 import time
 import warnings
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -37,15 +37,16 @@ _SPENT = "spent.json"
 class PairTrainer(PairLoss, WholeSaves, Sharding, transformers.Trainer):  # type: ignore[misc]
     """This trainer learns Task-Perturbed NLL.
 
-    `spent` holds the totals of `SPENT` over all processes, for the optimiser steps alone.
+    `spent` holds the totals of `SPENT` over all processes, for the optimiser steps alone. `prompting` is
+    saved with the model, which makes each saved folder an `hf:` policy.
     """
 
-    def __init__(self, **keywords: Any) -> None:
+    def __init__(self, prompting: TrainedPrompting | None = None, **keywords: Any) -> None:
         super().__init__(**keywords)
         self.spent: dict[str, float] = dict.fromkeys(SPENT, 0)
         self._step, self._unlogged = Counter[str](), Counter[str]()
         self._began = (0.0, 0.0)
-        self.label: Callable[[Path], None] = lambda folder: None
+        self._prompting = prompting
 
     def get_batch_samples(self, epoch_iterator: Any, num_batches: int, device: Any) -> tuple[list[Any], Any]:
         if self.state.global_step >= self.state.max_steps:
@@ -96,8 +97,17 @@ class PairTrainer(PairLoss, WholeSaves, Sharding, transformers.Trainer):  # type
             seen.clear()
         super().log(logs, start_time)
 
+    def save_policy(self, folder: Path) -> None:
+        self.save_model(str(folder), _internal_call=True)
+        self.finish_checkpoint(folder)
+
     def finish_checkpoint(self, folder: Path) -> None:
-        self.label(folder)
+        self.accelerator.wait_for_everyone()
+        if self.args.should_save:
+            if self._prompting:
+                save_prompting(folder, self._prompting)
+            if folder != Path(self.args.output_dir):
+                write_json(folder / _SPENT, {"format_version": FORMAT_VERSION, **self.spent})
 
     def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
         trained = (
@@ -124,34 +134,17 @@ def spent_at(checkpoint: Path) -> dict[str, float]:
 
 
 class CheckpointSaver(transformers.TrainerCallback):  # type: ignore[misc]
-    """This callback makes each saved folder an `hf:` policy, and keeps the chosen steps from rotation."""
+    """This callback ends each optimiser step, and saves the steps to `keep` where rotation leaves them."""
 
-    def __init__(
-        self, trainer: PairTrainer, prompting: TrainedPrompting | None, keep: Collection[int]
-    ) -> None:
-        self._trainer, self._prompting, self._keep = trainer, prompting, keep
-        self._out = Path(trainer.args.output_dir)
-        trainer.label = self._label
-
-    def save(self, folder: Path) -> None:
-        self._trainer.save_model(str(folder), _internal_call=True)
-        self._label(folder)
+    def __init__(self, trainer: PairTrainer, keep: Collection[int]) -> None:
+        self._trainer, self._keep = trainer, keep
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **keywords: Any) -> None:
         if state.global_step == 0 and 0 in self._keep:
-            self.save(self._out / "step-0")
+            self._trainer.save_policy(Path(args.output_dir, "step-0"))
 
     def on_step_end(self, args: Any, state: Any, control: Any, **keywords: Any) -> None:
         self._trainer.account()
         if state.global_step in self._keep:
-            self.save(self._out / f"step-{state.global_step}")
+            self._trainer.save_policy(Path(args.output_dir, f"step-{state.global_step}"))
         control.should_log |= state.global_step >= state.max_steps
-
-    def _label(self, folder: Path) -> None:
-        self._trainer.accelerator.wait_for_everyone()
-        if self._trainer.args.should_save:
-            if self._prompting:
-                save_prompting(folder, self._prompting)
-            if folder != self._out:
-                spent = {"format_version": FORMAT_VERSION, **self._trainer.spent}
-                write_json(folder / _SPENT, spent)

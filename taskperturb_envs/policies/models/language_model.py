@@ -198,6 +198,11 @@ class LanguageModel(BatchPolicy):
         replies = zip(self._answer(list(map(prompter.as_asked, turns))), turns, strict=True)
         return [reply._replace(action=prompter.as_played(reply.action, turn)) for reply, turn in replies]
 
+    def prompt_for(self, turn: Turn) -> Conversation | None:
+        """Return the prompt that `answer` would send, or None if none fits."""
+        asked = self._prompter.as_asked(turn) if isinstance(self._prompter, Prompter) else turn
+        return next((fitting.prompt for fitting in self._fitting(asked)), None)
+
     def _answer(self, turns: Sequence[Turn]) -> list[Reply]:
         try:
             fitting = [next(self._fitting(turn), None) for turn in turns]
