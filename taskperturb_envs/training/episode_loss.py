@@ -9,14 +9,31 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from itertools import accumulate
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch.nn.utils.rnn import pad_sequence
+from typing_extensions import NotRequired, TypedDict
 
+from taskperturb_envs.policies.models.local.scoring import pad
 from taskperturb_envs.training.rollouts import Experience, StepTokens
 
-_BY_TOKEN = ("old_per_token_logps", "ref_per_token_logps")
+_ByToken = Literal["old_per_token_logps", "ref_per_token_logps"]
+_BY_TOKEN: tuple[_ByToken, ...] = ("old_per_token_logps", "ref_per_token_logps")
+
+
+class _StepBatch(TypedDict):
+    """This is TRL's batch for one pass, with a step in each row."""
+
+    prompt_ids: torch.Tensor
+    prompt_mask: torch.Tensor
+    completion_ids: torch.Tensor
+    completion_mask: torch.Tensor
+    tool_mask: torch.Tensor
+    advantages: torch.Tensor
+    num_items_in_batch: torch.Tensor
+    old_per_token_logps: NotRequired[torch.Tensor]
+    ref_per_token_logps: NotRequired[torch.Tensor]
 
 
 class EpisodeLoss:
@@ -78,7 +95,7 @@ class EpisodeLoss:
                     done += loss.item()
         return loss + done
 
-    def _share_of_loss(self, model: Any, batch: dict[str, Any], share: float) -> torch.Tensor:
+    def _share_of_loss(self, model: Any, batch: _StepBatch, share: float) -> torch.Tensor:
         """Return TRL's loss on one pass, scaled to its share of the batch.
 
         TRL divides a mean by the number of passes, and a sum over tokens by that and by the tokens.
@@ -104,35 +121,41 @@ class EpisodeLoss:
 
     def _logps(self, model: Any, steps: Sequence[StepTokens]) -> torch.Tensor:
         """Return the log-probability of each reply's tokens, with 0 after its end."""
-        batch = self._padded(steps)
-        ids, mask = (torch.cat([batch[f"prompt_{k}"], batch[f"completion_{k}"]], 1) for k in ("ids", "mask"))
+        prompts, prompt_mask = self._padded([step.prompt_ids for step in steps], left=True)
+        replies, reply_mask = self._padded([step.completion_ids for step in steps], left=False)
         logps: torch.Tensor = super()._get_per_token_logps_and_entropies(  # type: ignore[misc]
-            model, ids, mask, batch["completion_ids"].shape[1]
+            model, torch.cat([prompts, replies], 1), torch.cat([prompt_mask, reply_mask], 1), replies.shape[1]
         )[0]
-        return logps.masked_fill(batch["completion_mask"] == 0, 0)
+        return logps.masked_fill(reply_mask == 0, 0)
 
     def _as_batch(
         self, inputs: Any, placed: Sequence[tuple[StepTokens, int, slice]], rows: int
-    ) -> dict[str, Any]:
+    ) -> _StepBatch:
         """Return the steps as TRL's batch, with masked rows where this process has fewer than another."""
-        pad = self.processing_class.pad_token_id
-        filled = [*placed, *[(StepTokens([pad], [pad]), 0, slice(1))] * (rows - len(placed))]
-        batch = self._padded([step for step, _, _ in filled])
-        batch["tool_mask"] = batch["completion_mask"].clone()
+        blank = [self.processing_class.pad_token_id]
+        filled = [*placed, *[(StepTokens(blank, blank), 0, slice(1))] * (rows - len(placed))]
+        prompts, prompt_mask = self._padded([step.prompt_ids for step, _, _ in filled], left=True)
+        replies, reply_mask = self._padded([step.completion_ids for step, _, _ in filled], left=False)
+        batch: _StepBatch = {
+            "prompt_ids": prompts,
+            "prompt_mask": prompt_mask,
+            "completion_ids": replies,
+            "completion_mask": reply_mask,
+            "tool_mask": reply_mask.clone(),
+            "advantages": inputs["advantages"][[row for _, row, _ in filled]],
+            "num_items_in_batch": inputs["num_items_in_batch"],
+        }
         batch["tool_mask"][len(placed) :] = 0
-        for key in filter(inputs.__contains__, _BY_TOKEN):
-            batch[key] = pad_sequence([inputs[key][row, span] for _, row, span in filled], batch_first=True)
-        advantages = inputs["advantages"][[row for _, row, _ in filled]]
-        return {**batch, "advantages": advantages, "num_items_in_batch": inputs["num_items_in_batch"]}
-
-    def _padded(self, steps: Sequence[StepTokens]) -> dict[str, torch.Tensor]:
-        batch = {}
-        prompts, replies = zip(*steps, strict=True)
-        for name, texts, side in (("prompt", prompts, "left"), ("completion", replies, "right")):
-            ids = pad_sequence(list(map(torch.tensor, texts)), True, -1, side).to(self.args.device)
-            batch[f"{name}_mask"] = (ids >= 0).long()
-            batch[f"{name}_ids"] = ids.masked_fill(ids < 0, self.processing_class.pad_token_id)
+        for key in _BY_TOKEN:
+            if key in inputs:
+                batch[key] = pad_sequence(
+                    [inputs[key][row, span] for _, row, span in filled], batch_first=True
+                )
         return batch
+
+    def _padded(self, rows: Sequence[list[int]], left: bool) -> tuple[torch.Tensor, torch.Tensor]:
+        ids, mask = pad(rows, self.args.device, left)
+        return ids.masked_fill(mask == 0, self.processing_class.pad_token_id), mask
 
 
 def _placed_steps(rollouts: Sequence[Experience]) -> list[tuple[StepTokens, int, slice]]:

@@ -143,7 +143,9 @@ class PairLoss:
     ) -> torch.Tensor:
         return self._loss_parts(model, inputs, num_items_in_batch)[0]
 
-    def _loss_parts(self, model: Any, inputs: Any, tokens: Any) -> tuple[torch.Tensor, scoring.ReplyNLLs]:
+    def _loss_parts(
+        self, model: Any, inputs: scoring.PairBatch, tokens: Any
+    ) -> tuple[torch.Tensor, scoring.ReplyNLLs]:
         """Return the batch's part of the loss of its optimiser step, and the NLLs that it is made of."""
         nlls = scoring.reply_nlls(model, self.model.get_output_embeddings(), inputs)
         loss = task_perturbed_nll(

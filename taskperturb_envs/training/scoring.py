@@ -13,6 +13,7 @@ import torch
 from accelerate.utils import patch_environment, send_to_device
 from numpy.typing import NDArray
 from tqdm import tqdm
+from typing_extensions import TypedDict
 
 from taskperturb_envs.core.errors import NotFinite, UsageError
 from taskperturb_envs.policies.models.local.checkpoint import Checkpoint
@@ -28,6 +29,21 @@ ReferenceNLLs = list[list[float]]
 """For each sequence, the reference's two NLLs of its first reply that has a floor, of its second, and on."""
 
 
+class PairBatch(TypedDict):
+    """This is a batch from `collate_pairs`. Each of its `passes` has some rows, and their greatest length."""
+
+    passes: list[tuple[list[int], int]]
+    ids: torch.Tensor
+    targets: torch.Tensor
+    terms: torch.Tensor
+    learned: torch.Tensor
+    reference: torch.Tensor
+    originals: int
+    paired: int
+    reply_tokens: int
+    spent: dict[str, int]
+
+
 class ReplyNLLs(NamedTuple):
     """These are a batch's summed NLL of all `learned` tokens, and the two of each example with a floor."""
 
@@ -38,7 +54,7 @@ class ReplyNLLs(NamedTuple):
 
 def collate_pairs(
     records: Sequence[Mapping[str, Any]], divisible: bool = False, paired: bool = True
-) -> dict[str, Any]:
+) -> PairBatch:
     """Collate records so that both prompts go in one batch, or the original alone if it is not `paired`.
 
     If it is `divisible`, its short sequences may get a pass of their own.
@@ -103,9 +119,9 @@ def _group(lengths: NDArray[Any], divisible: bool) -> list[list[int]]:
     return [rows.tolist() for rows in np.split(order, [savings.argmax() + 1])]
 
 
-def reply_nlls(model: Any, head: Any, batch: Mapping[str, Any]) -> ReplyNLLs:
+def reply_nlls(model: Any, head: Any, batch: PairBatch) -> ReplyNLLs:
     """Score a batch from `collate_pairs` in float32. `head` is the model's output layer."""
-    ids, targets, terms, rows = (batch[key] for key in ("ids", "targets", "terms", "originals"))
+    ids, targets, terms, rows = batch["ids"], batch["targets"], batch["terms"], batch["originals"]
     nll = torch.zeros(ids[:, 1:].shape, dtype=torch.float32, device=ids.device)
     for group, width in batch["passes"]:
         nll[group, : width - 1] = _token_nlls(model, head, ids[group, :width], targets[group, :width])
