@@ -25,6 +25,7 @@ from taskperturb_envs.episodes.labels import Rereading, StepLabel, Trajectory, d
 from taskperturb_envs.episodes.pairing import Fields
 from taskperturb_envs.episodes.rollout import Rollout, Steps
 from taskperturb_envs.perturbations.kinds import NONE
+from taskperturb_envs.perturbations.selection import OnePerturbation
 
 _MOST_REPEATS = 12
 """A task is taken to have no further swap after so many draws in a row that give none."""
@@ -43,12 +44,12 @@ class Labeller(NamedTuple):
     gives_reasons: bool
     usual_briefing: Mapping[str, str] | None
 
-    def swapped_episodes(self, seed: int) -> Iterator[Fields]:
-        """Yield a labelled win of each of the task's swaps in turn, and raise when there is no more."""
+    def swapped_episodes(self, seed: int, kind: OnePerturbation) -> Iterator[Fields]:
+        """Yield a labelled win of each of the task's swaps of a kind, and raise when there is no more."""
         tried: set[Goal] = set()
         seeds, repeats = (derive_seed(seed, SWAPPED, number) for number in count()), 0
         while repeats < _MOST_REPEATS:
-            swapped, repeats = self.env.settle(next(seeds), self.task_id, "swap"), repeats + 1
+            swapped, repeats = self.env.settle(next(seeds), self.task_id, kind), repeats + 1
             if (goal := swapped.applied.task.goal) in tried:
                 continue
             tried.add(goal)

@@ -247,6 +247,7 @@ class Manifest(BaseManifest):
     conversations: NotRequired[ConversationCounts]
     outside_train: NotRequired[int]
     swapped_episodes: NotRequired[dict[str, int]]
+    swapped_kind: NotRequired[str]
     screened: NotRequired[bool]
     prompt: NotRequired[PromptRecord]
 

@@ -7,6 +7,7 @@ import gymnasium as gym
 import pytest
 
 from taskperturb_envs import generate_pairs
+from taskperturb_envs.core.errors import UsageError
 from taskperturb_envs.training import audit_pairs
 from tests.support import need_module, pinned, play, stored_rows
 
@@ -51,6 +52,19 @@ def test_swapped_episodes_are_whole_wins_of_different_swaps(world, tmp_path):
             assert play(env, [row["action"] for row in rows])[-1].info["outcome"] == "shown"
             assert any(row["decisive"] and not row["diverged"] for row in rows)
             assert not any(info["original_task"] in row["prompt"] for row in rows)
+
+
+def test_swapped_episodes_of_one_kind_supply_a_verb_that_the_tasks_lack(tmp_path):
+    narrow = {"holdout": "task=pick_heat_then_place_in_recep", "side": "held"}
+    asked = {"perturbation": "none", "out": tmp_path / "all"}
+    asked["tasks"] = generate_pairs(episodes=8, swapped_episodes=0, out=tmp_path / "heat", **narrow).parent
+    played = episodes(generate_pairs(swapped_kind="swap.action", **asked))
+    assert {rows[0]["kind"] for rows in played} == {"none", "swap.action"}
+    assert {row["swapped"] for rows in played for row in rows if row["action"].startswith("cool")} == {True}
+    with pytest.raises(UsageError, match=r"swapped_kind was 'swap\.action'"):
+        generate_pairs(**asked)
+    with pytest.raises(UsageError, match=r"swapped_kind.*swap\.object"):
+        generate_pairs(swapped_kind="corrupt", **asked)
 
 
 def test_swapped_episodes_are_in_every_form_respect_a_holdout_and_resume(tmp_path):

@@ -37,6 +37,7 @@ def generate_pairs(
     *,
     perturbation: PerturbationArgument = DEFAULT_PERTURBATIONS,
     swapped_episodes: int | None = None,
+    swapped_kind: str = "swap",
     trajectories: str | os.PathLike[str] | None = None,
     holdout: HoldoutArgument = None,
     side: str | None = None,
@@ -62,6 +63,8 @@ def generate_pairs(
     Args:
         swapped_episodes: Also write whole winning episodes of up to so many different swaps of each task.
             The default is 4, or 1 in ScienceWorld, or what a run in `out` began with.
+        swapped_kind: "swap" draws those swaps from every kind. "swap.action" changes only verbs, and so gives
+            the most episodes of a verb that the tasks lack.
         trajectories: Wins that stand in for the demonstrator's. A file of conversations, or of one step in
             each row, keeps its own wording. A stored diagnosis gives the default worlds, data, episodes,
             seed and environment arguments. Only train tasks are used, unless `split` or `tasks` says.
@@ -121,9 +124,10 @@ def generate_pairs(
     swaps = swap_counts(
         plan, 0 if source.layout_fault and swapped_episodes is None else swapped_episodes, stored
     )
-    plan = with_swapped_episodes(plan, swaps)
+    plan = with_swapped_episodes(plan, swaps, swapped_kind)
     counts = {"swapped_episodes": swaps} if source.screened else {}
-    manifest = PAIRS.manifest(plan, **origin, **counts, prompt=wording)
+    narrowed = {} if swapped_kind == "swap" else {"swapped_kind": swapped_kind}
+    manifest = PAIRS.manifest(plan, **origin, **counts, **narrowed, prompt=wording)
     folder = given or UnderRuns().choose(manifest)
     if not (folder / MANIFEST).exists() and (taken := [n for n in (CARD, *EXPORTS) if (folder / n).exists()]):
         raise UsageError(f"{folder} already holds {taken[0]}, which would be lost. Choose another --out.")

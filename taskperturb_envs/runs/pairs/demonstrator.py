@@ -57,8 +57,9 @@ class Demonstrator(TaskRunner):
 
     def _swaps(self, labeller: Labeller) -> Iterator[Fields]:
         """Yield each swapped episode, and then for ever the reason why there is no more."""
+        kind = next(request.argument for request in self.plan.requests if request.name == SWAPPED)
         try:
-            yield from labeller.swapped_episodes(self.seed)
+            yield from labeller.swapped_episodes(self.seed, kind)
         except Exception as fault:
             yield from repeat(skip_or_error(fault))
 

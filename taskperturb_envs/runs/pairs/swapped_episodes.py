@@ -7,8 +7,9 @@ import math
 from collections.abc import Mapping
 from dataclasses import replace
 
-from taskperturb_envs.core.errors import whole_number
+from taskperturb_envs.core.errors import one_of, whole_number
 from taskperturb_envs.datasets.examples import SWAPPED
+from taskperturb_envs.perturbations.kinds import KINDS
 from taskperturb_envs.perturbations.requests import Request
 from taskperturb_envs.runs.plan import Draw, Plan
 from taskperturb_envs.storage.migrations import unscreened_swap_count
@@ -40,14 +41,15 @@ def _default(draw: Draw) -> int:
     return 1 if draw.name == _SLOW_WORLD else _USUAL
 
 
-def with_swapped_episodes(plan: Plan, counts: Mapping[str, int]) -> Plan:
+def with_swapped_episodes(plan: Plan, counts: Mapping[str, int], kind: str) -> Plan:
     """Return the plan with a request for each swapped episode."""
+    one_of("swapped_kind", kind, [name for name in ("swap", *KINDS) if name.startswith("swap")])
     requests = list(plan.requests)
     for variant in range(max(counts.values())):
         draws = [draw for draw in plan.draws if counts[draw.name] > variant]
         only = frozenset(task_id for draw in draws for task_id in draw.task_ids)
         requests.append(
-            Request(SWAPPED, "swap", "swap", variant=variant, only=None if draws == plan.draws else only)
+            Request(SWAPPED, "swap", kind, variant=variant, only=None if draws == plan.draws else only)
         )
     return replace(plan, requests=requests)
 
