@@ -47,7 +47,7 @@ nav:
       - reference/benchmarks.md
   - Explanation:
       - explanation/validity.md
-      - explanation/miniature.md
+      - explanation/study.md
       - explanation/architecture.md
 
 validation:

@@ -25,7 +25,6 @@ EXTRAS = {
     "reproduce-the-paper": ("trl", "train"),
     "other-environments": ("minigrid", "dev"),
 }
-SMALL = {"miniature": "--games 4 --steps 2 --episodes 1 --step-limit 2 --seeds 0"}
 # What makes the paper's runs brief. A demonstrator needs more than two steps, so its probes keep their limit.
 BRIEFER = {
     r"--epochs \d+|--keep [1-9]\d*|--env-arg max_episode_steps=30|bf16=True,": "",
@@ -174,6 +173,6 @@ def test_an_example_runs(example, tmp_path, monkeypatch, capsys):
     if example.stem == "babyai":
         need_module("minigrid", "dev")
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "argv", [example.name, *SMALL.get(example.stem, "").split()])
+    monkeypatch.setattr(sys, "argv", [example.name])
     runpy.run_path(str(example), run_name="__main__")
     assert capsys.readouterr().out
