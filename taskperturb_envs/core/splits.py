@@ -10,6 +10,11 @@ from taskperturb_envs.core.views import Facets, Source
 LEAK = "it gives the goal of a validation or test task"
 
 
+def is_evaluation_split(name: str) -> bool:
+    """Return whether a split is for validation or testing, where nothing but its name can tell."""
+    return name.lower().startswith(("val", "dev", "test", "eval"))
+
+
 class Stated(NamedTuple):
     """This is a goal and the text that states it, as much of a task as paired data stores."""
 

@@ -14,7 +14,7 @@ import msgspec
 
 from taskperturb_envs.core.errors import as_list, one_of
 from taskperturb_envs.core.seeding import derive_seed
-from taskperturb_envs.core.splits import HasSplits
+from taskperturb_envs.core.splits import HasSplits, is_evaluation_split
 from taskperturb_envs.core.world import World
 from taskperturb_envs.envs.episode import Assignment
 from taskperturb_envs.perturbations.kinds import Checked
@@ -68,7 +68,7 @@ def is_train_task(world: World, task_id: str) -> bool:
     """Return whether a task is for training. A user's world tells that only by the name of its split."""
     if isinstance(world, HasSplits):
         return world.splits.is_train(task_id)
-    return not world.source.split.startswith(("val", "dev", "test", "eval"))
+    return not is_evaluation_split(world.source.split)
 
 
 class Draws:

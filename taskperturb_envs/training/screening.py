@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from taskperturb_envs.core.errors import DataError
+from taskperturb_envs.core.splits import is_evaluation_split
 from taskperturb_envs.datasets.export import stored_summary
 from taskperturb_envs.datasets.overlap import OverlapAudit
 from taskperturb_envs.datasets.stored import Demonstration
@@ -20,7 +21,6 @@ from taskperturb_envs.training.example_file import ExampleFile
 from taskperturb_envs.training.recipe import Recipe
 
 OUTSIDE, LEAKING = "outside_train", "leaking"
-_EVALUATED = ("valid", "test", "dev", "eval")
 _SIDE = re.compile(r"\((\w+) side of ")
 
 
@@ -41,7 +41,7 @@ class Screen:
             return None
         split, task = split_of(row), (str(row.get("env")), str(row.get("task_id")))
         if self._recipe.split not in ("all", split) and (
-            split.startswith(_EVALUATED) or (split == "all" and task in self._outside)
+            is_evaluation_split(split) or (split == "all" and task in self._outside)
         ):
             return OUTSIDE
         return (

@@ -107,6 +107,13 @@ def test_rows_from_outside_the_train_split_are_learned_only_if_it_is_named(model
         train(model, small.write(path, rows[2::3]), out=tmp_path / "none")
 
 
+@pytest.mark.parametrize("split", ["val", "validation", "Test", "dev_hard", "eval"])
+def test_a_users_own_name_for_an_evaluation_split_is_left_out_too(tmp_path, split):
+    rows = [row | {"split": name} for row, name in zip(small.rows(), ["train", split], strict=False)]
+    screen = Screen(ExampleFile.find(small.write(tmp_path / "rows.jsonl", rows)), Recipe())
+    assert list(map(screen.fault, rows)) == [None, "outside_train"]
+
+
 def test_a_stored_folders_test_tasks_and_test_goals_are_left_out(real_data, tmp_path, monkeypatch):
     """Without the rule on splits, `pairs` writes what an earlier release did."""
     shop = {"data": real_data("webshop"), "env_args": {"goals": "synthetic"}}

@@ -10,13 +10,13 @@ from taskperturb_envs.batches.batch import Batch, make_batch
 from taskperturb_envs.compat.science_scores import shown_points
 from taskperturb_envs.compat.verl_agent.envs import NO_STEP_LIMIT, Envs, RolloutInfo, read_builder_arguments
 from taskperturb_envs.core.errors import UsageError, whole_number
+from taskperturb_envs.core.splits import is_evaluation_split
 from taskperturb_envs.envs.task_lists import step_limit
 from taskperturb_envs.episodes.rollout import Rollout
 from taskperturb_envs.worlds.scienceworld import catalog
 
 # A task's number is its place in the package's `get_task_names()`.
 TASK_NAMES = sorted(catalog.VARIATIONS)
-_EVALUATED = ("valid", "dev", "test")
 _LOG = logging.getLogger("taskperturb_envs")
 _DETAILS = ("room", "inventory", "raw_score", "moves", "templates", "objects")
 
@@ -120,8 +120,8 @@ def build_sciworld_envs(
 
 def _looks_like_validation(split: str | None, task_ids: Sequence[str], group_n: int) -> bool:
     """Guess for a fork that passes no `is_train`: it validates in groups of one, outside train."""
-    outside = set(task_ids).difference(catalog.task_ids("train")) if task_ids else split in _EVALUATED
-    return group_n == 1 and bool(outside)
+    outside = set(task_ids).difference(catalog.task_ids("train"))
+    return group_n == 1 and (bool(outside) if task_ids else is_evaluation_split(split or "train"))
 
 
 def _task_name(number: int) -> str:
