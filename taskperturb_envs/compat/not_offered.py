@@ -10,7 +10,6 @@ from taskperturb_envs.core.errors import TaskPerturbError
 
 _LOG = logging.getLogger("taskperturb_envs")
 _KIND_LENGTH, _MOST_TOLD = 200, 100
-_TOLD: set[str] = set()
 
 
 class NotOffered(TaskPerturbError, NotImplementedError):
@@ -37,9 +36,9 @@ def absent_class(name: str) -> type:
     return type(name, (), {"__init__": refuse})
 
 
-def tell_refusal(opening: str, message: str) -> None:
-    """Print each kind of refusal once, since AgentGym's clients and the site's drop its message."""
+def tell_refusal(told: set[str], opening: str, message: str) -> None:
+    """Print a refusal unless its server has `told` one of its kind, since clients drop its message."""
     kind = re.sub(r"\d+", "", message[:_KIND_LENGTH])
-    if kind not in _TOLD and len(_TOLD) < _MOST_TOLD:
-        _TOLD.add(kind)
+    if kind not in told and len(told) < _MOST_TOLD:
+        told.add(kind)
         _LOG.warning("%s: %.1000s", opening, message)

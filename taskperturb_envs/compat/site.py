@@ -58,20 +58,13 @@ def redirection(path: str, body: bytes, prefix: str = "") -> Answer | None:
     return None
 
 
-def refusal(error: Exception) -> Answer:
-    """Answer with upstream's status. Its clients ignore that, so the cause is also printed."""
-    status = HTTPStatus.NOT_FOUND if isinstance(error, NoSuchRoute) else HTTPStatus.INTERNAL_SERVER_ERROR
-    message = hide_secrets(str(error) or type(error).__name__)[:500]
-    tell_refusal("The site refused a request", message)
-    return Answer(site_pages.error_page(status.phrase, message), status)
-
-
 class Site:
     """This reads requests and prints receipts for one catalogue. Its caller keeps each session's episode."""
 
     def __init__(self, world: World) -> None:
         self._catalog, self._task_ids = cast(WebShop, world).catalog, world.task_ids
         self._known, self._goals = searchable(world.task_ids), Goals(self._catalog, None, -1)
+        self._told: set[str] = set()
         self.about = f"The session fixed_N has {self._catalog.goals} goal N."
 
     def read(self, path: str) -> tuple[str, Place]:
@@ -94,6 +87,13 @@ class Site:
                 "are served. Play fewer, or serve the full catalogue."
             )
         return task_id
+
+    def refusal(self, error: Exception) -> Answer:
+        """Answer with upstream's status. Its clients ignore that, so the cause is also printed."""
+        status = HTTPStatus.NOT_FOUND if isinstance(error, NoSuchRoute) else HTTPStatus.INTERNAL_SERVER_ERROR
+        message = hide_secrets(str(error) or type(error).__name__)[:500]
+        tell_refusal(self._told, "The site refused a request", message)
+        return Answer(site_pages.error_page(status.phrase, message), status)
 
     def receipt(self, rollout: Rollout, session: str, place: Place) -> str:
         """Print the receipt, whose hidden parts tell no more than the shown task."""

@@ -17,7 +17,6 @@ from taskperturb_envs.compat.site import (
     RequestOrder,
     Site,
     redirection,
-    refusal,
     request_takes,
     shop_page,
     site_arguments,
@@ -41,17 +40,17 @@ class _Shop:
         self._setup, self._made, self._recorder = setup, setup.folder / MADE, Recorder(setup.folder / RECORD)
         self._arguments = {"split": "all", **site_arguments(world_arguments("webshop", setup, data=data))}
         self._unplayed = make("webshop", self._arguments)
-        self._site, self.lock = Site(self._unplayed.world), threading.Lock()
+        self.site, self.lock = Site(self._unplayed.world), threading.Lock()
         self._sessions: dict[str, tuple[Driver, Place]] = {}
         self._order = RequestOrder()
 
     def answer(self, path: str) -> Answer:
-        session, place = self._site.read(path)
+        session, place = self.site.read(path)
         driver, last = self._sessions.get(session) or (None, Place())
         returns = self._order.note(session, place)
         resets, steps = request_takes(driver.rollout if driver else None, last, place, returns)
         if resets or driver is None:
-            task_id = self._site.task_id(session, place, driver is None)
+            task_id = self.site.task_id(session, place, driver is None)
             if driver:
                 driver.leave()
             self._made.touch()
@@ -63,7 +62,7 @@ class _Shop:
             driver.step(visit_of(driver.rollout).action_to(place))
         self._sessions[session] = driver, place
         if place.view == "done":
-            return Answer(self._site.receipt(driver.rollout, session, place))
+            return Answer(self.site.receipt(driver.rollout, session, place))
         return Answer(shop_page(driver.rollout, session))
 
     def close(self, finished: bool) -> None:
@@ -89,7 +88,7 @@ class _Handler(BaseHTTPRequestHandler):
             with self.server.shop.lock:
                 answer = redirection(path, body) or self.server.shop.answer(path)
         except Exception as error:
-            answer = refusal(error)
+            answer = self.server.shop.site.refusal(error)
         self.send_response(answer.status)
         for name, value in {**answer.headers, "Content-Length": len(body := answer.body)}.items():
             self.send_header(name, str(value))

@@ -20,6 +20,7 @@ from starlette.routing import Mount, Route
 from taskperturb_envs.compat.not_offered import tell_refusal
 from taskperturb_envs.core.errors import EngineError, TaskPerturbError, UsageError
 from taskperturb_envs.core.secrets import hide_secrets
+from taskperturb_envs.episodes.log import describe_fault
 from taskperturb_envs.serving.draws import Asked, asked_in
 from taskperturb_envs.serving.engines import Session
 from taskperturb_envs.serving.guard import json_response
@@ -48,7 +49,7 @@ class Routes(ABC):
     errors_have_status = False
 
     def __init__(self, service: Service, numbering: Numbering) -> None:
-        self.service, self.numbering = service, numbering
+        self.service, self.numbering, self._told = service, numbering, set[str]()
 
     def app(self) -> Starlette:
         routes = self.routes()
@@ -78,12 +79,12 @@ class Routes(ABC):
             except HTTPException:
                 raise
             except TaskPerturbError as error:
-                message, status = str(error), _STATUSES.get(type(error), HTTPStatus.BAD_REQUEST)
-                tell_refusal(f"/{name} was refused", hide_secrets(message))
+                message, status = hide_secrets(str(error)), _STATUSES.get(type(error), HTTPStatus.BAD_REQUEST)
+                tell_refusal(self._told, f"/{name} was refused", message)
             except Exception as error:
                 _LOG.exception("/%s failed.", name)
-                message, status = f"{type(error).__name__}: {error}", HTTPStatus.INTERNAL_SERVER_ERROR
-            return json_response({"error": hide_secrets(message)}, status if self.errors_have_status else 200)
+                message, status = describe_fault(error), HTTPStatus.INTERNAL_SERVER_ERROR
+            return json_response({"error": message}, status if self.errors_have_status else 200)
 
         return Route(f"/{name}", endpoint, methods=[method])
 

@@ -21,7 +21,14 @@ from taskperturb_envs.runs.plan import world_record
 from taskperturb_envs.runs.served import EPISODES, begin_recording, pair_episodes
 from taskperturb_envs.runs.trained_tasks import read_worlds
 from taskperturb_envs.serving.listening import address_of, listen, read_token
-from taskperturb_envs.serving.protocols import AGENTGYM, MOST_SESSIONS, SITE, limited, protocol_arguments
+from taskperturb_envs.serving.protocols import (
+    AGENTGYM,
+    MOST_SESSIONS,
+    OPENENV,
+    SITE,
+    limited,
+    protocol_arguments,
+)
 
 
 def serve(
@@ -74,9 +81,7 @@ def serve(
         import_module(f"{__package__}.{protocol}")
         from taskperturb_envs.serving.server import protocol_app, run
     except ImportError as error:
-        raise MissingExtra.needed_by(
-            "serve", "serve" if protocol == AGENTGYM else "openenv", error
-        ) from error
+        raise MissingExtra.needed_by("serve", "openenv" if protocol == OPENENV else "serve", error) from error
     # These bring asyncio, which `import taskperturb_envs` should not wait for.
     from taskperturb_envs.compat.site import site_arguments
     from taskperturb_envs.serving.draws import Draws

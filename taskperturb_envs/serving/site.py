@@ -16,7 +16,6 @@ from taskperturb_envs.compat.site import (
     RequestOrder,
     Site,
     redirection,
-    refusal,
     request_takes,
     shop_page,
     visit_of,
@@ -64,7 +63,7 @@ def site_app(service: Service, site: Site) -> Starlette:
         except HTTPException:
             raise
         except Exception as error:
-            reply = refusal(error)
+            reply = site.refusal(error)
         return Response(reply.body, reply.status, reply.headers)
 
     return Starlette(routes=[Route("/{path:path}", endpoint, methods=["GET", "POST"])])

@@ -1,6 +1,7 @@
 """Who may use a server, and what a request may cost."""
 
 import socket
+import sys
 import time
 from unittest.mock import Mock
 
@@ -10,6 +11,7 @@ import requests
 
 from taskperturb_envs import UsageError
 from taskperturb_envs.cli.main import main
+from taskperturb_envs.compat.site import Site
 from taskperturb_envs.core.limits import LARGEST_REQUEST
 from taskperturb_envs.serving.listening import listen
 from tests.serving.support import Client, served
@@ -49,6 +51,21 @@ def test_any_address_but_loopback_needs_a_token_or_a_trusted_network(bind, capsy
     assert main(["serve", *flags.split()]) == 2
     assert [call.args[0] for call in bind.call_args_list] == [(address, 36001)] * bool(address)
     assert ("--trusted-network" in capsys.readouterr().err) == (address is None)
+
+
+@pytest.mark.parametrize(("protocol", "extra"), [("agentgym", "serve"), ("site", "serve"), ("openenv",) * 2])
+def test_each_protocol_names_the_extra_that_it_needs(monkeypatch, capsys, protocol, extra):
+    monkeypatch.setitem(sys.modules, f"taskperturb_envs.serving.{protocol}", None)
+    assert main(["serve", "--protocol", protocol]) == 2
+    assert f'pip install ".[{extra}]"' in capsys.readouterr().err
+
+
+def test_each_server_in_a_process_prints_a_refusal_once(caplog):
+    with gym.make("TaskPerturb/WebShop-v0") as env:
+        for site in [Site(env.unwrapped.world) for _ in range(2)]:
+            for number in range(3):
+                site.refusal(UsageError(f"There is no goal {number}."))
+    assert caplog.messages == ["The site refused a request: There is no goal 0."] * 2
 
 
 def test_an_empty_token_guards_nothing_and_is_refused(bind, monkeypatch, capsys):
