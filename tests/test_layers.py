@@ -1,9 +1,11 @@
 """Starting is light, and the import contracts that CI runs can fail."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -13,6 +15,13 @@ from tests.support import need_module
 ROOT = Path(__file__).parent.parent
 LINT = "import sys, importlinter.cli as c; sys.exit(c.lint_imports(no_cache=True))"
 SLOW = {"torch", "ray", "textworld", "py4j", "hypothesis", "jinja2", "requests", "tqdm", "filelock"}
+
+
+def test_no_class_name_means_two_things():
+    sources = (path.read_text(encoding="utf-8") for path in ROOT.glob("taskperturb_envs/**/*.py"))
+    names = Counter(name for source in sources for name in re.findall(r"^class (\w+)", source, re.MULTILINE))
+    # Upstream's WebShop and its fork both have this one.
+    assert [name for name, count in names.items() if count > 1] == ["WebAgentTextEnv"]
 
 
 def test_starting_loads_no_slow_library():

@@ -26,7 +26,7 @@ from taskperturb_envs.core.errors import TaskPerturbError
 from taskperturb_envs.core.limits import LARGEST_REQUEST
 from taskperturb_envs.envs.registration import make
 from taskperturb_envs.runs.script.inputs import RECORD
-from taskperturb_envs.runs.script.opened import Recorder
+from taskperturb_envs.runs.script.opened import FileRecorder
 from taskperturb_envs.runs.script.setup import MADE, SETUP_VARIABLE, Setup
 from taskperturb_envs.runs.script.site import FINISHED, READY
 from taskperturb_envs.worlds.webshop.shop.pages import Place
@@ -37,7 +37,11 @@ class _Shop:
 
     def __init__(self, setup: Setup, data: str) -> None:
         assert setup.folder
-        self._setup, self._made, self._recorder = setup, setup.folder / MADE, Recorder(setup.folder / RECORD)
+        self._setup, self._made, self._recorder = (
+            setup,
+            setup.folder / MADE,
+            FileRecorder(setup.folder / RECORD),
+        )
         self._arguments = {"split": "all", **site_arguments(world_arguments("webshop", setup, data=data))}
         self._unplayed = make("webshop", self._arguments)
         self.site, self.lock = Site(self._unplayed.world), threading.Lock()

@@ -76,6 +76,13 @@ def unknown(what: str, value: object, choices: Collection[str]) -> UsageError:
     )
 
 
+def some_of(names: Iterable[str], most: int = 5) -> str:
+    """Word a list that may be long, as in "a, b and 3 more"."""
+    listed = list(dict.fromkeys(names))
+    more = len(listed) - most
+    return ", ".join(listed[:most]) + f" and {more} more" * (more > 0)
+
+
 def one_of(what: str, value: object, choices: Collection[str]) -> str:
     if not isinstance(value, str) or value not in choices:
         raise unknown(what, value, choices)
@@ -104,6 +111,12 @@ def whole_number(what: str, value: object, least: int) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise UsageError(f"{what} must be a whole number of at least {least}, not {value!r}.")
     return int(value)
+
+
+def port_number(what: str, value: object, least: int) -> int:
+    if (port := whole_number(what, value, least)) >= 2**16:
+        raise UsageError(f"{what} must be below {2**16}, not {port}.")
+    return port
 
 
 def as_list(items: object) -> list[Any]:

@@ -21,11 +21,12 @@ from taskperturb_envs.datasets.examples import SWAPPED
 from taskperturb_envs.datasets.stored import DemonstratedStep
 from taskperturb_envs.envs.env import TaskPerturbEnv
 from taskperturb_envs.envs.episode import Assignment
-from taskperturb_envs.episodes.labels import Rereading, StepLabel, Trajectory, demonstrate, without_thoughts
+from taskperturb_envs.episodes.labels import Rereading, Trajectory, demonstrate, without_thoughts
 from taskperturb_envs.episodes.pairing import Fields
 from taskperturb_envs.episodes.rollout import Rollout, Steps
 from taskperturb_envs.perturbations.kinds import NONE
 from taskperturb_envs.perturbations.selection import OnePerturbation
+from taskperturb_envs.results.episodes import ProbeStep
 
 _MOST_REPEATS = 12
 """A task is taken to have no further swap after so many draws in a row that give none."""
@@ -76,19 +77,19 @@ class Labeller(NamedTuple):
         labels = rereading.labels(retold_steps(found, told) if found and told else ())
         answers = _find_answers(world, assignment, won.goal, other, seen, labels)
         verdicts = (
-            not is_thought(label.action) and world.accepted(label.action, played[n], played[n + 1])
+            not is_thought(label["action"]) and world.accepted(label["action"], played[n], played[n + 1])
             for n, label in enumerate(labels)
         )
         steps: list[DemonstratedStep] = [
             {
-                "action": label.action,
-                "accepted": self.trusts_demonstrator and label.action in label.right
+                "action": label["action"],
+                "accepted": self.trusts_demonstrator and label["action"] in label["right"]
                 if accepted is None
                 else accepted,
                 "perturbed_action": answer,
-                "serves_both": answer is not None and is_among(answer, [label.action, *label.right]),
-                "decisive": label.decisive,
-                "diverged": label.diverged,
+                "serves_both": answer is not None and is_among(answer, [label["action"], *label["right"]]),
+                "decisive": label["decisive"],
+                "diverged": label["diverged"],
             }
             for label, answer, accepted in zip(labels, answers, verdicts, strict=True)
         ]
@@ -161,7 +162,7 @@ def _find_answers(
     old: Goal,
     new: Task,
     seen: Sequence[Observation],
-    labels: Sequence[StepLabel],
+    labels: Sequence[ProbeStep],
 ) -> list[str | None]:
     """Return the action at each step from which the `new` task is still won, or None.
 
@@ -169,18 +170,18 @@ def _find_answers(
     """
     family, limit = assignment.applied.family, assignment.step_limit or world.step_limit
     if family in (NONE, "reword"):
-        return [label.action for label in labels]
+        return [label["action"] for label in labels]
     if family == "corrupt":
-        return [label.perturbed_right[0] for label in labels]
-    actions = [label.action for label in labels]
+        return [label["perturbed_right"][0] for label in labels]
+    actions = [label["action"] for label in labels]
     answers: list[str | None] = [None] * len(labels)
     for step, label in reversed(list(enumerate(labels))):
-        shared = is_among(label.action, label.perturbed_right)
+        shared = is_among(label["action"], label["perturbed_right"])
         # A step that both tasks share leads on to the next row's state, and so to its win.
         if shared and step + 1 < len(labels) and answers[step + 1] is not None:
-            answers[step] = label.action
-        elif label.perturbed_right:
-            for answer in dict.fromkeys([*[label.action] * shared, label.perturbed_right[0]]):
+            answers[step] = label["action"]
+        elif label["perturbed_right"]:
+            for answer in dict.fromkeys([*[label["action"]] * shared, label["perturbed_right"][0]]):
                 if _wins(world, limit, old, new, seen, actions[:step], answer):
                     answers[step] = answer
                     break

@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import partial
 from itertools import filterfalse
 
-from taskperturb_envs.core.errors import UsageError, unknown
+from taskperturb_envs.core.errors import UsageError, some_of, unknown
 from taskperturb_envs.core.views import Listed
 from taskperturb_envs.core.world import Listing, World, searchable
 from taskperturb_envs.envs.task_lists import as_items, read_step_limits, read_tasks
@@ -36,9 +36,10 @@ def open_world(make: MakeWorld, arguments: Mapping[str, object], task_ids: Seque
         where = "any split" if split is None and _listing(make) else f"split {world.source.split!r}"
         fixes = ["Correct the list", "give the env and data that it was written for"]
         fixes += ["leave out the split"] * (split is not None)
+        named = some_of((f"{task_id!r:.200}" for task_id in missing), _MOST_NAMED)
         raise UsageError(
             f"Of the {len(task_ids)} listed tasks, {len(missing)} cannot be found in {where} of "
-            f"{world.name}'s data {world.source.data!r}: {_some(missing)}. {', or '.join(fixes)}."
+            f"{world.name}'s data {world.source.data!r}: {named}. {', or '.join(fixes)}."
         )
     world.task_ids = list(task_ids)
     return world
@@ -187,8 +188,3 @@ def _listing(make: MakeWorld) -> type[Listing] | None:
     kind = make.func if isinstance(make, partial) else make
     takes_list = "_listed" in inspect.signature(make).parameters
     return kind if takes_list and isinstance(kind, type) and issubclass(kind, Listing) else None
-
-
-def _some(names: Sequence[str]) -> str:
-    more = len(names) - _MOST_NAMED
-    return ", ".join(f"{name!r:.200}" for name in names[:_MOST_NAMED]) + f" and {more} more" * (more > 0)

@@ -14,6 +14,7 @@ from taskperturb_envs.core.spaces import Observation
 from taskperturb_envs.core.task import Task
 from taskperturb_envs.episodes.rollout import Rollout, Steps
 from taskperturb_envs.episodes.task_change import TaskChange
+from taskperturb_envs.results.episodes import ProbeStep
 
 
 class Trajectory(NamedTuple):
@@ -27,20 +28,6 @@ class Trajectory(NamedTuple):
     observations: Sequence[Observation]
     right: Sequence[Sequence[str]]
     privileged: bool
-
-
-class StepLabel(NamedTuple):
-    """This labels one step of a win.
-
-    `right` and `perturbed_right` are what the demonstrator could choose under each task. A `decisive` action
-    serves the won task and not the other. A `diverged` step's history tells the won task.
-    """
-
-    action: str
-    right: Sequence[str]
-    perturbed_right: Sequence[str]
-    decisive: bool
-    diverged: bool
 
 
 class RetoldStep(NamedTuple):
@@ -122,7 +109,7 @@ class Rereading:
                 self._other_right.append(world.demonstrate(other.goal, seen, without_thoughts(history)))
             self.seen.append(seen)
 
-    def labels(self, retold: Sequence[RetoldStep] = ()) -> list[StepLabel]:
+    def labels(self, retold: Sequence[RetoldStep] = ()) -> list[ProbeStep]:
         """Return the label of each step, in a history that is replayed as it was unless it is `retold`."""
         trajectory, labels, diverged = self._trajectory, [], False
         for step, other_right in enumerate(self._other_right):
@@ -130,7 +117,15 @@ class Rereading:
             rewritten, is_quoted, thought_tells = retold[step] if retold else RetoldStep()
             decisive = not is_among(action, other_right) and (action in right or self._serves_won_task(step))
             diverged = diverged or is_quoted
-            labels.append(StepLabel(action, right, other_right, decisive, diverged))
+            labels.append(
+                ProbeStep(
+                    action=action,
+                    right=right,
+                    perturbed_right=other_right,
+                    decisive=decisive,
+                    diverged=diverged,
+                )
+            )
             if not (diverged or rewritten):
                 diverged = decisive or (action not in self.seen[step]["actions"] and self._tells(action))
             diverged = diverged or thought_tells

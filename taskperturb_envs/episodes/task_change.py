@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property, lru_cache
 
 from taskperturb_envs.core.task import Task
@@ -29,11 +29,7 @@ class TaskChange:
 
     def tells(self, text: str) -> bool:
         """Return whether a text names something that only the old task asks for."""
-        if self.quotes(text):
-            return True
-        rest = self._wider_names.sub(" ", self._outside_task(text)) if self._names else ""
-        plain = " ".join(word.removesuffix("s") for word in words(rest))
-        return any(named_slots(form, self._names, self._vocabulary) for form in (rest, plain) if form)
+        return self.quotes(text) or bool(self._names and self._named(self._outside_task(text), self._names))
 
     def restores(self, restated: str) -> bool | None:
         """Return whether a restatement of the new task gives the changed slot its old value.
@@ -41,8 +37,9 @@ class TaskChange:
         It is None if the new text takes no value away and sets none against another.
         """
         old, new = self._old_task, self._new_task
-        before, named = self._named(old.text), self._named(restated)
-        if gone := (before & self._lost if self._lost else before) - self._named(new.text):
+        old_names = self._world.names(old.goal)
+        before, after, named = (self._named(text, old_names) for text in (old.text, new.text, restated))
+        if gone := (before & self._lost if self._lost else before) - after:
             return ({old.goal.lead} & gone or gone) <= named
         for rival in self._world.rivals(old.goal) if new.goal == old.goal else ():
             for slot, _ in set(rival.slots) - set(old.goal.slots):
@@ -52,9 +49,9 @@ class TaskChange:
                     return slot in named and not named_slots(restated, names, self._vocabulary)
         return None
 
-    def _named(self, text: str) -> set[str]:
-        """Return the slots whose old value a text names."""
-        rest, names = self._wider_names.sub(" ", text), self._world.names(self._old_task.goal)
+    def _named(self, text: str, names: Mapping[str, Sequence[str]]) -> set[str]:
+        """Return the slots whose old value a text names, in the singular or the plural."""
+        rest = self._wider_names.sub(" ", text)
         plain = " ".join(word.removesuffix("s") for word in words(rest))
         return {slot for form in (rest, plain) for slot in named_slots(form, names, self._vocabulary)}
 

@@ -119,9 +119,10 @@ class ProbeRecord(Replies):
 
 
 class ProbeStep(TypedDict):
-    """This labels one step of a probe.
+    """This labels one step of a win, for a probe or an export.
 
-    `right` and `perturbed_right` are what the demonstrator could choose under each task.
+    `right` and `perturbed_right` are what the demonstrator could choose under each task. A `decisive` action
+    serves the won task and not the other. A `diverged` step's history tells the won task.
     """
 
     action: str

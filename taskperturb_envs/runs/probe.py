@@ -194,8 +194,9 @@ class _Prober(PolicyRunner[ProbeRecord]):
         if (key := (request.name, request.variant)) not in self._steps:
             trajectory = self._trajectory(env)
             rollout = Rollout(env, self.settle(env, request))
-            labels = Rereading(rollout, trajectory, rollout.episode.counting_task).labels()
-            self._steps[key] = {"steps": [label._asdict() for label in labels]}
+            self._steps[key] = {
+                "steps": Rereading(rollout, trajectory, rollout.episode.counting_task).labels()
+            }
         return self._steps[key]
 
     def _trajectory(self, env: TaskPerturbEnv) -> Trajectory:

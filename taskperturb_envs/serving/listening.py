@@ -8,7 +8,7 @@ import socket
 import sys
 from contextlib import suppress
 
-from taskperturb_envs.core.errors import UsageError, whole_number
+from taskperturb_envs.core.errors import UsageError, port_number
 from taskperturb_envs.core.secrets import remember_secret
 
 TOKEN_VARIABLE = "TASKPERTURB_API_TOKEN"
@@ -31,8 +31,7 @@ def read_token(token: str | None) -> str | None:
 
 def listen(host: str, port: int, is_guarded: bool) -> socket.socket:
     """Open the socket, for this machine alone unless it `is_guarded` by a token or by its network."""
-    if whole_number("port", port, 0) >= 2**16:
-        raise UsageError(f"port must be below {2**16}, not {port}.")
+    port_number("port", port, 0)
     try:
         # IPv4 comes first, as "localhost" should be reached at 127.0.0.1.
         family, *_, address = min(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM))

@@ -16,7 +16,7 @@ from taskperturb_envs.perturbations.requests import Request
 from taskperturb_envs.perturbations.selection import PerturbationArgument
 from taskperturb_envs.perturbations.task_file import TaskFile
 from taskperturb_envs.results.episodes import Settings
-from taskperturb_envs.testing.opening import Opened, open_env
+from taskperturb_envs.testing.opening import CheckedEnv, open_env
 from taskperturb_envs.testing.strategies import among, base_of, require_hypothesis, task_ids_of, walks
 from taskperturb_envs.validation.examine import Subject, examine, subjects_of, unchecked_options
 from taskperturb_envs.validation.findings import (
@@ -141,7 +141,7 @@ def _offered(env: TaskPerturbEnv) -> list[Any]:
 
 
 class _Checker:
-    def __init__(self, world: Opened, subjects: list[Subject]) -> None:
+    def __init__(self, world: CheckedEnv, subjects: list[Subject]) -> None:
         self._env, self._opener = world
         self.base, self._subjects = base_of(world.env), subjects
         self._found: dict[tuple[str, str], Finding] = {}

@@ -19,7 +19,7 @@ from taskperturb_envs.validation.playthrough import Env
 from taskperturb_envs.validation.second_process import opener_of
 
 
-class Opened(NamedTuple):
+class CheckedEnv(NamedTuple):
     """This is an environment under test.
 
     `opener` makes the same environment, without its wrappers, in another process.
@@ -30,7 +30,7 @@ class Opened(NamedTuple):
 
 
 @contextmanager
-def open_env(env: EnvArgument, keywords: Settings) -> Iterator[Opened]:
+def open_env(env: EnvArgument, keywords: Settings) -> Iterator[CheckedEnv]:
     """Open the environment to check.
 
     One of our environments that the user made is played through its wrappers, and left open.
@@ -42,7 +42,7 @@ def open_env(env: EnvArgument, keywords: Settings) -> Iterator[Opened]:
     if isinstance(env, type) and issubclass(env, World):
         opener = partial(TaskPerturbEnv, env, **keywords)
         with closing(opener()) as base:
-            yield Opened(base, opener)
+            yield CheckedEnv(base, opener)
     elif isinstance(env, gym.Env) and "task_key" not in keywords:
         base = base_of(env)
         if keywords:
@@ -52,9 +52,9 @@ def open_env(env: EnvArgument, keywords: Settings) -> Iterator[Opened]:
                 f"Validity is judged within the world's own {base.world.step_limit} steps. "
                 "Make the environment without max_episode_steps."
             )
-        yield Opened(env, opener_of(base))
+        yield CheckedEnv(env, opener_of(base))
     else:
         # An id may also be the user's own registration of one of our environments.
         by_id = isinstance(env, str) and env in gym.registry and "task_key" not in keywords
         with gym.make(str(env) if by_id else world_entry(cast(EnvArgument, env)).env_id, **keywords) as made:
-            yield Opened(made, opener_of(base_of(made)))
+            yield CheckedEnv(made, opener_of(base_of(made)))

@@ -16,7 +16,7 @@ from taskperturb_envs.perturbations.kinds import NONE, Checked, Kind, Perturbati
 from taskperturb_envs.perturbations.selection import DEFAULT_SEVERITY, PerturbationArgument, Selection
 from taskperturb_envs.perturbations.task_file import TaskFile
 from taskperturb_envs.validation import play_rules
-from taskperturb_envs.validation.findings import REFUSED, UNVERIFIED, VALID, Broken, Finding, Sample
+from taskperturb_envs.validation.findings import REFUSED, UNVERIFIED, VALID, Broken, Finding, SwapTexts
 from taskperturb_envs.validation.playthrough import PRYING, Env, Move, Playthrough, watch_generators
 from taskperturb_envs.validation.text_rules import TEXT_RULES, check_goal_changes
 
@@ -249,8 +249,8 @@ def _reason(refusal: NoValidPerturbation, subject: Subject) -> str:
     return str(refusal).split(f"{subject.name}: ", 1)[-1]
 
 
-def sample_of(original: Task, shown: Task) -> Sample:
-    return Sample(original.text, _subject_of(original.goal), shown.text, _subject_of(shown.goal))
+def sample_of(original: Task, shown: Task) -> SwapTexts:
+    return SwapTexts(original.text, _subject_of(original.goal), shown.text, _subject_of(shown.goal))
 
 
 def _subject_of(goal: Goal) -> str:

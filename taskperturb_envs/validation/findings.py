@@ -38,7 +38,7 @@ class Broken(Exception):
         self.rule, self.actions = rule, tuple(actions)
 
 
-class Sample(NamedTuple):
+class SwapTexts(NamedTuple):
     """This is a swap's two texts for the shortcut audit, each with what it asks for."""
 
     original: str
@@ -57,7 +57,7 @@ class Finding(NamedTuple):
     reason: str = ""
     rule: str = ""
     actions: Sequence[str] = ()
-    sample: Sample | None = None
+    sample: SwapTexts | None = None
 
     @classmethod
     def of(cls, perturbation: str, task_id: str, seed: int, broken: Broken) -> Finding:
@@ -66,7 +66,7 @@ class Finding(NamedTuple):
     @classmethod
     def from_json(cls, fields: Sequence[Any]) -> Finding:
         finding = cls(*fields)
-        return finding._replace(sample=finding.sample and Sample(*finding.sample))
+        return finding._replace(sample=finding.sample and SwapTexts(*finding.sample))
 
     @classmethod
     def never_valid(cls, perturbation: str, seed: int, tasks: int, reason: str) -> Finding:

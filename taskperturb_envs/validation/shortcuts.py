@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from taskperturb_envs.core.seeding import derive_rng
 from taskperturb_envs.core.words import words
 from taskperturb_envs.results.summaries import ShortcutAudit
-from taskperturb_envs.validation.findings import Sample
+from taskperturb_envs.validation.findings import SwapTexts
 
 MOST_AUC = 0.6
 MOST_SAMPLES = 3000
@@ -27,7 +27,7 @@ Floats = NDArray[np.float64]
 Indices = NDArray[np.intp]
 
 
-def audit(samples: Sequence[Sample]) -> ShortcutAudit:
+def audit(samples: Sequence[SwapTexts]) -> ShortcutAudit:
     """Return the AUC on held-out tasks, with a 95% interval. A shortcut needs all of it above the limit.
 
     A swap of one task is often the original of another. So texts are dealt into folds by what they ask for,

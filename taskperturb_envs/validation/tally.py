@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from taskperturb_envs.core.seeding import derive_rng, pick
 from taskperturb_envs.perturbations.kinds import KINDS, NONE
 from taskperturb_envs.results.summaries import ViolationRow
-from taskperturb_envs.validation.findings import REFUSED, UNVERIFIED, VALID, VIOLATION, Finding, Sample
+from taskperturb_envs.validation.findings import REFUSED, UNVERIFIED, VALID, VIOLATION, Finding, SwapTexts
 from taskperturb_envs.validation.second_process import EPISODES_OF_A_KIND
 from taskperturb_envs.validation.shortcuts import MOST_SAMPLES, audit
 
@@ -26,7 +26,7 @@ class FindingCounts:
         self._violations: list[Finding] = []
         self._tasks: Counter[str] = Counter()
         self._covered: dict[str, Counter[str]] = defaultdict(Counter)
-        self._samples: dict[str, list[Sample]] = defaultdict(list)
+        self._samples: dict[str, list[SwapTexts]] = defaultdict(list)
 
     def add(self, task_type: str, findings: Sequence[Finding]) -> None:
         """Add one task's findings."""

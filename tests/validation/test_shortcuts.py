@@ -9,7 +9,7 @@ import pytest
 
 from taskperturb_envs.validation import shortcuts
 from taskperturb_envs.validation.examine import sample_of
-from taskperturb_envs.validation.findings import Sample
+from taskperturb_envs.validation.findings import SwapTexts
 from taskperturb_envs.validation.shortcuts import audit
 from tests.support import need_module, valid_forms
 
@@ -21,7 +21,7 @@ def drawn(count, seed, bias=0.0):
     for _ in range(count):
         thing, (old, new) = rng.integers(12), rng.permutation(8)[:2]
         texts = [f"put thing{thing} in place{p}" for p in (old, 8 if rng.random() < bias else new)]
-        samples.append(Sample(texts[0], texts[0], texts[1], texts[1]))
+        samples.append(SwapTexts(texts[0], texts[0], texts[1], texts[1]))
     return samples
 
 
@@ -41,7 +41,7 @@ def test_swaps_that_are_other_tasks_originals_read_as_chance():
     """Folds by the original alone would train on a held-out text as a swap, and give an AUC near 0."""
     rng = np.random.default_rng(0)
     pairs = (rng.permutation(40)[:2] for _ in range(600))
-    samples = [Sample(f"buy brand{a}", str(a), f"buy brand{b}", str(b)) for a, b in pairs]
+    samples = [SwapTexts(f"buy brand{a}", str(a), f"buy brand{b}", str(b)) for a, b in pairs]
     assert audit(samples)["auc"] == pytest.approx(0.5, abs=0.05)
 
 

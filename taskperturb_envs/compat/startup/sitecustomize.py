@@ -189,7 +189,7 @@ def _watch_files() -> Any:
     spec.loader.exec_module(opened)
     if not (record := os.environ.get(opened.RECORD_VARIABLE)):
         return None
-    recorder = opened.Recorder(Path(record))
+    recorder = opened.FileRecorder(Path(record))
     sys.addaudithook(recorder.audit)
     return recorder
 

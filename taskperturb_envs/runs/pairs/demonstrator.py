@@ -11,6 +11,7 @@ from taskperturb_envs.datasets.labelling import Labeller
 from taskperturb_envs.envs.env import TaskPerturbEnv
 from taskperturb_envs.episodes.labels import Trajectory
 from taskperturb_envs.episodes.pairing import Fields
+from taskperturb_envs.perturbations.selection import OnePerturbation
 from taskperturb_envs.runs.execution.task_runner import Play, TaskRunner, skip_or_error
 from taskperturb_envs.runs.replays.trajectories import play_trajectory, restate
 
@@ -26,26 +27,25 @@ class Demonstrator(TaskRunner):
     def _play(self, env: TaskPerturbEnv) -> Play[None]:
         trusted = self.plan.recorded is None or self.draw.has_solver
         labeller = Labeller(env, self.task_id, trusted, self.gives_reasons, self.draw.record.get("briefing"))
-        paired = (key for key in self.keys if self.plan.requests[key.request].name != SWAPPED)
-        for win, keys in groupby(paired, lambda key: self.plan.requests[key.request].win):
+        requests = {key: self.plan.requests[key.request] for key in self.keys}
+        paired = (key for key in self.keys if requests[key].name != SWAPPED)
+        for win, keys in groupby(paired, lambda key: requests[key].win):
             found = restate(self, env, win)
             trajectory = self._trajectory(env, win)
             for key in keys:
                 try:
                     if isinstance(trajectory, Exception):
                         raise trajectory
-                    assignment = self.settle(env, self.plan.requests[key.request])
-                    fields = labeller.label(assignment, trajectory, found)
+                    fields = labeller.label(self.settle(env, requests[key]), trajectory, found)
                 except Exception as fault:
                     fields = skip_or_error(fault)
                 yield self.result(env, key, fields)
         restate(self, env)
-        wanted = {
-            r.variant: key for key in self.keys if (r := self.plan.requests[key.request]).name == SWAPPED
-        }
-        for variant, fields in enumerate(islice(self._swaps(labeller), max(wanted, default=-1) + 1)):
-            if variant in wanted:
-                yield self.result(env, wanted[variant], fields)
+        if swapped := {r.variant: key for key, r in requests.items() if r.name == SWAPPED}:
+            swaps = self._swaps(labeller, requests[swapped[last := max(swapped)]].argument)
+            for variant, fields in enumerate(islice(swaps, last + 1)):
+                if variant in swapped:
+                    yield self.result(env, swapped[variant], fields)
 
     def _trajectory(self, env: TaskPerturbEnv, win: int) -> Trajectory | Exception:
         try:
@@ -55,9 +55,8 @@ class Demonstrator(TaskRunner):
             return fault
         return trajectory
 
-    def _swaps(self, labeller: Labeller) -> Iterator[Fields]:
+    def _swaps(self, labeller: Labeller, kind: OnePerturbation) -> Iterator[Fields]:
         """Yield each swapped episode, and then for ever the reason why there is no more."""
-        kind = next(request.argument for request in self.plan.requests if request.name == SWAPPED)
         try:
             yield from labeller.swapped_episodes(self.seed, kind)
         except Exception as fault:

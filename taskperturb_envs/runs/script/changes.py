@@ -11,10 +11,10 @@ from typing import cast
 
 from typing_extensions import TypedDict
 
-from taskperturb_envs.core.errors import DataError, UsageError
+from taskperturb_envs.core.errors import DataError, UsageError, some_of
 from taskperturb_envs.results.episodes import Manifest
 from taskperturb_envs.runs.output import UnderRuns
-from taskperturb_envs.runs.script.inputs import RECORD, Opened, input_versions, some_of
+from taskperturb_envs.runs.script.inputs import RECORD, Opened, input_versions
 from taskperturb_envs.runs.script.opened import file_version
 from taskperturb_envs.storage.manifest import differences
 from taskperturb_envs.storage.run_folder import MANIFEST, SUMMARY, RunFolder

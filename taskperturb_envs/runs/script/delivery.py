@@ -10,9 +10,9 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from taskperturb_envs.core.errors import some_of
 from taskperturb_envs.episodes.pairing import Played
 from taskperturb_envs.measures.verdicts import UNDELIVERED
-from taskperturb_envs.runs.script.inputs import some_of
 from taskperturb_envs.runs.script.opened import MOST_BYTES
 
 Holdings = Mapping[str, Sequence[Sequence[str]]]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -76,9 +76,3 @@ def input_versions(attempts: Sequence[Opened]) -> dict[str, list[str | None]]:
         if reading.identity not in written and (reading.name in versions or not reading.fresh):
             versions.setdefault(reading.name, []).append(reading.version)
     return versions
-
-
-def some_of(names: Iterable[str], most: int = 5) -> str:
-    listed = list(dict.fromkeys(names))
-    more = len(listed) - most
-    return ", ".join(listed[:most]) + f" and {more} more" * (more > 0)

@@ -50,7 +50,7 @@ def identity(path: Path) -> str:
     return hashlib.sha256(os.fsencode(os.path.realpath(path))).hexdigest()[:16]
 
 
-class Recorder:
+class FileRecorder:
     """A recorder adds lines to the record of one attempt, which all of the script's processes share.
 
     The first line says when and where the attempt began. Files under that folder get relative names.
@@ -63,7 +63,7 @@ class Recorder:
             self._began, self._root = json.loads(file.readline())
 
     @classmethod
-    def begin(cls, record: Path) -> Recorder:
+    def begin(cls, record: Path) -> FileRecorder:
         record.write_text(json.dumps([time.time_ns(), str(Path.cwd())]) + "\n", encoding="ascii")
         return cls(record)
 

@@ -21,7 +21,7 @@ from taskperturb_envs.files.text import write_json
 from taskperturb_envs.runs.script.delivery import Holdings
 from taskperturb_envs.runs.script.inputs import RECORD, Opened
 from taskperturb_envs.runs.script.naming import program_files
-from taskperturb_envs.runs.script.opened import RECORD_VARIABLE, Recorder
+from taskperturb_envs.runs.script.opened import RECORD_VARIABLE, FileRecorder
 from taskperturb_envs.runs.script.setup import MADE, PASS_VARIABLE, SETUP_VARIABLE, Setup
 from taskperturb_envs.runs.script.site import running_site
 from taskperturb_envs.runs.script.tasks import check_some_played
@@ -100,7 +100,7 @@ class Pass:
         earlier = self._attempts()
         attempt = self.folder / str(int(earlier[-1].name) + 1 if earlier else 1)
         attempt.mkdir(parents=True)
-        recorder = Recorder.begin(attempt / RECORD)
+        recorder = FileRecorder.begin(attempt / RECORD)
         for file in program_files(command):
             recorder.note(file.absolute())
         with tempfile.TemporaryDirectory() as spare:

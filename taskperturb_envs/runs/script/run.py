@@ -8,6 +8,7 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
+from taskperturb_envs.core.errors import some_of
 from taskperturb_envs.envs.registration import make
 from taskperturb_envs.episodes.pairing import LogPairer, Played
 from taskperturb_envs.files.json_lines import json_line
@@ -29,7 +30,7 @@ from taskperturb_envs.runs.script.changes import (
     users_claims,
 )
 from taskperturb_envs.runs.script.delivery import Holdings, holdings, why_undelivered
-from taskperturb_envs.runs.script.inputs import Opened, input_versions, some_of, written_in
+from taskperturb_envs.runs.script.inputs import Opened, input_versions, written_in
 from taskperturb_envs.runs.script.passes import ORIGINAL, Pass
 from taskperturb_envs.runs.script.setup import Setup
 from taskperturb_envs.runs.script.tasks import listing_warnings, only_listed

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from taskperturb_envs.core.errors import UsageError, whole_number
+from taskperturb_envs.core.errors import UsageError, port_number
 from taskperturb_envs.core.views import data_label
 from taskperturb_envs.envs.arguments import DataArgument
 from taskperturb_envs.runs.script.setup import SETUP_VARIABLE, Setup
@@ -22,10 +22,8 @@ def site_of(port: int | None, data: DataArgument) -> tuple[int, str] | None:
         if data is not None:
             raise UsageError("--data goes with --site-port. Any other script chooses its own data.")
         return None
-    if whole_number("site_port", port, 1) >= 2**16:
-        raise UsageError(f"site_port must be below {2**16}, not {port}.")
     catalogue = data.get("webshop") if isinstance(data, Mapping) else data
-    return port, data_label(catalogue or "official")
+    return port_number("site_port", port, 1), data_label(catalogue or "official")
 
 
 @contextmanager

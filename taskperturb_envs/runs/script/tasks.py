@@ -4,18 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from taskperturb_envs.core.errors import UsageError
+from taskperturb_envs.core.errors import UsageError, some_of
 from taskperturb_envs.envs.env import world_class
 from taskperturb_envs.envs.listing import tasks_by_world
 from taskperturb_envs.envs.registration import world_entry
 from taskperturb_envs.envs.task_lists import TasksArgument
 from taskperturb_envs.episodes.pairing import Played
-from taskperturb_envs.runs.script.inputs import some_of
 from taskperturb_envs.runs.trained_tasks import read_named
 
 _WITH_DROP_INS = ("alfworld", "webshop", "scienceworld")
 _MOST_NAMED = 20
-Listed = Sequence[tuple[str, str]]
+ListedTasks = Sequence[tuple[str, str]]
 """Each task's world and id."""
 
 
@@ -34,7 +33,7 @@ def read_listed(tasks: TasksArgument) -> dict[str, list[str]]:
     return listed
 
 
-def only_listed(played: Played, listed: Listed) -> Played:
+def only_listed(played: Played, listed: ListedTasks) -> Played:
     """Return the episodes on listed tasks.
 
     As in any run, a world that is given no task keeps all of its own.
@@ -43,7 +42,7 @@ def only_listed(played: Played, listed: Listed) -> Played:
     return {task: episodes for task, episodes in played.items() if task in wanted or task[0] not in worlds}
 
 
-def check_some_played(played: Played, listed: Listed) -> None:
+def check_some_played(played: Played, listed: ListedTasks) -> None:
     """Refuse a script that played no listed task, since further passes would give no pair."""
     if played.keys().isdisjoint(listed):
         raise UsageError(
@@ -52,10 +51,10 @@ def check_some_played(played: Played, listed: Listed) -> None:
         )
 
 
-def listing_warnings(originals: Played, listed: Listed) -> Iterator[str]:
+def listing_warnings(originals: Played, listed: ListedTasks) -> Iterator[str]:
     if missing := [task for task in listed if task not in originals]:
         yield f"The script NEVER PLAYED {len(missing)} of the {len(listed)} listed tasks: {_some(missing)}."
 
 
-def _some(tasks: Listed) -> str:
+def _some(tasks: ListedTasks) -> str:
     return some_of((f"{name} {task_id!r:.200}" for name, task_id in tasks), _MOST_NAMED)

@@ -38,7 +38,7 @@ from taskperturb_envs.worlds.webshop.shop import navigation, pages
 from taskperturb_envs.worlds.webshop.shop.engine import Shop, Visit
 from taskperturb_envs.worlds.webshop.shop.native import NativeShop
 from taskperturb_envs.worlds.webshop.shop.reward import COLORS
-from taskperturb_envs.worlds.webshop.shop.upstream import Site, check_arguments
+from taskperturb_envs.worlds.webshop.shop.upstream import UpstreamShop, check_arguments
 from taskperturb_envs.worlds.webshop.shopper import Shopper
 from taskperturb_envs.worlds.webshop.splits import ShopSplits, combination
 
@@ -111,7 +111,9 @@ class WebShop(World, Listing, HasSplits):
                 "goals, and upstream gives the first 500 to test and the next 1,000 to valid. "
                 "Choose another split or other goals."
             )
-        self._shop: Shop = NativeShop(self.catalog) if url is None else Site(self.catalog, url, timeout)
+        self._shop: Shop = (
+            NativeShop(self.catalog) if url is None else UpstreamShop(self.catalog, url, timeout)
+        )
         details = {
             "fingerprint": store.facts["fingerprint"],
             "title_nouns": store.facts["title_nouns"],

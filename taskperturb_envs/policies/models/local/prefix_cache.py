@@ -112,8 +112,12 @@ class PrefixCache:
     def past(self, prompt: list[int], more: int) -> dict[str, DynamicCache]:
         """Return the model's argument with which one pass over `more` tokens continues a prompt."""
         (slots,), _ = self._compute([prompt])
-        index, cache = torch.from_numpy(np.pad(slots, (0, more)))[None], DynamicCache()
-        cache.layers = [_PooledLayer(pools, index, more, None) for pools in self._pools]
+        index = torch.from_numpy(np.pad(slots, (0, more)))[None]
+        return self._argument([_PooledLayer(pools, index, more, None) for pools in self._pools])
+
+    def _argument(self, layers: Sequence[Any]) -> dict[str, DynamicCache]:
+        cache = DynamicCache()
+        cache.layers = list(layers)
         return {self._keyword: cache}
 
     def _branch(self, slots: Sequence[Slots], trees: Sequence[_Tree]) -> torch.Tensor:
@@ -190,9 +194,7 @@ class PrefixCache:
     def _forward(
         self, layers: Sequence[Any], ids: torch.Tensor, mask: torch.Tensor, places: torch.Tensor, last: int
     ) -> torch.Tensor:
-        cache = DynamicCache()
-        cache.layers = list(layers)
-        inputs = {"input_ids": ids, "attention_mask": mask, "position_ids": places, self._keyword: cache}
+        inputs = {"input_ids": ids, "attention_mask": mask, "position_ids": places, **self._argument(layers)}
         logits: torch.Tensor = self._model(**inputs, use_cache=True, logits_to_keep=last).logits
         return logits
 

@@ -41,7 +41,7 @@ class _SiteSession(NamedTuple):
     start: Page
 
 
-class Site(Shop):
+class UpstreamShop(Shop):
     """The site keeps a goal for each session name. All other state is in the address of a page."""
 
     def __init__(self, catalog: Catalog, url: str, timeout: float) -> None:
