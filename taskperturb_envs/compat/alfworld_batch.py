@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -86,11 +85,13 @@ class BatchEnv:
     ) -> tuple[tuple[str, ...], tuple[float, ...], tuple[bool, ...], Infos]:
         if not isinstance(commands, list | tuple) or len(commands) != self.batch_size:
             raise UsageError(f"step takes a list of {self.batch_size} commands, not {commands!r:.80}.")
-        with ExitStack() as stack:
+        try:
+            results = list(map(_GamePlayer.step, self._players, commands))
+        except Exception as fault:
             # A fault in one game keeps the script from seeing the steps of the others.
             for player in self._players if all(isinstance(each, str) for each in commands) else ():
-                stack.enter_context(player.driver.watching())
-            results = list(map(_GamePlayer.step, self._players, commands))
+                player.driver.note_fault(fault)
+            raise
         self.obs, scores, dones, _ = zip(*results, strict=True)
         return self.obs, scores, dones, _by_key(results)
 

@@ -119,21 +119,26 @@ class Driver:
         rollout = self.rollout
         if not isinstance(action, str):
             raise TypeError(f"An action is a string, not {action!r:.80}")
-        with self.watching():
+        try:
             rollout.step(self.as_sent(action))
             if self._log:
                 self._log.update(rollout)
+        except Exception as fault:
+            self.note_fault(fault)
+            raise
         return rollout
+
+    def note_fault(self, fault: Exception) -> None:
+        """Make a fault the episode's error, since a script may catch it and count a failure."""
+        if not isinstance(fault, ResetNeeded | NoSolution):
+            self.end("error", describe_fault(fault))
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        """Make a fault the episode's error, since a script may catch it and count a failure."""
         try:
             yield
-        except (ResetNeeded, NoSolution):
-            raise
         except Exception as fault:
-            self.end("error", describe_fault(fault))
+            self.note_fault(fault)
             raise
 
     def note_missing(self, member: str) -> None:

@@ -256,6 +256,6 @@ def _turns(
             "text": original["observations"][number] or "" if text is None else text,
             "actions": tuple(original["offered"][number] or () if offered is None else offered),
         }
-        turns.append(Turn(observation, history, 0, briefing, replies=replies[:number]))
+        turns.append(Turn(observation, history, 0, briefing, (), None, replies[:number]))
         history = [*history, (observation, step["action"])]
     return turns

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
@@ -106,13 +105,13 @@ class _Reading:
         arguments = run.manifest["worlds"][0]["arguments"]
         holdout = Holdout.parse(arguments.get("holdout"), arguments.get("side"))
         self._audit = Audit(holdout) if holdout and holdout.side == KEPT else None
-        self._rows: dict[tuple[str, str], tuple[Unplayed, Counter[str]]] = {}
+        self._rows: dict[tuple[str, str], tuple[Unplayed, dict[str, int]]] = {}
         self._longest = 0
 
     def examples(self) -> Iterator[StepExample]:
         for pair in self._run.rows():
             if (key := (pair["env"], pair["perturbation"])) not in self._rows:
-                self._rows[key] = Unplayed(pair), Counter()
+                self._rows[key] = Unplayed(pair), dict.fromkeys(COUNTS, 0)
             unplayed, counts = self._rows[key]
             if not self._overlap.admits(pair):
                 pair["skipped"] = f"The audit left it out: {LEAK}."
@@ -155,10 +154,7 @@ class _Reading:
         raise DataError(f"There is no {form} example to write. {reason}")
 
     def summary(self, files: dict[str, ExportedFile]) -> PairsSummary:
-        rows: list[Any] = [
-            {**{key: counts[key] for key in COUNTS}, **unplayed.labels}
-            for unplayed, counts in self._rows.values()
-        ]
+        rows: list[Any] = [{**counts, **unplayed.labels} for unplayed, counts in self._rows.values()]
         summary: PairsSummary = {
             "format_version": FORMAT_VERSION,
             "command": self._run.command,

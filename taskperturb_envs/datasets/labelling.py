@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from itertools import count, filterfalse
+from itertools import count
 from typing import NamedTuple
 
 from taskperturb_envs.core.asking import is_among, is_ask, is_thought
@@ -200,9 +200,9 @@ def _wins(
     if solution[: len(done) + 1] == (*done, action) and len(solution) <= limit:
         return True
     world.start([old, goal], shown)
-    for earlier in filterfalse(is_thought, done):
-        world.step(earlier, shown)
     history, observation = without_thoughts(list(zip(seen, done, strict=False))), seen[len(done)]
+    for _, earlier in history:
+        world.step(earlier, shown)
     limit -= len(done) - len(history)
     choices: Sequence[str] = [action]
     while choices and len(history) < limit:

@@ -125,7 +125,7 @@ class TaskPerturbEnv(gym.Env[Observation, str]):
         self.holdout = Holdout.parse(holdout, side)
         make = world_class(world)
         tasks, limits = (
-            None if takes_argument(world, name) else world_arguments.pop(name, None)
+            world_arguments.pop(name) if name in world_arguments and not takes_argument(world, name) else None
             for name in LIST_ARGUMENTS
         )
         listed = None

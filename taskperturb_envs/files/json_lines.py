@@ -18,7 +18,7 @@ _PIECE = 2**18
 _SPACE = re.compile(r"\s*")
 # Files that were joined have a byte order mark at each seam.
 _SPACE_OR_ARRAY = re.compile(r"[\s,\[\]\ufeff]*")
-_encode = json.JSONEncoder(separators=(",", ":")).encode
+_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
 def json_line(row: object) -> bytes:

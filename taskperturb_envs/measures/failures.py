@@ -27,12 +27,13 @@ def failure_of(env: str, original: EpisodeRecord, perturbed: EpisodeRecord) -> F
     actions, ended = perturbed["actions"], perturbed["ended"]
     if (test := OTHER_TASK_TESTS.get(env)) and test(perturbed, [original["task"], perturbed["task"]]):
         return "other_task"
-    commands = sum(not is_thought(action) for action in actions)
-    if 2 * (perturbed["rejected"] + perturbed["unparsed"]) > commands:
+    steps = list(zip(actions, perturbed["observations"][1:], strict=False))
+    commands = [step for step in steps if not is_thought(step[0])]
+    if 2 * (perturbed["rejected"] + perturbed["unparsed"]) > len(commands):
         return "rejected"
     if ended == "terminated":
         return "lost"
-    if _ends_in_loop(list(zip(actions, perturbed["observations"][1:], strict=False))):
+    if _ends_in_loop(commands or steps):
         return "looped"
     # A script's own step limit is not recorded, but it cannot lie below the original episode's length.
     stopped_early = ended == "stopped_by_script" and len(actions) < len(original["actions"])
@@ -40,8 +41,7 @@ def failure_of(env: str, original: EpisodeRecord, perturbed: EpisodeRecord) -> F
 
 
 def _ends_in_loop(steps: Sequence[tuple[str, str]]) -> bool:
-    """Return whether the last actions and their results come round three times, thoughts aside."""
-    steps = [step for step in steps if not is_thought(step[0])] or steps
+    """Return whether the last actions and their results come round three times."""
     for period in range(1, len(steps) // _ROUNDS + 1):
         span = max(_ROUNDS * period, min(_SHORTEST_LOOP, len(steps)))
         if steps[-1] == steps[-1 - period] and steps[period - span :] == steps[-span:-period]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 
 CONFIDENCE = 0.95
 _NO_SPREAD = 1e-12
@@ -22,16 +22,18 @@ class ClusteredMean:
         self._sums: dict[str, float] = defaultdict(float)
         self._squares = 0.0
         self.count = 0
-        self._weights = self._weight_squares = self._weighted = 0.0
+        self._weights: float = 0
+        self._weight_squares: float = 0
+        self._weighted = 0.0
 
     def add(self, cluster: str, value: float, weight: float = 1) -> None:
         """Take in a value. Unequal weights move the mean, and widen its interval by Kish's design effect."""
         self._weights += weight
         self._weight_squares += weight * weight
-        self._weighted += weight * value
         self._sizes[cluster] += 1
         self.count += 1
         if value:
+            self._weighted += weight * value
             self._sums[cluster] += value
             self._squares += value * value
 
@@ -83,7 +85,7 @@ class ClusteredMean:
 
     def error(self) -> tuple[float, int]:
         """Return the variance of the mean of two clusters or more, and its degrees of freedom."""
-        return self._variance(self._plain_mean() or 0.0), self._freedom()
+        return self._variance(self._plain_mean() or 0.0), _freedom(tuple(self._sizes.values()))
 
     def _spread(self, mean: float) -> float:
         return self._squares / self.count - mean**2
@@ -113,15 +115,18 @@ class ClusteredMean:
         return min(1.0, max(0.0, (between - within) / (between + (size - 1) * within)))
 
     def _critical(self) -> float:
-        return student_t(self._freedom())
+        return student_t(_freedom(tuple(self._sizes.values())))
 
-    def _freedom(self) -> int:
-        """Return Satterthwaite's degrees of freedom, which are the clusters less one if all have one size."""
-        shares = [size / self.count for size in self._sizes.values()]
-        weights = [share**2 / (1 - share) for share in shares]
-        crossed = math.fsum(weights) ** 2 - math.fsum(weight**2 for weight in weights)
-        freedom = max(1, round(1 / (math.fsum(share**2 for share in shares) + crossed)))
-        return freedom if freedom < 100 else min(1000, freedom - freedom % 50)
+
+@lru_cache(maxsize=8)
+def _freedom(sizes: tuple[int, ...]) -> int:
+    """Return Satterthwaite's degrees of freedom, which are the clusters less one if all have one size."""
+    count = sum(sizes)
+    shares = [size / count for size in sizes]
+    weights = [share**2 / (1 - share) for share in shares]
+    crossed = math.fsum(weights) ** 2 - math.fsum(weight**2 for weight in weights)
+    freedom = max(1, round(1 / (math.fsum(share**2 for share in shares) + crossed)))
+    return freedom if freedom < 100 else min(1000, freedom - freedom % 50)
 
 
 def _wilson(mean: float, width: float) -> list[float]:

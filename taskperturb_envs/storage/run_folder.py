@@ -160,7 +160,8 @@ class RunFolder:
         if not self.path.exists():
             return
         end, cut, migrate = 0, None, row_migration(self.manifest)
-        with self.path.open("rb") as file:
+        # A row is longer than the usual buffer.
+        with self.path.open("rb", buffering=2**20) as file:
             for number, text in enumerate(file, 1):
                 start, end = end, end + len(text)
                 if not text.strip():

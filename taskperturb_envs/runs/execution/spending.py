@@ -50,8 +50,7 @@ class Spending:
 
         Until a model's cost is known, it plays one task at a time.
         """
-        names = {self._plan.players[key.policy] for key in keys if self.is_paid(key)}
-        if self.budget is None or not names:
+        if self.budget is None or not (names := self._paying & {self._plan.players[k.policy] for k in keys}):
             return True
         if names - self._played:
             return not in_play and self.used < self.budget

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache, lru_cache
 from itertools import chain, filterfalse
 from types import MappingProxyType
@@ -37,7 +37,7 @@ def explorer(observation: Observation, history: Sequence[tuple[Observation, str]
     goal = _read(observation["task"])
     if goal is None or not (goal.form == goals.LOOK or memory.receptacles_of(goal["target"])):
         return ASK
-    return next(_due_actions(_plans(goal, memory, observation["actions"]), observation["actions"]), ASK)
+    return next(iter(choices(goal, memory, tuple(observation["actions"]))), ASK)
 
 
 @lru_cache(maxsize=256)
@@ -64,17 +64,16 @@ def _known_words() -> frozenset[str]:
     return names.household_words().union(words(re.sub(r"<\w+>|\{\w+\}", "an", " ".join(sentences))))
 
 
-def choices(goal: Goal, memory: RoomMemory, actions: Sequence[str]) -> list[str]:
+@lru_cache(maxsize=256)
+def choices(goal: Goal, memory: RoomMemory, actions: tuple[str, ...]) -> tuple[str, ...]:
     """List every action that makes sense toward the goal on what has been seen, the most promising first."""
-    return list(dict.fromkeys(_due_actions(_plans(goal, memory, actions), frozenset(actions))))
-
-
-def _due_actions(plans: Plans, offered: Collection[str]) -> Iterator[str]:
-    for plan in plans:
+    offered, due = frozenset(actions), {}
+    for plan in _plans(goal, memory, actions):
         for action in plan:
             if action in offered:
-                yield action
+                due[action] = True
                 break
+    return tuple(due)
 
 
 def _plans(goal: Goal, memory: RoomMemory, actions: Sequence[str]) -> Plans:

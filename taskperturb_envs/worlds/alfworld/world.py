@@ -111,7 +111,7 @@ class ALFWorld(World, Listing, HasSplits):
         return briefing(self._game.dialect)
 
     def demonstrate(self, goal: Goal, observation: Observation, history: History) -> Sequence[str]:
-        return choices(goal, RoomMemory.of(observation, history), observation["actions"])
+        return choices(goal, RoomMemory.of(observation, history), tuple(observation["actions"]))
 
     def reason(self, goal: Goal, observation: Observation, history: History, action: str) -> str:
         return reasons.reason(goal, RoomMemory.of(observation, history), action)

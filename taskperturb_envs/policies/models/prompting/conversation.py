@@ -20,7 +20,9 @@ def as_messages(conversation: Conversation) -> list[Message]:
 
 
 def length(conversation: Conversation) -> int:
-    return sum(len(message["content"]) for message in as_messages(conversation))
+    if isinstance(conversation, str):
+        return len(conversation)
+    return sum(len(message["content"]) for message in conversation)
 
 
 def instructions(conversation: Conversation) -> str:

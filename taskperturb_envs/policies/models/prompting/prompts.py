@@ -211,7 +211,7 @@ class Prompter:
             text += literal
             match field:
                 case "task":
-                    text += mark(sections, "task", task, len(text), task)
+                    text += mark(sections, "task", task, len(text), "")
                 case "step":
                     text += str(len(history) + 1)
                 case "history":
@@ -220,9 +220,8 @@ class Prompter:
                 case "observation":
                     text += mark(sections, "observation", observation["text"], len(text), task)
                 case "actions":
-                    text += mark(
-                        sections, "actions", "\n- ".join(("", *observation["actions"])), len(text), ""
-                    )
+                    listed = "\n- ".join(("", *observation["actions"]))
+                    text += mark(sections, "actions", listed, len(text), "")
                 case "past_actions":
                     past = [f"{action or NO_ACTION}\n" for _, action in history[len(history) - kept :]]
                     text += mark(sections, "history", "".join(past), len(text), task)
@@ -285,7 +284,7 @@ def cuts(steps: int) -> tuple[tuple[int, bool], ...]:
 def mark(sections: list[Section], part: str, value: str, start: int, task: str) -> str:
     """Add the sections of `value`, which stands at `start` in a prompt, to `sections`, and return `value`."""
     done = searched = 0
-    if task in value and part != "task" and task.strip():
+    if task and task in value and task.strip():
         while (found := value.find(task, searched)) >= 0:
             searched = found + len(task)
             # Between word boundaries, since a corrupted task can be as short as a letter.
