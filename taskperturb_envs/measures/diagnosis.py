@@ -5,6 +5,7 @@ from __future__ import annotations
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 
 from taskperturb_envs.core.asking import ENDED_BY_ASKING, is_ask
 from taskperturb_envs.measures.estimates import Means, difference
@@ -103,7 +104,8 @@ class Diagnosis(Tally):
         super().__init__()
         self._env = ""
         self._dialect: str | None = None
-        self._firsts = Means()
+        self._clusters: dict[str, str] = {}
+        self._firsts: Means | None = None
         self._partings: Counter[int] = Counter()
         self._counts: dict[str, Counter[str]] = {episode: Counter() for episode in _EPISODES}
         self._groups: dict[tuple[str, ...], dict[tuple[str | int, ...], Tally]] = {
@@ -112,10 +114,15 @@ class Diagnosis(Tally):
 
     def add(self, pair: Pair) -> None:
         original, perturbed = episodes_of(pair)
-        self._env, cluster, values = pair["env"], pair["cluster"], pair_values(pair)
-        weight = pair.get("weight", 1)
-        firsts = outcome_values(pair["family"], _first_attempt(original), _first_attempt(perturbed))
-        self._firsts.add(cluster, {k: firsts[k] for k in FIRST_ATTEMPT_MEASURES if k in firsts}, weight)
+        self._env, values, weight = pair["env"], pair_values(pair), pair.get("weight", 1)
+        # With one copy of each name, the many means find a cluster without comparing texts.
+        cluster = self._clusters.setdefault(pair["cluster"], pair["cluster"])
+        if self._firsts is None and (original.get("earlier_attempts") or perturbed.get("earlier_attempts")):
+            # Until now, each pair's first attempts were its last.
+            self._firsts = deepcopy(self._means)
+        if self._firsts is not None:
+            firsts = outcome_values(pair["family"], _first_attempt(original), _first_attempt(perturbed))
+            self._firsts.add(cluster, firsts, weight)
         if failure := failure_of(self._env, original, perturbed):
             values |= {name: name == failure for name in FAILURES}
         ask_step = _ask_step(perturbed) if "ask_rate" in values else None
@@ -144,12 +151,12 @@ class Diagnosis(Tally):
         outcomes = {name: _share(self._means[name]) for name in OUTCOMES}
         if not (self._means["ask_rate"].count or outcomes["asked"]["share"]):
             outcomes["asked"] = _share(ClusteredMean())
-        firsts = self._firsts.estimates(FIRST_ATTEMPT_MEASURES, counted=["insensitivity"])
+        firsts = self._firsts and self._firsts.estimates(FIRST_ATTEMPT_MEASURES, counted=["insensitivity"])
         row = super().result() | {
             "outcomes": outcomes,
             **self.failures(self._env),
             "dialect": self._dialect,
-            "first_attempts": firsts if any(c["retries"] for c in self._counts.values()) else None,
+            "first_attempts": firsts,
             "parted": self._partings.total(),
             "first_difference_median": _median(self._partings),
             "first_difference_counts": {str(step): self._partings[step] for step in sorted(self._partings)},

@@ -22,18 +22,18 @@ class ClusteredMean:
         self._sums: dict[str, float] = defaultdict(float)
         self._squares = 0.0
         self.count = 0
-        self._weights: float = 0
-        self._weight_squares: float = 0
-        self._weighted = 0.0
+        # Nearly every weight is 1, so these hold only what the other weights add to each sum.
+        self._extra_weight = self._extra_weight_squares = self._extra_total = 0.0
 
     def add(self, cluster: str, value: float, weight: float = 1) -> None:
         """Take in a value. Unequal weights move the mean, and widen its interval by Kish's design effect."""
-        self._weights += weight
-        self._weight_squares += weight * weight
+        if weight != 1:
+            self._extra_weight += weight - 1
+            self._extra_weight_squares += weight * weight - 1
+            self._extra_total += (weight - 1) * value
         self._sizes[cluster] += 1
         self.count += 1
         if value:
-            self._weighted += weight * value
             self._sums[cluster] += value
             self._squares += value * value
 
@@ -47,10 +47,16 @@ class ClusteredMean:
 
     @property
     def is_weighted(self) -> bool:
-        return not math.isclose(self._weights**2, self.count * self._weight_squares)
+        return self.count > 0 and not math.isclose(self._effect_of_weights(), 1)
 
     def mean(self) -> float | None:
-        return self._weighted / self._weights if self.is_weighted else self._plain_mean()
+        return self._weighted_mean() if self.is_weighted else self._plain_mean()
+
+    def _weighted_mean(self) -> float:
+        return (math.fsum(self._sums.values()) + self._extra_total) / (self.count + self._extra_weight)
+
+    def _effect_of_weights(self) -> float:
+        return self.count * (self.count + self._extra_weight_squares) / (self.count + self._extra_weight) ** 2
 
     def _plain_mean(self) -> float | None:
         return math.fsum(self._sums.values()) / self.count if self.count else None
@@ -71,8 +77,7 @@ class ClusteredMean:
         else:
             size = mean * (1 - mean) / self._variance(mean)
         if self.is_weighted:
-            mean = self._weighted / self._weights
-            size *= self._weights**2 / (self.count * self._weight_squares)
+            mean, size = self._weighted_mean(), size / self._effect_of_weights()
         return _wilson(mean, self._critical() ** 2 / size)
 
     def unbounded_interval(self) -> list[float] | None:

@@ -64,6 +64,16 @@ def test_a_case_worked_by_hand():
     ]
 
 
+@pytest.mark.parametrize("place", range(4))
+def test_first_attempts_count_the_pairs_before_and_after_the_first_retry(place):
+    pairs, retried = PAIRS[:3], pair(7, "shown", "shown")
+    retried["perturbed"]["earlier_attempts"] = [pair(7, "shown", "original")["perturbed"]]
+    (row,) = PRESENTATION.measure([*pairs[:place], retried, *pairs[place:]], {}, {}, {})
+    first = row["first_attempts"]
+    assert (row["shown_success"], row["insensitivity"]) == (2 / 4, 1 / 4)
+    assert (first["shown_success"], first["insensitivity"], first["insensitivity_n"]) == (1 / 4, 2 / 4, 4)
+
+
 def test_weights_and_specialists():
     pairs = [*PAIRS, pair(0, "shown", "shown", "a", "for a"), pair(4, "shown", "neither", "b", "for b")]
     row = PRESENTATION.measure(pairs, {"a": 1, "b": 2}, {"a": "for a", "b": "for b"}, {})[0]

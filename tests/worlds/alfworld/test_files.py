@@ -66,6 +66,14 @@ def test_a_damaged_game_is_named_and_never_dropped(tmp_path, damage):
     assert str(path) in str(refusal.value)
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_game_that_an_editor_saved_again_is_the_same_game(tmp_path, real_data, encoding):
+    path = write_game(tmp_path / "valid_unseen", rules_of(real_data("alfworld")))
+    clean = make(data=tmp_path).reset(seed=0)
+    path.write_bytes(path.read_text().encode(encoding))
+    assert make(data=tmp_path).reset(seed=0) == clean
+
+
 def test_a_cut_problem_inside_whole_json_is_named(tmp_path):
     path = write_game(tmp_path / "valid_unseen")
     game = json.loads(path.read_text())

@@ -7,10 +7,12 @@ import json
 import os
 import re
 import stat
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypedDict, cast
 from weakref import WeakValueDictionary
+
+import msgspec
 
 from taskperturb_envs.core.errors import DataError, NoValidPerturbation, UsageError, unknown
 from taskperturb_envs.core.limits import LARGEST_GAME_FILE
@@ -238,17 +240,18 @@ def _read(path: Path) -> bytes:
         raise DataError(f"Cannot read {path}: {error.strerror}.") from None
 
 
-def _json(path: Path, content: bytes) -> Any:
+def _json(path: Path, content: bytes, parse: Callable[[str], Any] = json.loads) -> Any:
     try:
-        return json.loads(content)
+        return parse(content.decode(json.detect_encoding(content)))
     except RecursionError:
         raise _damaged(path, "its JSON is nested too deeply") from None
-    except ValueError as error:
+    except (ValueError, msgspec.DecodeError) as error:
         raise _damaged(path, f"it is truncated or not JSON ({error})") from None
 
 
 def _parsed(path: Path, content: bytes) -> _GameFile:
-    game = _json(path, content)
+    # Opening a split reads every game, and msgspec reads their long texts twice as quickly.
+    game = _json(path, content, msgspec.json.decode)
     for key in _TEXTS:
         if not isinstance(game, dict) or not isinstance(game.get(key), str):
             raise _damaged(path, f"it has no {key}")
