@@ -1,4 +1,4 @@
-"""This module cleans up on a scheduler's SIGTERM, as on Ctrl-C."""
+"""This module stops a run's threads with it, and cleans up on a scheduler's SIGTERM as on Ctrl-C."""
 
 from __future__ import annotations
 
@@ -6,6 +6,10 @@ import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
+
+RUN_STOPPED: ContextVar[threading.Event] = ContextVar("run_stopped")
+"""In each thread of a run, this is set once the run has stopped."""
 
 
 @contextmanager

@@ -2,13 +2,15 @@
 
 import json
 import random
+import time
+from itertools import count
 from types import MappingProxyType
 
 import gymnasium as gym
 import pytest
 
 from taskperturb_envs import diagnose, probe
-from taskperturb_envs.core.errors import UsageError
+from taskperturb_envs.core.errors import Unplayable, UsageError
 from taskperturb_envs.policies.models.backend import Completion
 from taskperturb_envs.policies.models.language_model import LanguageModel
 from taskperturb_envs.policies.models.parsing.replies import action_in
@@ -201,6 +203,20 @@ def test_a_server_that_cuts_even_the_first_prompt_stops_the_run(server):
     server.vet = as_ollama(100, True)
     with pytest.raises(UsageError, match="OLLAMA_CONTEXT_LENGTH"):
         one_pair()
+
+
+def test_a_run_that_has_stopped_sends_no_more_requests(server, no_backoff):
+    def stop(reply, observation):
+        raise Unplayable("Stop.")
+
+    requests = count(1)
+    server.turn = staticmethod(lambda prompt: said(LOOK) if next(requests) == 5 else (503, {}))
+    with pytest.raises(Unplayable):
+        one_pair(policy_args={"parse": stop, "retries": 10**6})
+    at_the_stop = next(requests)
+    time.sleep(0.5)
+    # The pair's other episode may have had one request on its way.
+    assert at_the_stop > 5 and next(requests) - at_the_stop <= 2
 
 
 def test_geminis_wait_is_honoured_with_jitter_that_is_not_the_global_generators(server, turn, monkeypatch):

@@ -10,6 +10,7 @@ from functools import partial
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
+from taskperturb_envs.core.signals import RUN_STOPPED
 from taskperturb_envs.runs.execution.task_runner import Call
 
 if TYPE_CHECKING:
@@ -33,7 +34,7 @@ class Threads:
     def __init__(self) -> None:
         self._queue: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
         self._idle: list[None] = []
-        self._count = 0
+        self._count, self._stopped = 0, threading.Event()
 
     def run(self, work: Callable[[], None]) -> None:
         """Run the work in an idle thread or a new one. Only the stepping thread calls this."""
@@ -45,10 +46,12 @@ class Threads:
             threading.Thread(target=self._serve, daemon=True).start()
 
     def close(self) -> None:
+        self._stopped.set()
         for _ in range(self._count):
             self._queue.put(None)
 
     def _serve(self) -> None:
+        RUN_STOPPED.set(self._stopped)
         while work := self._queue.get():
             work()
             del work

@@ -13,14 +13,16 @@ from collections.abc import Mapping
 from contextlib import suppress
 from http import HTTPStatus
 from random import SystemRandom
+from threading import Event
 from typing import Any, cast
 from urllib.parse import urlsplit
 
 import urllib3
-from tenacity import RetryCallState, Retrying, stop_after_attempt, wait_exponential
+from tenacity import RetryCallState, Retrying, stop_after_attempt, stop_when_event_set, wait_exponential
 
 from taskperturb_envs.core.errors import EngineError, UsageError
 from taskperturb_envs.core.secrets import hide_secrets, remember_secret
+from taskperturb_envs.core.signals import RUN_STOPPED
 from taskperturb_envs.files.web import PASSING, is_base_url
 from taskperturb_envs.policies.models.backend import CUT_OFF, FILTERED, TooLong
 from taskperturb_envs.policies.models.servers.connections import open_pool
@@ -40,6 +42,7 @@ _ENDINGS = {
 }
 _FAILED = ("error", "abort", "aborted", "cancelled", "insufficient_system_resource")
 _OPENING_ATTEMPTS = 3
+_NEVER = Event()
 _BACKOFF, _LONGEST_RETRY_AFTER = wait_exponential(0.5, max=30), 3600
 _CONNECT_SECONDS, _MOST_JITTER = 10, 15
 # Gemini's, which a gateway may pass on inside a string.
@@ -109,9 +112,15 @@ class Server:
             # Requests that were refused together must not return together. Tenacity's jitter is global.
             return wait + SystemRandom().uniform(0, min(wait / 2, _MOST_JITTER))
 
-        stop = stop_after_attempt(self._retries + 1)
+        def attempt() -> Any:
+            if stopped.is_set():
+                raise EngineError("The run has stopped, so it sends no more requests.")
+            return self._request(url, body)
+
+        stopped = RUN_STOPPED.get(_NEVER)
+        stop = stop_after_attempt(self._retries + 1) | stop_when_event_set(stopped)
         url = (self.url.removesuffix("/v1") if at_root else self.url) + path
-        return Retrying(stop=stop, wait=pause, retry=may_pass, reraise=True)(self._request, url, body)
+        return Retrying(stop=stop, wait=pause, retry=may_pass, reraise=True)(attempt)
 
     def _request(self, url: str, body: Mapping[str, object] | None) -> Any:
         try:
