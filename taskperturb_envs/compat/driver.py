@@ -119,6 +119,7 @@ class Driver:
         rollout = self.rollout
         if not isinstance(action, str):
             raise TypeError(f"An action is a string, not {action!r:.80}")
+        # This is `watching` written out, since a context manager is slow beside a step of ALFWorld.
         try:
             rollout.step(self.as_sent(action))
             if self._log:

@@ -37,11 +37,8 @@ class _Shop:
 
     def __init__(self, setup: Setup, data: str) -> None:
         assert setup.folder
-        self._setup, self._made, self._recorder = (
-            setup,
-            setup.folder / MADE,
-            FileRecorder(setup.folder / RECORD),
-        )
+        self._setup, self._made = setup, setup.folder / MADE
+        self._recorder = FileRecorder(setup.folder / RECORD)
         self._arguments = {"split": "all", **site_arguments(world_arguments("webshop", setup, data=data))}
         self._unplayed = make("webshop", self._arguments)
         self.site, self.lock = Site(self._unplayed.world), threading.Lock()

@@ -120,8 +120,9 @@ def build_sciworld_envs(
 
 def _looks_like_validation(split: str | None, task_ids: Sequence[str], group_n: int) -> bool:
     """Guess for a fork that passes no `is_train`: it validates in groups of one, outside train."""
-    outside = set(task_ids).difference(catalog.task_ids("train"))
-    return group_n == 1 and (bool(outside) if task_ids else is_evaluation_split(split or "train"))
+    if not task_ids:
+        return group_n == 1 and is_evaluation_split(split or "train")
+    return group_n == 1 and not set(task_ids).issubset(catalog.task_ids("train"))
 
 
 def _task_name(number: int) -> str:

@@ -50,7 +50,10 @@ class Spending:
 
         Until a model's cost is known, it plays one task at a time.
         """
-        if self.budget is None or not (names := self._paying & {self._plan.players[k.policy] for k in keys}):
+        if self.budget is None:
+            return True
+        names = {self._plan.players[key.policy] for key in keys if self.is_paid(key)}
+        if not names:
             return True
         if names - self._played:
             return not in_play and self.used < self.budget

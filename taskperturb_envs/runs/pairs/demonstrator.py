@@ -42,7 +42,8 @@ class Demonstrator(TaskRunner):
                 yield self.result(env, key, fields)
         restate(self, env)
         if swapped := {r.variant: key for key, r in requests.items() if r.name == SWAPPED}:
-            swaps = self._swaps(labeller, requests[swapped[last := max(swapped)]].argument)
+            last = max(swapped)
+            swaps = self._swaps(labeller, requests[swapped[last]].argument)
             for variant, fields in enumerate(islice(swaps, last + 1)):
                 if variant in swapped:
                     yield self.result(env, swapped[variant], fields)
